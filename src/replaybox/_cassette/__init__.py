@@ -1,0 +1,1 @@
+"""Keys, values, redaction and the file. Knows nothing of trials."""

@@ -1,0 +1,21 @@
+"""The exceptions that every layer shares."""
+
+
+class SandboxError(Exception):
+    """The base of replaybox's errors. The message names the cause and the fix."""
+
+    __module__ = "replaybox"
+
+
+class CassetteMiss(SandboxError):
+    """The cassette had no true answer for a call, so the trial was stopped."""
+
+    __module__ = "replaybox"
+
+
+class TrialStopped(BaseException):
+    """Unwinds the agent of a stopped trial.
+
+    Not an `Exception`, because frameworks hand those to the model and carry on. The reason stays on the trial's
+    world, so catching this changes nothing.
+    """

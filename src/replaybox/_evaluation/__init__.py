@@ -1,0 +1,1 @@
+"""Suites, the runner, statistics, the gate and stored runs."""

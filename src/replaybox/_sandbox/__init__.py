@@ -1,0 +1,1 @@
+"""One trial's world: every kind of call is decided here, as replay, live or miss."""
