@@ -1,0 +1,1 @@
+"""Keep model traffic live, note what was said, and play it back on demand."""
