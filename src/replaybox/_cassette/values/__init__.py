@@ -1,0 +1,1 @@
+"""Turn Python values into JSON data and back. Other packages import these names from `codec`."""
