@@ -1,0 +1,54 @@
+"""Name a secret without giving it away, the same in every process and on every machine."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+MARK = "REDACTED-"
+PLACEHOLDER = re.compile(rf"{MARK}(?:[0-9a-f]{{20}}|ENV-[A-Za-z0-9_]+(?:\.[a-z]+)?-END)")
+_VARIABLE = f"{MARK}ENV-"
+_SALT = b"replaybox secret"
+_RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
+
+
+@lru_cache(maxsize=65536)
+def for_value(secret: str) -> str:
+    """A digest, which is slow to compute if the secret might be guessed."""
+    content = secret.encode(errors="surrogatepass")
+    if _is_random(secret):
+        digest = hashlib.blake2b(content, digest_size=10, salt=_SALT).digest()
+    else:
+        digest = hashlib.scrypt(content, salt=_SALT, n=2**12, r=8, p=1, dklen=10)
+    return MARK + digest.hex()
+
+
+def for_variable(name: str, spelling: str = "") -> str:
+    return f"{_VARIABLE}{re.sub('[^A-Za-z0-9_]', '_', name)}{spelling and '.'}{spelling}-END"
+
+
+def variable_of(placeholder: str) -> str | None:
+    """The environment variable that a placeholder is named after."""
+    return placeholder[len(_VARIABLE) : -len("-END")].partition(".")[0] if placeholder.startswith(_VARIABLE) else None
+
+
+def outside_placeholders(text: str, change: Callable[[str], str]) -> str:
+    if MARK not in text:
+        return change(text)
+    pieces = zip(PLACEHOLDER.split(text), [*PLACEHOLDER.findall(text), ""], strict=True)
+    return "".join(change(piece) + placeholder for piece, placeholder in pieces)
+
+
+def basic_password(credentials: str) -> str | None:
+    """The password inside HTTP Basic credentials."""
+    try:
+        _, colon, password = base64.b64decode(credentials, validate=True).decode().partition(":")
+    except ValueError:
+        return None
+    return password if colon else None
+
+
+def _is_random(secret: str) -> bool:
+    """Whether it was made by a machine: long, and changing often between cases and digits, as words do not."""
+    return len(secret) >= 20 and " " not in secret and len(_RUN.findall(secret)) >= 10 and not basic_password(secret)

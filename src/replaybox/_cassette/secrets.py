@@ -1,0 +1,224 @@
+"""Swap the secrets in encoded values for placeholders before they reach the disk, and back for live calls.
+
+This module walks the data. What counts as a secret is decided in `redaction`.
+"""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from replaybox._cassette.codec import Json
+from replaybox._cassette.redaction.expectations import Expectations
+from replaybox._cassette.redaction.names import Rule
+from replaybox._cassette.redaction.placeholders import MARK, PLACEHOLDER
+from replaybox._cassette.redaction.text import TextConcealer
+from replaybox._cassette.redaction.vault import Vault
+from replaybox._cassette.values.scalars import READERS
+from replaybox._errors import SandboxError
+
+__all__ = ["MARK", "PLACEHOLDER", "Secrets"]
+
+_FIELD_NAME = re.compile(r"[a-z]{1,11}\d?|[a-z]+(?:_[a-z]+)+\d?|[a-z]+(?:[A-Z][a-z]+)+|[Xx](?:-[A-Za-z]+)+|[A-Z]{1,4}")
+_VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
+# Tags that name parts of a class, and tags whose text must keep its syntax.
+_STRUCTURE = frozenset({"$absent", "$bases", "$class", "$dtype", "$factory", "$shape", "$style", "$unset"})
+_RIGID = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
+_WRAPPERS = frozenset({"$bytearray", "$bytes", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"})
+_MOST_REMEMBERED = 20_000
+
+
+class Secrets:
+    """The secrets of one run. Shared by threads.
+
+    Each string in `redact` names a field or an environment variable, and is also hidden wherever it appears unless it
+    is spelled like a name. Each pattern hides what it matches, or its group called `secret`.
+    """
+
+    def __init__(self, redact: Sequence[str | re.Pattern[str]] = ()) -> None:
+        strings, patterns = _sort_out(redact)
+        literals = {text for text in strings if not _is_name(text)}
+        self._vault = Vault(frozenset(text for text in strings if text in literals or text.isupper()), literals)
+        self._text = TextConcealer(self._vault, strings, patterns)
+        self._expectations = Expectations(self._vault.identify)
+        # Short strings that hold no secret and name none, as of that version of the vault.
+        self._plain: tuple[int, set[str]] = (0, set())
+
+    def conceal(self, data: Json) -> Json:
+        """The data with placeholders for its secrets; the same object if it has none."""
+        vault = self._vault
+        vault.refresh()
+        while True:
+            version, plain = self._plain
+            if version != vault.version or len(plain) > _MOST_REMEMBERED:
+                version, plain = self._plain = (vault.version, set())
+            data = self._conceal(data, Rule.DATA, plain)
+            # A secret found late in the data may also be in text that came before it.
+            if version == vault.version:
+                return data
+
+    def expect(self, recorded_arguments: Json) -> None:
+        """Note where a recorded call had secrets, for `conceal_arguments`."""
+        self._expectations.add(recorded_arguments)
+
+    def conceal_arguments(self, arguments: Json) -> Json:
+        """Like `conceal`, and a dummy that stands for a secret that this machine lacks gets the recorded placeholder."""
+        if self._expectations:
+            self._vault.refresh()
+            arguments = self._expectations.apply(arguments)
+        return self.conceal(arguments)
+
+    def might_hold(self, raw: bytes) -> bool:
+        """False only if `conceal` would leave this serialised JSON as it is."""
+        vault = self._vault
+        vault.refresh()
+        text = raw.decode(errors="replace")
+        return (
+            self._text.might_name_secret(text)
+            or self._text.might_contain_secret(text)
+            or ("$" in text and "$base64" in text)
+            or ("\\" in text and (vault.learned.has_escapes or vault.environment.in_text.has_escapes))
+        )
+
+    def reveal(self, data: Json) -> Json:
+        """The data with its real secrets. Raises `SandboxError` for one that this run does not know."""
+        self._vault.refresh()
+        return self._reveal(data)
+
+    def _conceal(self, data: Json, rule: Rule, plain: set[str]) -> Json:
+        kind = type(data)
+        if kind is str:
+            return self._conceal_string(data, rule, plain)
+        if kind is dict:
+            return self._conceal_mapping(data, rule, plain)
+        if kind is list or kind is tuple:
+            return self._conceal_list(data, rule, plain)
+        # A small number under a secret name is a count or a flag.
+        if (kind is int and rule is Rule.SECRET and data >= 1000) or (rule is Rule.REDACT and kind in (int, float)):
+            return self._vault.hide_data(data)
+        return data
+
+    def _conceal_string(self, text: str, rule: Rule, plain: set[str]) -> str:
+        if not rule and text in plain:
+            return text
+        hidden = self._text.conceal(text, rule)
+        if hidden[:1] in "{[" and hidden[-1:] in "}]\n" and self._text.might_name_secret(hidden):
+            # What only its structure gives away: a number, a list, a pair of a name and a value.
+            with suppress(ValueError, RecursionError):
+                parsed = json.loads(hidden)
+                if (concealed := self._conceal(parsed, Rule.DATA, plain)) is not parsed:
+                    hidden = json.dumps(concealed)
+        if hidden is text and len(text) <= 100 and text[:1] != "$" and not self._text.rule_for(text):
+            plain.add(text)
+        return hidden
+
+    def _conceal_list(self, items: Json, rule: Rule, plain: set[str]) -> Json:
+        changed = None
+        for index, item in enumerate(items):
+            own = rule
+            # Headers, query parameters and mappings with other keys than strings come as pairs.
+            if index == 1 and len(items) == 2 and type(items[0]) is str and items[0] not in plain:
+                own = max(rule, self._rule_for_pair(items[0], item))
+            if (hidden := self._conceal(item, own, plain)) is not item:
+                changed = changed or list(items)
+                changed[index] = hidden
+        return changed or items
+
+    def _rule_for_pair(self, name: str, value: Json) -> Rule:
+        # ["password", "email"] is a list of names, and ["Reset my password", ...] is prose.
+        if " " in name or (type(value) is str and (_FIELD_NAME.fullmatch(value) or self._text.rule_for(value))):
+            return Rule.DATA
+        return self._text.rule_for(name)
+
+    def _conceal_mapping(self, data: Json, rule: Rule, plain: set[str]) -> Json:
+        changes = {}
+        for key, item in data.items():
+            if not rule and key in plain and key != "value":
+                if type(item) is str and item in plain:
+                    continue
+                name, hidden = key, self._conceal(item, rule, plain)
+            elif key in _STRUCTURE or type(key) is not str:
+                continue
+            elif key in _RIGID or key == "$member":
+                return self._conceal_whole(data, item, rule)
+            elif key == "$base64":
+                name, hidden = key, _change_base64(item, lambda text: self._text.conceal(text, rule))
+            else:
+                name = self._conceal_string(key, Rule.DATA, plain)
+                hidden = self._conceal(item, self._rule_for_entry(data, key, rule), plain)
+            if hidden is not item or name is not key:
+                changes[key] = name, hidden
+        return dict(changes.get(key, (key, item)) for key, item in data.items()) if changes else data
+
+    def _rule_for_entry(self, data: Json, key: str, outer: Rule) -> Rule:
+        if outer is Rule.REDACT or key == "$secret":
+            return Rule.REDACT
+        if key == "value" and type(name := data.get("name", data.get("key"))) is str:
+            outer = max(outer, self._text.rule_for(name))
+        if key in _WRAPPERS:
+            return outer
+        # Under "api_keys" or "cookies" the keys are labels. The value tells them from the rest of a JSON schema.
+        if outer in (Rule.SECRET, Rule.COOKIES) and type(data[key]) is str and "type" not in data and key != "name":
+            return self._text.rule_for(key) or Rule.PERHAPS
+        return Rule.DATA if key[:1] == "$" else self._text.rule_for(key)
+
+    def _conceal_whole(self, data: Json, content: Json, rule: Rule) -> Json:
+        """For a UUID, a date and the like, which could not be read back with a placeholder inside."""
+        if rule is Rule.REDACT or (
+            "$member" not in data
+            and type(content) is str
+            and self._text.conceal(content, rule if "$uuid" in data else Rule.DATA) is not content
+        ):
+            return self._vault.hide_data(data)
+        return data
+
+    def _reveal(self, data: Json) -> Json:
+        if type(data) is str:
+            if MARK not in data:
+                return data
+            return self._vault.value_of(data) if PLACEHOLDER.fullmatch(data) else self._reveal_text(data)
+        if type(data) is list:
+            return [self._reveal(item) for item in data]
+        if type(data) is not dict:
+            return data
+        if "$base64" in data:
+            return {"$base64": _change_base64(data["$base64"], self._reveal_text)}
+        return {self._reveal_text(key): self._reveal(item) for key, item in data.items()}
+
+    def _reveal_text(self, text: str) -> str:
+        def spelled_out(match: re.Match[str]) -> str:
+            value = self._vault.value_of(match[0])
+            return str(next(iter(value.values())) if type(value) is dict else value)
+
+        return PLACEHOLDER.sub(spelled_out, text)
+
+
+def _sort_out(redact: Sequence[str | re.Pattern[str]]) -> tuple[list[str], list[re.Pattern[str]]]:
+    strings, patterns = [], []
+    for entry in [redact] if isinstance(redact, str | re.Pattern) else redact:
+        if isinstance(entry, re.Pattern) and isinstance(entry.pattern, str):
+            patterns.append(entry)
+        elif not isinstance(entry, str):
+            raise SandboxError(
+                f"`redact` takes field names, secret values and compiled text patterns, not {type(entry).__name__}."
+            )
+        elif entry:
+            strings.append(entry)
+    return strings, patterns
+
+
+def _is_name(text: str) -> bool:
+    return bool(_FIELD_NAME.fullmatch(text) or _VARIABLE_NAME.fullmatch(text)) or (
+        text.isupper() and text in os.environ
+    )
+
+
+def _change_base64(encoded: Json, change: Callable[[str], str]) -> Json:
+    try:
+        text = base64.b64decode(encoded).decode(errors="surrogateescape")
+    except (TypeError, ValueError):
+        return encoded
+    changed = change(text)
+    return encoded if changed == text else base64.b64encode(changed.encode(errors="surrogateescape")).decode()
