@@ -10,7 +10,7 @@ import functools
 import inspect
 import types
 from collections import ChainMap, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
 
 # Top-level package and class name. Subclasses count.
@@ -48,8 +48,13 @@ def is_injected(value: object) -> bool:
     return _is_context(type(value))
 
 
+def is_a(cls: type, classes: Container[tuple[str, str]]) -> bool:
+    """`issubclass` for classes given by top-level package and name, which need not be imported."""
+    return any((base.__module__.partition(".")[0], base.__name__) in classes for base in cls.__mro__)
+
+
 def _is_context(cls: type) -> bool:
-    return any((base.__module__.partition(".")[0], base.__name__) in _CONTEXTS for base in cls.__mro__)
+    return is_a(cls, _CONTEXTS)
 
 
 def _namespace(fn: Callable[..., Any]) -> dict[str, Any]:
