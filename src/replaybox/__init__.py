@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from replaybox._evaluation.statistics import pass_at_k as pass_at_k
     from replaybox._evaluation.statistics import pass_hat_k as pass_hat_k
     from replaybox._evaluation.suite import Suite as Suite
+    from replaybox._mcp_proxy import mcp_config as mcp_config
     from replaybox._sandbox.box import Sandbox as Sandbox
     from replaybox._sandbox.clock import real_time as real_time
     from replaybox._sandbox.decorator import tool as tool
@@ -32,6 +33,7 @@ _HOMES = {
     "Trial": "_sandbox.trial",
     "current_trial": "_sandbox.trial",
     "load_tasks": "_task_files",
+    "mcp_config": "_mcp_proxy",
     "pass_at_k": "_evaluation.statistics",
     "pass_hat_k": "_evaluation.statistics",
     "real_time": "_sandbox.clock",

@@ -12,6 +12,11 @@ class CassetteMiss(SandboxError):
 
     __module__ = "replaybox"
 
+    def __init__(self, message: str, cause: str = "miss") -> None:
+        super().__init__(message)
+        self.cause = cause
+        """`miss`, or while recording also `drift` or `outage`."""
+
 
 class TrialStopped(BaseException):
     """Unwinds the agent of a stopped trial.
@@ -19,3 +24,7 @@ class TrialStopped(BaseException):
     Not an `Exception`, because frameworks hand those to the model and carry on. The reason stays on the trial's
     world, so catching this changes nothing.
     """
+
+
+class UserCodeError(SandboxError):
+    """The user's own code raised. It is the `__cause__`, and the only kind of traceback that the command prints."""

@@ -1,0 +1,125 @@
+"""A cassette in use: its file, and its index under the rules of today's tools. A task's trials share one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from replaybox._cassette.file import CassetteFile, Numbered
+from replaybox._cassette.index import Index
+from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
+from replaybox._cassette.rules import Rules
+from replaybox._cassette.secrets import MARK, Secrets
+from replaybox._errors import SandboxError
+from replaybox._files import shown
+
+CurrentRules = Callable[[str, Rules | None], Rules | None]
+"""From a tool's name and the rules that it was recorded under, to today's rules if they are known."""
+
+
+def create_cassette(path: Path, clock: datetime, recorded: datetime) -> None:
+    """Start a cassette, unless another process just has."""
+    file = CassetteFile(path)
+    with file.lock:
+        if not path.exists():
+            file.rewrite(Header(FORMAT_VERSION, clock, recorded, finished=False), [])
+
+
+class Cassette:
+    index: Index
+
+    def __init__(self, path: Path, current_rules: CurrentRules, volatile: frozenset[str], secrets: Secrets) -> None:
+        self.file = CassetteFile(path)
+        self.in_use: dict[str, Rules] = {}
+        """The rules of each tool that a trial has called."""
+        self.recorded_rules: dict[str, Rules] = {}
+        self.unusable: str | None = None
+        """Why no answer here can be trusted under today's rules."""
+        self._rules: dict[str, Rules] = {}
+        self._current_rules = current_rules
+        self._volatile = volatile
+        self._secrets = secrets
+        self._lines: Numbered = []
+        self._mutex = threading.RLock()
+        self._appended = False
+        self._load()
+
+    def use(self, tool: str, rules: Rules) -> None:
+        """Key this tool's lines under the rules that it is being called with."""
+        with self._mutex:
+            earlier = self.in_use.get(tool, rules)
+            if replace(earlier, source=rules.source, parameters=rules.parameters) != rules:
+                raise SandboxError(f"Two tools are named {tool!r}, with different options. Give one a `name=`.")
+            if self._rules.get(tool, rules) != rules:
+                self._rules[tool] = rules
+                self._build()
+            self._rules[tool] = self.in_use[tool] = rules
+            self.index.volatile = self.index.volatile.union(rules.volatile)
+
+    def refresh(self) -> None:
+        """Take in what other processes have recorded."""
+        with self._mutex:
+            if self.file.is_stale():
+                self._load()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the file, up to date, against all other writers."""
+        with self._mutex, self.file.lock:
+            self.refresh()
+            yield
+
+    def append(self, lines: list[Line]) -> None:
+        """Add lines, inside `writing`."""
+        changed = {tool: rules for tool, rules in self.in_use.items() if self.recorded_rules.get(tool) != rules}
+        added = self.file.append([*(Line(tool=tool, options=rules) for tool, rules in changed.items()), *lines])
+        self.recorded_rules.update(changed)
+        self._appended = True
+        self._lines += added
+        self.index.add(added)
+
+    def close(self, *, finished: bool) -> None:
+        """Clear away the notes that recording left. The cassette is not used afterwards."""
+        if not (self._appended or (finished and (self.file.being_recorded or not self.file.header.finished))):
+            return
+        with self.writing():
+            answered = self.index.steps
+            kept = [line for _, line in self._lines if not (line.started and line.id in answered)]
+            self.file.rewrite(replace(self.file.header, finished=finished or self.file.header.finished), kept)
+
+    def _load(self) -> None:
+        self._lines = self.file.read()
+        self.recorded_rules = {line.tool: line.options for _, line in self._lines if line.options is not None}
+        if MARK.encode() in to_json([line.args for _, line in self._lines]):
+            for _, line in self._lines:
+                if line.args and MARK.encode() in to_json(line.args):
+                    self._secrets.expect(line.args)
+        self._build()
+
+    def _build(self) -> None:
+        declared = [(number, line.tool, line.options) for number, line in self._lines if line.options is not None]
+        volatile = self._volatile.union(*(self._rules_of(tool).volatile for _, tool, _ in declared))
+        index = Index(self.file, self._rules_of, volatile)
+        self.unusable = next(
+            (
+                f"{shown(self.file.path)} line {number}: {tool} was recorded as read_only and is now a write, so "
+                "there is no telling which answers it changed. Record again with --fresh."
+                for number, tool, options in declared
+                if options.read_only and not self._rules_of(tool).read_only
+            ),
+            None,
+        )
+        if self.unusable is None:
+            index.add(self._lines)
+        self.index = index
+
+    def _rules_of(self, tool: str) -> Rules:
+        if (rules := self._rules.get(tool)) is None:
+            recorded = self.recorded_rules.get(tool)
+            rules = self._rules[tool] = self._current_rules(tool, recorded) or recorded or Rules()
+        return rules

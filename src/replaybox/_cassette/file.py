@@ -1,0 +1,148 @@
+"""Read a cassette's file and add to it, safely beside other processes and across crashes.
+
+Recording only appends. What the lines mean is in `index`.
+"""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, from_json, to_json
+from replaybox._errors import SandboxError
+from replaybox._files import disk_errors, process_lock, replace_file, shown
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_parse_line = msgspec.json.Decoder(Line).decode
+_CONFLICT_MARKERS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
+_MALFORMED = (ValueError, RecursionError)
+_RECORDING = Line(recording=True)
+
+Numbered = list[tuple[int, Line]]
+
+
+class CassetteFile:
+    header: Header
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = 0
+        """Bytes, up to the end of the last whole line."""
+        self.being_recorded = False
+        self._count = 0
+        self._stamp: tuple[int, int, int] | None = None
+        self._ends_in_newline = True
+
+    @cached_property
+    def lock(self) -> BaseFileLock:
+        """Held for every change to the file."""
+        return process_lock(self.path, "cassette")
+
+    def damaged(self, number: int, problem: str, fix: str = "Mend or delete that line") -> SandboxError:
+        return SandboxError(
+            f"{shown(self.path)} line {number}: {problem}. {fix}, restore the file from git, "
+            "or record again with --fresh."
+        )
+
+    def is_stale(self) -> bool:
+        """Whether someone else has changed the file since it was read here."""
+        with disk_errors("read", self.path):
+            return _stamp(self.path.stat()) != self._stamp
+
+    def read_header(self) -> Header:
+        with disk_errors("read", self.path), self.path.open("rb") as file:
+            texts = (text.removeprefix(codecs.BOM_UTF8) for text in file)
+            return self._parse_header(*next((pair for pair in enumerate(texts, 1) if pair[1].strip()), (1, b"")))
+
+    def read(self) -> Numbered:
+        with disk_errors("read", self.path), self.path.open("rb") as file:
+            self._stamp = _stamp(os.fstat(file.fileno()))
+            content = file.read()
+        texts = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
+        first = next((number for number, text in enumerate(texts, 1) if text.strip()), 1)
+        self.header = self._parse_header(first, texts[first - 1])
+        self.size, self._count = len(content), len(texts) - (not texts[-1])
+        self._ends_in_newline = not texts[-1]
+        self.being_recorded = False
+        lines = []
+        for number, text in enumerate(texts[first:], first + 1):
+            try:
+                line = _parse_line(text)
+                if not text.isascii():
+                    text.decode()  # Answers are parsed only when served, which is too late to find bad bytes.
+            except _MALFORMED as error:
+                if self.being_recorded and number == len(texts) and text:
+                    self.size, self._count, self._ends_in_newline = len(content) - len(text), number - 1, True
+                elif text.strip() and text.strip() != texts[first - 1].strip():
+                    raise self._explain(number, text, error) from None
+                continue
+            if line.recording:
+                self.being_recorded = True
+            elif problem := line.problem():
+                raise self.damaged(number, problem)
+            else:
+                lines.append((number, line))
+        return lines
+
+    def append(self, lines: list[Line]) -> Numbered:
+        """Add to a file that is locked and not stale."""
+        added = lines if self.being_recorded else [_RECORDING, *lines]
+        content = (b"" if self._ends_in_newline else b"\n") + _serialise(added)
+        with disk_errors("write", self.path), self.path.open("r+b", buffering=0) as file:
+            if file.seek(0, os.SEEK_END) != self.size:
+                file.truncate(self.size)
+                file.seek(self.size)
+            try:
+                while content:
+                    content = content[file.write(content) :]
+            except OSError:
+                file.truncate(self.size)
+                raise
+            self.size, self._stamp = file.tell(), _stamp(os.fstat(file.fileno()))
+        self.being_recorded = self._ends_in_newline = True
+        self._count += len(added)
+        return list(enumerate(lines, self._count - len(lines) + 1))
+
+    def rewrite(self, header: Header, lines: Iterable[Line]) -> None:
+        """Replace the file, which must be locked. It has to be read again before further use."""
+        replace_file(self.path, to_json(header) + b"\n" + _serialise(lines))
+        self._stamp = None
+
+    def _parse_header(self, number: int, text: bytes) -> Header:
+        try:
+            data = from_json(text)
+            version = data.get("replaybox") if isinstance(data, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise SandboxError(
+                    f"{shown(self.path)} line {number}: this cassette has format version {version}, and this "
+                    f"replaybox reads up to {FORMAT_VERSION}. Upgrade replaybox."
+                )
+            return msgspec.convert(data, Header)
+        except _MALFORMED as error:
+            if text.startswith(_CONFLICT_MARKERS):
+                raise self._explain(number, text, error) from None
+            problem = f"this is not a cassette's header in UTF-8 ({error})" if text.strip() else "the file is empty"
+            raise self.damaged(number, problem, "Check the path") from None
+
+    def _explain(self, number: int, text: bytes, error: Exception) -> SandboxError:
+        if text.startswith(_CONFLICT_MARKERS):
+            return self.damaged(number, "a git conflict marker", "Delete the markers and keep both sides")
+        if text.startswith(b'{"replaybox"'):
+            return self.damaged(number, "a second header, from another first recording", "Keep one of the two")
+        return self.damaged(number, f"this line is damaged ({error})")
+
+
+def _serialise(lines: Iterable[Line]) -> bytes:
+    return b"".join([to_json(line) + b"\n" for line in lines])
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

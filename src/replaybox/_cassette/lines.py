@@ -1,0 +1,84 @@
+"""The lines of a cassette. docs/file-formats.md describes them for people."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from hashlib import blake2b
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Raw
+
+from replaybox._cassette.codec import Json, canonical
+from replaybox._cassette.rules import Rules
+
+FORMAT_VERSION = 1
+NOTHING = Raw()
+_PARTS = ("result", "yields", "error", "snapshot")
+
+to_json = msgspec.json.Encoder().encode
+from_json = msgspec.json.Decoder().decode
+
+
+class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    replaybox: int
+    clock: Annotated[datetime, msgspec.Meta(tz=True)]
+    recorded: Annotated[datetime, msgspec.Meta(tz=True)]
+    finished: bool = True
+    """False until the first recording ends well."""
+
+
+class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What came back, kept as JSON text: it is decoded afresh for each call, so no caller can change it."""
+
+    result: Raw = NOTHING
+    yields: Raw = NOTHING
+    error: Raw = NOTHING
+    snapshot: Raw = NOTHING
+    awaited: bool = False
+    """Whether `yields` came from an async generator."""
+
+    @classmethod
+    def of(cls, data: dict[str, Json], **fields: Any) -> Self:
+        return cls(**{part: Raw(to_json(value)) for part, value in data.items()}, **fields)
+
+    def data(self) -> dict[str, Json]:
+        return {part: from_json(raw) for part in _PARTS if (raw := getattr(self, part))}
+
+    def text(self) -> bytes:
+        return b"\0".join([getattr(self, part) for part in _PARTS])
+
+
+class Line(Answer, forbid_unknown_fields=True):
+    """A call and its answer, a snapshot, a tool's options, or a step of history that has no answer of its own."""
+
+    tool: str = ""
+    args: dict[str, Any] | None = None
+    id: str = ""
+    """Names a write or a change, for the lines that follow it."""
+    after: str = ""
+    repeat: Annotated[int, msgspec.Meta(ge=0)] = 0
+    same_as: str = ""
+    """This write was answered by that one, which came in another order or with other ignored values."""
+    changed: bool = False
+    """This read answered differently from the time before."""
+    started: bool = False
+    """This write was sent. Until a line with the same id answers it, nobody knows whether it took effect."""
+    options: Rules | None = None
+    recording: bool = False
+    """A process was appending. Only then can the last line have been cut short by a crash."""
+
+    def problem(self) -> str | None:
+        """What is wrong with a line whose fields each have the right type."""
+        if self.recording or self.snapshot or (self.options is not None and self.tool):
+            return None
+        if not self.tool or self.args is None:
+            return "a call needs `tool` and `args`"
+        if self.same_as or self.changed or self.started:
+            return None if self.id else "this step needs an `id`"
+        return None if self.result or self.yields or self.error else "a call needs `result`, `yields` or `error`"
+
+
+def step_id(after: str, tool: str, args: dict[str, Json], detail: str = "") -> str:
+    """Made from content, so that recordings from two git branches agree on it."""
+    return blake2b(canonical([after, tool, args, detail]), digest_size=6).hexdigest()

@@ -1,0 +1,106 @@
+"""Read a call under its tool's rules: which arguments count, and what it can see or change.
+
+Pure. Turning that into a key is in `history`.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from replaybox._cassette.codec import Json, canonical
+
+Scope = tuple[str, ...]
+"""Path segments under a root: "" for the shared world, or a tool's name for what only that tool sees."""
+
+EVERYTHING: tuple[Scope, ...] = (("",),)
+SCOPE_FIELD = re.compile(r"\{([^{}]*)\}")
+_ABSENT = object()
+
+
+class Rules(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The options of a tool that bear on keys and on comparing answers."""
+
+    read_only: bool = False
+    scope: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] = ()
+    volatile: tuple[str, ...] = ()
+    incidental: tuple[str, ...] = ()
+    """Top-level fields of a result that are never compared, such as HTTP headers."""
+    parameters: tuple[str, ...] | None = None
+    source: str = ""
+    """Where the tool is defined, to tell apart tools that share a name."""
+
+
+class Query:
+    """A call as the cassette sees it."""
+
+    __slots__ = ("args", "free", "identity", "matched", "rules", "scopes", "tool")
+
+    def __init__(self, tool: str, args: dict[str, Json], rules: Rules) -> None:
+        self.tool = tool
+        self.args = args
+        self.rules = rules
+        self.free: dict[str, Json] = {}
+        """The values of ignored arguments."""
+        matched = args
+        for name in rules.ignore:
+            matched = _without(matched, name, self.free, name)
+        self.matched = matched
+        self.identity = (tool, canonical(matched))
+        if rules.scope is None:
+            self.scopes = EVERYTHING
+        else:
+            self.scopes = tuple(_fill(template, args) for template in rules.scope) or ((tool,),)
+
+    def overlaps(self, other: Query) -> bool:
+        """Whether a write by one could change the other's answer."""
+        # Compare segments, not text: "orders/1" is not a prefix of "orders/10".
+        return any(a[: len(b)] == b[: len(a)] for a in self.scopes for b in other.scopes)
+
+
+def _without(data: dict[str, Json], path: str, free: dict[str, Json], name: str) -> dict[str, Json]:
+    if path in data:
+        data = data.copy()
+        free[name] = data.pop(path)
+        return data
+    head, _, rest = path.partition(".")
+    inner = data.get(head)
+    return {**data, head: _without(inner, rest, free, name)} if rest and isinstance(inner, dict) else data
+
+
+@lru_cache(maxsize=1024)
+def _parse(template: str) -> list[list[str]]:
+    """For each segment, literal text and field names in turn."""
+    return [SCOPE_FIELD.split(segment) for segment in template.split("/") if segment]
+
+
+def _fill(template: str, args: dict[str, Json]) -> Scope:
+    segments = [""]
+    for parts in _parse(template):
+        text = parts[0]
+        for position in range(1, len(parts), 2):
+            value = _as_segment(args, parts[position])
+            if value is None:
+                # No single thing is named (None, a list, ".."), so the call may touch anything from here down.
+                return tuple(segments)
+            text += value + parts[position + 1]
+        segments += [segment for segment in text.split("/") if segment not in ("", ".")]
+    return tuple(segments)
+
+
+def _as_segment(args: dict[str, Json], field: str) -> str | None:
+    value: Any = args
+    for name in field.split("."):
+        value = value.get(name, _ABSENT) if isinstance(value, dict) else _ABSENT
+    if isinstance(value, dict) and all(key.startswith("$") for key in value):
+        inner = [part for key, part in value.items() if key != "$class"]
+        value = inner[0] if len(inner) == 1 else _ABSENT
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, str | int | float) or value in ("", "*") or ".." in str(value).split("/"):
+        return None
+    return str(value)

@@ -1,0 +1,144 @@
+"""What graders are given: the final state and everything that led to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from replaybox._cassette.codec import Json, decode, describe
+from replaybox._cassette.diff import MISSING, differences, dotted
+from replaybox._cassette.lines import NOTHING, from_json
+from replaybox._errors import CassetteMiss, SandboxError
+from replaybox._sandbox.transcript import Call, Event
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.task import Task
+
+__all__ = ["MISSING", "Change", "Outcome", "State", "StoredState"]
+
+ReferenceCalls = Iterable[tuple[str, Mapping[str, Any]]]
+
+
+class Change(NamedTuple):
+    before: Any
+    after: Any
+
+
+class StoredState(msgspec.Struct, omit_defaults=True):
+    snapshot: msgspec.Raw = NOTHING
+    local: Json = None
+    files: Json = None
+    missing: str = ""
+
+    def restore(self) -> State:
+        local, files = (decode(part or {}, lenient=True) for part in (self.local, self.files))
+        return State(self.snapshot, local, files, self.missing)
+
+
+class State(NamedTuple):
+    """The world at one moment."""
+
+    snapshot: msgspec.Raw
+    local: Mapping[str, Any]
+    """`trial.state`, and the tables in `trial.dir`."""
+    files: Mapping[str, str | bytes]
+    missing: str = ""
+    """Why there is no snapshot, where the suite takes them."""
+
+    def stored(self) -> StoredState:
+        local, files = (describe(dict(part)) if part else None for part in (self.local, self.files))
+        return StoredState(self.snapshot, local, files, self.missing)
+
+
+class Outcome(Mapping[str, Any]):
+    """A read-only mapping of the state in which a trial left the world."""
+
+    def __init__(
+        self,
+        task: Task,
+        output: Any,
+        transcript: Sequence[Event],
+        initial: State,
+        final: State,
+        clock: datetime | None = None,
+        rehearse: Callable[[ReferenceCalls], Outcome] | None = None,
+    ) -> None:
+        self.task = task
+        self.output = output
+        """What the agent returned."""
+        self.transcript = list(transcript)
+        """Calls, notes and the conversation with the model, in order."""
+        self.clock = clock
+        """The time at which the trial's clock stood, or None if it ran."""
+        self._initial = initial
+        self._final = final
+        self._rehearse = rehearse
+        self._missed: list[CassetteMiss] = []
+
+    def __getitem__(self, key: str) -> Any:
+        # The local world is always there, so reading only that is no miss.
+        return self._final.local[key] if key in self._final.local else self._state[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __repr__(self) -> str:
+        return f"Outcome({'<not recorded>' if self._final.missing else self._state})"
+
+    @cached_property
+    def initial(self) -> Mapping[str, Any]:
+        """The state before the agent began."""
+        return MappingProxyType(self._read(self._initial))
+
+    @cached_property
+    def changes(self) -> dict[str, Change]:
+        """Each dotted path whose value differs from the start. Files are under `files.<name>`."""
+        before, after = dict(self.initial), self._state
+        found = [*differences(before, after), *differences(self._initial.files, self._final.files, ("files",))]
+        return {dotted(path): Change(old, new) for path, old, new in found}
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every call that the agent attempted, in order."""
+        return [event for event in self.transcript if isinstance(event, Call)]
+
+    @property
+    def writes(self) -> list[Call]:
+        """The calls of tools that are not `read_only`."""
+        return [call for call in self.calls if call.write]
+
+    @property
+    def files(self) -> Mapping[str, str | bytes]:
+        """The files in `trial.dir` by relative name: text where they are UTF-8."""
+        return MappingProxyType(self._final.files)
+
+    def state_after(self, calls: ReferenceCalls) -> Outcome:
+        """The outcome of making just these `(tool, arguments)` calls from the task's start."""
+        if self._rehearse is None:
+            raise SandboxError("state_after needs the task's cassette, so it works only in a suite's graders.")
+        try:
+            reference = self._rehearse(calls)
+        except CassetteMiss as miss:
+            self._missed.append(miss)
+            raise
+        reference._missed = self._missed
+        return reference
+
+    @cached_property
+    def _state(self) -> dict[str, Any]:
+        return self._read(self._final)
+
+    def _read(self, state: State) -> dict[str, Any]:
+        if state.missing:
+            # Noted as well as raised: a grader that catches it has still judged without the state.
+            self._missed.append(CassetteMiss(state.missing))
+            raise self._missed[-1]
+        return {**decode(from_json(state.snapshot), lenient=True), **state.local} if state.snapshot else {**state.local}

@@ -1,0 +1,37 @@
+"""Turn pydantic's findings into one message that names the cause and the fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from replaybox._errors import SandboxError
+
+
+def as_tuple(value: Any) -> Any:
+    """`ignore="reason"` means one name, not six letters."""
+    return (value,) if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    choices = list(known)
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(choices[:30]) or '(none)'}{', ...' if len(choices) > 30 else ''}."
+
+
+def invalid(label: str, error: ValidationError, known: Iterable[str] = ()) -> SandboxError:
+    # The input is left out on purpose: it may be a secret.
+    problem = error.errors(include_input=False)[0]
+    where = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return SandboxError(f"{label}: there is no option {where!r}. {suggestion(where, known)}")
+    message = problem["msg"].removeprefix("Value error, ")
+    return SandboxError(f"{label}: {f'`{where}`: ' if where else ''}{message.rstrip('.')}.")
