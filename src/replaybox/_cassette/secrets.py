@@ -16,15 +16,16 @@ from replaybox._cassette.redaction.names import Rule
 from replaybox._cassette.redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._cassette.redaction.text import TextConcealer
 from replaybox._cassette.redaction.vault import Vault
+from replaybox._cassette.values import json_text
 from replaybox._cassette.values.scalars import READERS
 from replaybox._errors import SandboxError
 
 __all__ = ["MARK", "PLACEHOLDER", "Secrets"]
 
-_FIELD_NAME = re.compile(r"[a-z]{1,11}\d?|[a-z]+(?:_[a-z]+)+\d?|[a-z]+(?:[A-Z][a-z]+)+|[Xx](?:-[A-Za-z]+)+|[A-Z]{1,4}")
+_FIELD_NAME = re.compile(r"[a-z]{1,11}|[a-z]+(?:_[a-z]+)+\d?|[a-z]+(?:[A-Z][a-z]+)+|[Xx](?:-[A-Za-z]+)+|[A-Z]{1,4}")
 _VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 # Tags that name parts of a class, and tags whose text must keep its syntax.
-_STRUCTURE = frozenset({"$absent", "$bases", "$class", "$dtype", "$factory", "$shape", "$style", "$unset"})
+_STRUCTURE = frozenset({"$absent", "$bases", "$class", "$dtype", "$factory", "$generic", "$shape", "$style", "$unset"})
 _RIGID = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
 _WRAPPERS = frozenset({"$bytearray", "$bytes", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"})
 _MOST_REMEMBERED = 20_000
@@ -43,28 +44,28 @@ class Secrets:
         self._vault = Vault(frozenset(text for text in strings if text in literals or text.isupper()), literals)
         self._text = TextConcealer(self._vault, strings, patterns)
         self._expectations = Expectations(self._vault.identify)
-        # Short strings that hold no secret and name none, as of that version of the vault.
-        self._plain: tuple[int, set[str]] = (0, set())
+        # What is known to hold no secret and name none, as of that version of the vault.
+        self._clean: tuple[int, set[str], set[bytes]] = (0, set(), set())
 
     def conceal(self, data: Json) -> Json:
         """The data with placeholders for its secrets; the same object if it has none."""
-        vault = self._vault
-        vault.refresh()
         while True:
-            version, plain = self._plain
-            if version != vault.version or len(plain) > _MOST_REMEMBERED:
-                version, plain = self._plain = (vault.version, set())
+            version, plain, _ = self._known_clean()
             data = self._conceal(data, Rule.DATA, plain)
             # A secret found late in the data may also be in text that came before it.
-            if version == vault.version:
+            if version == self._vault.version:
                 return data
+
+    def add(self, name: str, value: str) -> None:
+        """Treat a value as an environment variable of that name that holds a secret."""
+        self._vault.add(name, value)
 
     def expect(self, recorded_arguments: Json) -> None:
         """Note where a recorded call had secrets, for `conceal_arguments`."""
         self._expectations.add(recorded_arguments)
 
     def conceal_arguments(self, arguments: Json) -> Json:
-        """Like `conceal`, and a dummy that stands for a secret that this machine lacks gets the recorded placeholder."""
+        """Like `conceal`, but a dummy for a secret that this machine lacks gets the recorded placeholder."""
         if self._expectations:
             self._vault.refresh()
             arguments = self._expectations.apply(arguments)
@@ -72,20 +73,30 @@ class Secrets:
 
     def might_hold(self, raw: bytes) -> bool:
         """False only if `conceal` would leave this serialised JSON as it is."""
+        _, _, clean = self._known_clean()
         vault = self._vault
-        vault.refresh()
-        text = raw.decode(errors="replace")
-        return (
-            self._text.might_name_secret(text)
-            or self._text.might_contain_secret(text)
-            or ("$" in text and "$base64" in text)
-            or ("\\" in text and (vault.learned.has_escapes or vault.environment.in_text.has_escapes))
-        )
+        if (vault.learned.has_escapes or vault.environment.in_text.has_escapes) and b"\\" in raw:
+            return True
+        # Trials repeat each other's strings, so only the new ones are searched.
+        pieces = set(raw.split(b'"')) - clean
+        text = b'"'.join(pieces).decode(errors="replace")
+        if self._text.might_name_secret(text) or self._text.might_contain_secret(text) or "$base64" in text:
+            return True
+        if len(text) < _MOST_REMEMBERED:
+            clean |= pieces
+        return False
 
     def reveal(self, data: Json) -> Json:
         """The data with its real secrets. Raises `SandboxError` for one that this run does not know."""
         self._vault.refresh()
         return self._reveal(data)
+
+    def _known_clean(self) -> tuple[int, set[str], set[bytes]]:
+        self._vault.refresh()
+        clean = self._clean
+        if clean[0] != self._vault.version or len(clean[1]) + len(clean[2]) > _MOST_REMEMBERED:
+            clean = self._clean = (self._vault.version, set(), set())
+        return clean
 
     def _conceal(self, data: Json, rule: Rule, plain: set[str]) -> Json:
         kind = type(data)
@@ -105,30 +116,36 @@ class Secrets:
             return text
         hidden = self._text.conceal(text, rule)
         if hidden[:1] in "{[" and hidden[-1:] in "}]\n" and self._text.might_name_secret(hidden):
-            # What only its structure gives away: a number, a list, a pair of a name and a value.
-            with suppress(ValueError, RecursionError):
-                parsed = json.loads(hidden)
-                if (concealed := self._conceal(parsed, Rule.DATA, plain)) is not parsed:
-                    hidden = json.dumps(concealed)
+            hidden = self._conceal_json_text(hidden, plain)
         if hidden is text and len(text) <= 100 and text[:1] != "$" and not self._text.rule_for(text):
             plain.add(text)
         return hidden
+
+    def _conceal_json_text(self, text: str, plain: set[str]) -> str:
+        """Hide what only the structure gives away: a number, a list, a pair of a name and a value."""
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(text)
+            if (hidden := self._conceal(parsed, Rule.DATA, plain)) is not parsed:
+                return json_text.dump(hidden, json_text.style_of(text, parsed))
+        return text
 
     def _conceal_list(self, items: Json, rule: Rule, plain: set[str]) -> Json:
         changed = None
         for index, item in enumerate(items):
             own = rule
-            # Headers, query parameters and mappings with other keys than strings come as pairs.
-            if index == 1 and len(items) == 2 and type(items[0]) is str and items[0] not in plain:
-                own = max(rule, self._rule_for_pair(items[0], item))
+            if index and type(before := items[index - 1]) is str and before not in plain:
+                own = max(rule, self._rule_after(before, item, is_pair=len(items) == 2))
             if (hidden := self._conceal(item, own, plain)) is not item:
                 changed = changed or list(items)
                 changed[index] = hidden
         return changed or items
 
-    def _rule_for_pair(self, name: str, value: Json) -> Rule:
-        # ["password", "email"] is a list of names, and ["Reset my password", ...] is prose.
-        if " " in name or (type(value) is str and (_FIELD_NAME.fullmatch(value) or self._text.rule_for(value))):
+    def _rule_after(self, name: str, value: Json, *, is_pair: bool) -> Rule:
+        """A value may follow its name: in a command line, or in a pair such as a header."""
+        if name.startswith("--") and "=" not in name:
+            return Rule.DATA if type(value) is str and value.startswith("-") else self._text.rule_for(name)
+        # ["password", "email"] is a list of names, and ["My password", ...] is prose.
+        if not is_pair or " " in name or (type(value) is str and _FIELD_NAME.fullmatch(value)):
             return Rule.DATA
         return self._text.rule_for(name)
 
@@ -143,6 +160,8 @@ class Secrets:
                 continue
             elif key in _RIGID or key == "$member":
                 return self._conceal_whole(data, item, rule)
+            elif key == "$dict" and type(item) is list and all(type(e) is list and len(e) == 2 for e in item):
+                name, hidden = key, self._conceal_entries(item, rule, plain)
             elif key == "$base64":
                 name, hidden = key, _change_base64(item, lambda text: self._text.conceal(text, rule))
             else:
@@ -151,6 +170,14 @@ class Secrets:
             if hidden is not item or name is not key:
                 changes[key] = name, hidden
         return dict(changes.get(key, (key, item)) for key, item in data.items()) if changes else data
+
+    def _conceal_entries(self, entries: Json, rule: Rule, plain: set[str]) -> Json:
+        """A mapping whose keys are not all strings."""
+        hidden = []
+        for key, item in entries:
+            own = max(rule, self._text.rule_for(key)) if type(key) is str else rule
+            hidden.append([self._conceal(key, Rule.DATA, plain), self._conceal(item, own, plain)])
+        return entries if hidden == entries else hidden
 
     def _rule_for_entry(self, data: Json, key: str, outer: Rule) -> Rule:
         if outer is Rule.REDACT or key == "$secret":

@@ -29,6 +29,7 @@ _SECRET_ENDING = re.compile(
 )
 _PERHAPS = _set("auth authorization bearer credential credentials jwt pass pwd secrets sig token")
 _QUESTIONS = _set("allow can enable forgot has is needs require requires show use")
+_ACTIONS = _set("change check get reset rotate set update verify")
 _TOKENS_THAT_ARE_DATA = _set(
     "after before bos cancellation change client cls continuation continue cursor dedup delta end eos first forward "
     "idempotence idempotency last lock marker mask max min next offset pad page pagination paging per prev previous "
@@ -77,7 +78,7 @@ def rule_for(name: str) -> Rule:
     if not words or words[0] in _QUESTIONS or not has_hint(name.lower()):
         return Rule.DATA
     if _SECRET_ENDING.search("".join(words)):
-        return Rule.SECRET
+        return Rule.PERHAPS if words[0] in _ACTIONS else Rule.SECRET
     if words[-1] in ("cookie", "cookies"):
         return Rule.COOKIES
     if words[-1] == "token" and not _TOKENS_THAT_ARE_DATA.isdisjoint(words):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from replaybox._cassette.redaction import names
 from replaybox._cassette.redaction.names import Rule
@@ -10,7 +11,7 @@ from replaybox._cassette.redaction.placeholders import MARK, basic_password
 Span = tuple[int, int]
 
 SHORTEST = 8
-_URL_PASSWORD = re.compile(r"""://[^\s/:@"'?#]*+:([^\s/"'?#]{1,256})@""")
+_URL_PASSWORD = r"""://[^\s/:@"'?#]*+:([^\s/"'?#]{1,256})@"""
 # Each shape, under a piece of text that it always contains. Searching for that first is many times faster.
 _TOKENS = {
     "sk-": r"sk-(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}",
@@ -29,18 +30,22 @@ _TOKENS = {
     "pypi-": r"pypi-AgE[\w-]{30,}",
     "SG.": r"SG\.[\w-]{16,}\.[\w-]{16,}",
     "eyJ": r"eyJ(?<![\w-]{3}eyJ)[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+",
-    "PRIVATE KEY": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\w+/=\s\\:,]|-(?!-))++(?:-----END [A-Z ]+-----)?",
+    "PRIVATE KEY": (
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+        r"(?:[\w+/=\s\\:,]|-(?!-))++(?:-----END [A-Z ]+-----)?"
+    ),
     "earer ": r"[Bb]earer +((?=[\w.~+/-]{0,40}\d|[\w.~+/-]{20}|[A-Za-z]++[_-][\w-]{8})[\w.~+/-]{5,}[\w~+/-]=*)",
     "Basic ": r"Basic +([A-Za-z0-9+/]{4,}={0,2})",
 }
-_SHAPES = {hint: re.compile(shape, re.ASCII) for hint, shape in _TOKENS.items()} | {"@": _URL_PASSWORD}
+_SHAPES = _TOKENS | {"@": _URL_PASSWORD}
 # A token starts a word. An escape such as \n or %20 ends the word before it.
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,64}+)(\\*+["'])?\]?[ \t]{0,8}([:=])(?!//|=)[ \t]{0,8}""")
 _QUOTED = re.compile(r"""b?(?:"((?:[^"\\\n]|\\.)*+)"|'((?:[^'\\\n]|\\.)*+)'|\\+"([^"\n]*?)\\+")""")
 _IN_QUERY = re.compile(r"""[^\s&;#"'<>\\]*+""")
-_BARE = re.compile(r"""[^\s&;,"'<>\\(){}\[\]]++(?![(\[])""")
+_BARE = re.compile(r"""[^\s&;,"'<>\\(){}\[\]]*+""")
+_ELEMENT_OR_OPTION = re.compile(r"""<([\w:-]{1,64}+)>([^<\n]*+)(?=</)|(?<!\S)--([\w-]{1,64}+) ++([^\s"'<-][^\s"']*+)""")
 _REST_OF_LINE = re.compile(r"""[^\r\n"'\\]*+""")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot|api-?key|key) +(?=\S+$)")
 _SCHEME_IN_TEXT = re.compile(r"""(?i)(?:bearer|basic|token|bot|api-?key) +[^\s"',;\\]+""")
@@ -48,9 +53,14 @@ _COOKIE = re.compile(r"([^\s=;,]++)=([^\s;,]+)")
 _COOKIE_SETTINGS = frozenset({"domain", "expires", "max-age", "path", "priority", "samesite"})
 
 
+@cache
+def _compiled(shape: str) -> re.Pattern[str]:
+    return re.compile(shape, re.ASCII)
+
+
 def might_have_token(text: str) -> bool:
     for hint, shape in _SHAPES.items():  # noqa: SIM110 (a generator costs as much as the search)
-        if hint in text and shape.search(text):
+        if hint in text and _compiled(shape).search(text):
             return True
     return False
 
@@ -58,7 +68,7 @@ def might_have_token(text: str) -> bool:
 def tokens(text: str) -> Iterator[Span]:
     """Where the text has a credential of a well-known shape."""
     for hint, shape in _SHAPES.items():
-        for match in shape.finditer(text) if hint in text else ():
+        for match in _compiled(shape).finditer(text) if hint in text else ():
             start = match.start()
             if hint == "k_":
                 start -= 2 if text[start - 2 : start] == "gs" else 1
@@ -67,22 +77,27 @@ def tokens(text: str) -> Iterator[Span]:
             else:
                 wanted = bool(_WORD_START.match(text, start)) and (hint != "Basic " or bool(basic_password(match[1])))
             if wanted:
-                yield match.span(1) if shape.groups else (start, match.end())
+                yield match.span(1) if match.re.groups else (start, match.end())
 
 
 def url_password(text: str) -> str | None:
-    match = _URL_PASSWORD.search(text)
+    match = _compiled(_URL_PASSWORD).search(text)
     return match[1] if match else None
 
 
 def assigned(text: str, rule_for: Callable[[str], Rule]) -> Iterator[Span]:
-    """Where the text gives a secret to a name: in a query string, JSON, a repr, a header line or a settings file."""
+    """Where the text gives a secret to a name: in a URL, JSON, XML, a repr, a header, a setting or a command line."""
     done = 0
     for match in _ASSIGNMENT.finditer(text):
-        if match.start() >= done and (rule := rule_for(match[1])) and (value := _value_after(match, rule)):
-            start, done = value
-            for begin, end in within_field(text[start:done], rule):
-                yield start + begin, start + end
+        if match.start() >= done and (rule := rule_for(match[1])):
+            (start, done), is_literal = _value_after(match, rule)
+            if is_literal:
+                yield from _within(text, (start, done), rule)
+    for match in _ELEMENT_OR_OPTION.finditer(text) if "</" in text or "--" in text else ():
+        if match[1]:
+            yield from _within(text, match.span(2), rule_for(match[1]))
+        elif _is_no_word(match[4]):
+            yield from _within(text, match.span(4), rule_for(match[3]))
 
 
 def within_field(value: str, rule: Rule) -> Iterator[Span]:
@@ -102,26 +117,37 @@ def _is_new_secret(rule: Rule, value: str) -> bool:
     return MARK not in value and names.holds_secret(rule, value)
 
 
-def _value_after(assignment: re.Match[str], rule: Rule) -> Span | None:
-    text, start = assignment.string, assignment.end()
+def _within(text: str, value: Span, rule: Rule) -> Iterator[Span]:
+    for start, end in within_field(text[value[0] : value[1]], rule) if rule else ():
+        yield value[0] + start, value[0] + end
+
+
+def _value_after(assignment: re.Match[str], rule: Rule) -> tuple[Span, bool]:
+    """Where the value is, and whether it is a literal one. Prose and code assign too: `token = self.token`."""
+    text, start, name = assignment.string, assignment.end(), assignment[1]
     if quoted := _QUOTED.match(text, start):
-        return quoted.span(quoted.lastindex or 0)
+        return quoted.span(quoted.lastindex or 0), True
     if assignment[2] and assignment[3] == ":":
-        return None  # JSON, where replacing a bare value would break the syntax.
-    if assignment[0].endswith(f"{assignment[1]}=") and rule is not Rule.COOKIES:
-        match = _IN_QUERY.match(text, start)
-        before = text[assignment.start() - 1 : assignment.start()]
-        if match and (before in ("", "?", "&", ";", "#") or text[match.end() : match.end() + 1] == "&"):
-            return match.span()
-    if match := _REST_OF_LINE.match(text, start) if rule is Rule.COOKIES else None:
-        return match.span()
-    if match := _SCHEME_IN_TEXT.match(text, start) if "authorization" in assignment[1].lower() else None:
-        return match.span()
-    if not (match := _BARE.match(text, start)):
-        return None
-    # Prose and code assign too: "Invalid password: try again", `token = self.token`.
-    value = match[0].rstrip(".")
-    is_setting = assignment[1].isupper() and assignment[0] == f"{assignment[1]}="
-    if rule is Rule.REDACT or is_setting or (len(value) >= 6 and (names.has_digit(value) or "-" in value)):
-        return start, start + len(value)
-    return None
+        return (start, start), False  # JSON, where replacing a bare value would break the syntax.
+    if rule is Rule.COOKIES:
+        return (start, _end_of(_REST_OF_LINE, text, start)), True
+    if "authorization" in name.lower() and (scheme := _SCHEME_IN_TEXT.match(text, start)):
+        return scheme.span(), True
+    is_tight = assignment[0] == f"{name}="
+    if is_tight and text[assignment.start() - 1 : assignment.start()] in "?&;#":
+        return (start, _end_of(_IN_QUERY, text, start)), True
+    end = _end_of(_BARE, text, start)
+    if text.startswith(("(", "["), end):
+        return (start, end), False
+    value = text[start:end].rstrip(".")
+    is_setting = is_tight and (name.isupper() or name.startswith("--") or text.startswith("&", end))
+    return (start, start + len(value)), rule is Rule.REDACT or is_setting or _is_no_word(value)
+
+
+def _end_of(run: re.Pattern[str], text: str, start: int) -> int:
+    match = run.match(text, start)
+    return match.end() if match else start
+
+
+def _is_no_word(value: str) -> bool:
+    return len(value) >= 6 and (names.has_digit(value) or "-" in value)

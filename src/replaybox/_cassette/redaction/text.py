@@ -21,7 +21,7 @@ class TextConcealer:
         self._field_hints = {max(words, key=len) for words in self._fields}
 
     def rule_for(self, name: str) -> Rule:
-        if len(name) > 100:
+        if len(name) > 100 or name.count(" ") > 3:
             return Rule.DATA
         return Rule.REDACT if self._fields and names.words_of(name) in self._fields else names.rule_for(name)
 
@@ -39,7 +39,7 @@ class TextConcealer:
 
     def conceal(self, text: str, rule: Rule = Rule.DATA) -> str:
         """`rule` is that of the field that holds the text."""
-        has_names = (":" in text or "=" in text) and self.might_name_secret(text)
+        has_names = (":" in text or "=" in text or "</" in text or "--" in text) and self.might_name_secret(text)
         if not (rule or has_names or self.might_contain_secret(text)):
             return text
         # Variables come first, so that the text around one is the same on a machine where it has another value.

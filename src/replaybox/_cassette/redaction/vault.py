@@ -34,6 +34,16 @@ class Vault:
             self._learn(text for text in before.distinctive if text not in self.environment.placeholders)
             self.version += 1
 
+    def add(self, name: str, secret: str) -> None:
+        if len(secret) < 8 or not names.is_distinctive(secret) or not names.holds_secret(names.Rule.PERHAPS, secret):
+            return
+        for spelling, text in spellings(secret).items():
+            placeholder = placeholders.for_variable(name, spelling)
+            is_taken = self.environment.values.get(placeholder, text) != text or text in self.environment.placeholders
+            if not is_taken and self._values.setdefault(placeholder, text) == text:
+                self._placeholders.setdefault(text, placeholder)
+        self._notice(secret)
+
     def hide(self, secret: str) -> str:
         """The secret's placeholder. From now on it is also looked for in text."""
         if placeholder := self._placeholders.get(secret):

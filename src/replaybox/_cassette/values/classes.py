@@ -2,14 +2,23 @@
 
 import sys
 from pathlib import PurePath
-from typing import Any
-from weakref import WeakValueDictionary
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from replaybox._errors import SandboxError
 
-# For classes that their name does not lead to: the one to use, and the newest of that name when it was chosen.
-_chosen: WeakValueDictionary[str, type] = WeakValueDictionary()
-_newest: WeakValueDictionary[str, type] = WeakValueDictionary()
+# The attribute that marks a class made here in the likeness of another.
+STANDS_IN = "_stands_in"
+
+
+class _Choice(NamedTuple):
+    """Which of several classes of one name to use. It stands until another of that name is defined."""
+
+    cls: type
+    newest: type
+
+
+_choices: dict[str, _Choice] = {}
 
 
 class ClassNotLoaded(SandboxError):
@@ -47,27 +56,32 @@ def by_name(name: str) -> type | None:
     """The class that the name leads to. Reads namespaces, since `getattr` can set off a lazy import."""
     module, _, qualname = name.partition(":")
     found: Any = sys.modules.get(module)
-    for part in qualname.split("."):
-        found = _namespace(found).get(part)
+    if type(found) is ModuleType and "." not in qualname:
+        found = found.__dict__.get(qualname)
+    else:
+        for part in qualname.split("."):
+            found = _namespace(found).get(part)
     return found if issubclass(type(found), type) else None
 
 
 def remember(name: str, cls: type) -> None:
-    """Prefer this class to others of its name, until another is defined."""
-    if _chosen.get(name) is not cls:
-        _chosen[name] = cls
-        _newest[name] = _latest_twin(cls)
+    """Note the class that a tool really used, which its name may not lead to."""
+    if by_name(name) is cls:
+        _choices.pop(name, None)
+    elif _is_real(cls) and (name not in _choices or _choices[name].cls is not cls or "<locals>" in name):
+        _choices[name] = _Choice(cls, _newest_twin(cls))
 
 
 def find(name: str) -> type:
     """The loaded class of that name, also if it was made in a function or its file was loaded under another name."""
-    if cls := by_name(name):
-        return cls
-    if cls := _chosen.get(name):
-        latest = _latest_twin(cls)
-        if latest is _newest.get(name) or latest is cls:
-            return cls
-        cls = latest
+    if choice := _choices.get(name):
+        if choice.cls is by_name(f"__main__:{choice.cls.__qualname__}"):
+            return choice.cls
+        cls = _newest_twin(choice.cls)
+        if cls is choice.newest:
+            return choice.cls
+    elif named := by_name(name):
+        return named
     else:
         cls = _search(name)
     remember(name, cls)
@@ -77,7 +91,7 @@ def find(name: str) -> type:
 def allocate(cls: type, *args: object) -> Any:
     """A new instance, made without running any of the class's Python code."""
     makers = (vars(base).get("__new__") for base in cls.__mro__)
-    return next(maker for maker in makers if type(maker) is type(len))(cls, *args)  # type: ignore[misc]
+    return next(maker for maker in makers if isinstance(maker, BuiltinFunctionType))(cls, *args)
 
 
 def inherits(cls: type, module: str, name: str) -> bool:
@@ -95,27 +109,47 @@ def _namespace(holder: object) -> Any:
         return {}
 
 
-def _latest_twin(cls: type) -> type:
-    """A function that defines a class makes a new one on each call."""
-    qualname, module = cls.__qualname__, cls.__module__
-    siblings: list[type] = type.__subclasses__(cls.__base__ or object)
-    return next((c for c in reversed(siblings) if c.__qualname__ == qualname and c.__module__ == module), cls)
+def _is_real(cls: type) -> bool:
+    return STANDS_IN not in vars(cls)
+
+
+def _newest_twin(cls: type) -> type:
+    """A function that defines a class makes a new one on each call, and so does a file that is loaded again."""
+    sibling: type
+    for sibling in reversed(type.__subclasses__(cls.__base__ or object)):
+        if sibling is cls:
+            break
+        if sibling.__qualname__ == cls.__qualname__ and name_of(sibling) == name_of(cls) and _is_real(sibling):
+            return sibling
+    return cls
 
 
 def _search(name: str) -> type:
     qualname = name.partition(":")[2]
     seen: dict[int, type] = {}
     pending: list[type] = [object]
+    cls: type
     while pending:
         for cls in type.__subclasses__(pending.pop()):
             if id(cls) not in seen:
                 seen[id(cls)] = cls
                 pending.append(cls)
-    alike = [cls for cls in seen.values() if cls.__qualname__ == qualname and "_stands_in" not in vars(cls)]
-    found = [cls for cls in alike if name_of(cls) == name] or [cls for cls in alike if _same_file(name_of(cls), name)]
+    alike = [cls for cls in seen.values() if cls.__qualname__ == qualname and _is_real(cls)]
+    found = (
+        [cls for cls in alike if name_of(cls) == name]
+        or [cls for cls in alike if _same_file(name_of(cls), name)]
+        or [cls for cls in alike if _file_of_methods(cls) == short_name(name).partition(":")[0]]
+    )
     if not found:
         raise ClassNotLoaded(name)
     return found[-1]
+
+
+def _file_of_methods(cls: type) -> str | None:
+    """The stem of the class's file, if that was run without being entered in `sys.modules`."""
+    functions = (item for item in vars(cls).values() if type(item) is FunctionType)
+    files = (item.__globals__.get("__file__") for item in functions if item.__module__ == cls.__module__)
+    return next((PurePath(file).stem for file in files if file), None) if cls.__module__ not in sys.modules else None
 
 
 def _same_file(one: str, other: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import MappingProxyType
 from typing import Any
 
-from replaybox._cassette.values import classes, exceptions, objects, scalars
+from replaybox._cassette.values import classes, exceptions, objects, records, scalars
 from replaybox._cassette.values.forms import ATOMS, Fields, Json
 from replaybox._errors import SandboxError
 
@@ -18,6 +18,7 @@ TAGS: dict[str, Callable[[Any], Any]] = {
     "$set": set,
     "$tuple": tuple,
 }
+_CLASS_LISTS = frozenset({"$bases", "$generic"})
 # Called with a class's name, or None, and the decoded fields and "$" entries.
 Build = Callable[[Any, dict[Any, Any], Fields], Any]
 
@@ -72,8 +73,8 @@ def walk(data: Json, build: Build) -> Any:
     fields: dict[Any, Any] = {}
     tags: Fields = {}
     for key, item in data.items():
-        if type(item) not in ATOMS:
-            item = walk(item, build) if key != "$bases" else item
+        if type(item) not in ATOMS and key not in _CLASS_LISTS:
+            item = walk(item, build)
         if "$" not in key or key[0] != "$":
             fields[key] = item
         elif key[1:2] == "$":
@@ -94,9 +95,12 @@ def build(name: Any, fields: dict[Any, Any], tags: Fields) -> Any:
     try:
         cls = classes.find(name)
     except classes.ClassNotLoaded:
-        if "$bases" not in tags:
+        if "$bases" in tags:
+            cls = exceptions.remake_class(name, tags["$bases"])
+        elif "$generic" in tags:
+            cls = records.parametrise(tags["$generic"])
+        else:
             raise
-        cls = exceptions.remake_class(name, tags["$bases"])
     form = objects.form_of(cls)
     if form is None:
         raise SandboxError(

@@ -127,6 +127,7 @@ class _Encoder:
             for key in fields:
                 if type(key) is not str or not (key.isascii() or scalars.write_text(key) is key):
                     break
+                self._room -= len(key)
             else:
                 data = {}
                 for key, item in fields.items():
@@ -203,11 +204,9 @@ def _writer_for(kind: type, _registrations: int) -> _Write:
             f"register_type({kind.__name__}, encode=..., decode=...).",
         )
     name = classes.name_of(cls)
-    has_twins = classes.by_name(name) is not cls
 
     def write(value: object, out: _Encoder) -> Json:
-        if has_twins:
-            classes.remember(name, cls)
+        classes.remember(name, cls)
         return {"$class": name, **form.take_apart(value, out)}
 
     return write

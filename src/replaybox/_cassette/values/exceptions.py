@@ -11,7 +11,7 @@ from replaybox._cassette.values.forms import ATOMS, Fields, Form, Json, Writer
 _TEXT_FROM_ARGS = (BaseException.__str__, KeyError.__str__)
 
 
-def form_of(cls: type[BaseException]) -> Form:
+def form_of(cls: Any) -> Form:
     if classes.inherits(cls, "pydantic_core", "ValidationError"):
         return Form(_take_validation_error_apart, lambda fields, tags: _build_validation_error(cls, fields, tags))
     is_group = issubclass(cls, BaseExceptionGroup)
@@ -67,13 +67,13 @@ def _subclass(name: str, bases: tuple[type, ...]) -> type:
     module, _, qualname = name.partition(":")
     # Only exceptions, so that a cassette cannot set off the metaclass or hooks of any class it likes.
     bases = tuple(base for base in bases if issubclass(base, BaseException))
-    namespace = {"__module__": module, "__qualname__": qualname, "_stands_in": True}
+    namespace = {"__module__": module, "__qualname__": qualname, classes.STANDS_IN: True}
     return type(qualname.rpartition(".")[2], bases, namespace)
 
 
 @lru_cache(maxsize=256)
-def _with_recorded_text(cls: type) -> type:
-    namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "_stands_in": True}
+def _with_recorded_text(cls: type) -> Any:
+    namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, classes.STANDS_IN: True}
     return type(cls.__name__, (cls,), namespace | {"__str__": lambda error: error._recorded_text})
 
 
@@ -103,6 +103,6 @@ def _build_validation_error(cls: Any, fields: Fields, tags: Fields) -> Any:
     hide_input = "$hide_input" in tags
     error = cls.from_exception_data(fields["title"], lines, hide_input=hide_input)
     if str(error) != tags["$message"]:
-        error = _with_recorded_text(cls).from_exception_data(fields["title"], lines, hide_input=hide_input)  # type: ignore[attr-defined]
+        error = _with_recorded_text(cls).from_exception_data(fields["title"], lines, hide_input=hide_input)
         error._recorded_text = str(tags["$message"])
     return error

@@ -21,7 +21,7 @@ registrations: list[type] = []
 _registered: dict[type, Form] = {}
 _BUILT_IN = (str, int, float, bytes, tuple, frozenset, list, set)
 _FACTORIES = {factory.__name__: factory for factory in (*_BUILT_IN, dict, bool)}
-_HTTP_PACKAGES = frozenset({"aiohttp", "email", "http", "httpx", "httpx2", "requests", "urllib", "urllib3"})
+_HTTP_PACKAGES = frozenset({"http", "httpx", "httpx2", "multidict", "requests", "urllib", "urllib3", "yarl"})
 
 
 def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:

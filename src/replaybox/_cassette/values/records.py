@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from replaybox._cassette.values import classes
-from replaybox._cassette.values.forms import Fields, Form, Writer
+from replaybox._cassette.values.forms import ATOMS, Fields, Form, Json, Writer
 from replaybox._errors import SandboxError
 
 # For each field in order, what makes its default; None if it has no default that is sure to be the same each time.
@@ -29,6 +29,8 @@ def model_form(cls: Any) -> Form:
         for name, attribute in cls.__private_attributes__.items()
         if (make := _default(attribute.default, attribute.default_factory, undefined))
     }
+    origin, parameters = (cls.__pydantic_generic_metadata__[key] for key in ("origin", "args"))
+    generic = [origin, *parameters] if origin and all(map(_is_parameter, parameters)) else []
     # Through the slots themselves, which is fast and passes by a frozen model's __setattr__.
     slots = vars(sys.modules["pydantic.main"].BaseModel)
     set_dict, set_given, set_extra, set_private = (
@@ -44,6 +46,8 @@ def model_form(cls: Any) -> Form:
             data["$unset"] = unset
         if model.__pydantic_private__:
             data["$private"] = out.loosely(model.__pydantic_private__)
+        if generic:
+            data["$generic"] = [{"$class": classes.name_of(part)} for part in generic]
         return data | _notes(model, names, fields, out)
 
     def build(fields: Fields, tags: Fields) -> Any:
@@ -68,6 +72,19 @@ def model_form(cls: Any) -> Form:
         return model
 
     return Form(take_apart, build)
+
+
+def parametrise(parts: Json) -> type:
+    """A generic model such as Page[Order], which exists only once some code has spelled it out."""
+    found: list[Any] = [classes.find(part["$class"]) for part in parts]
+    if not classes.inherits(found[0], "pydantic.main", "BaseModel") or not all(map(_is_parameter, found)):
+        raise TypeError("only a pydantic model takes parameters")
+    cls: type = found[0][tuple(found[1:])]
+    return cls
+
+
+def _is_parameter(cls: object) -> bool:
+    return cls in ATOMS or (isinstance(cls, type) and classes.inherits(cls, "pydantic.main", "BaseModel"))
 
 
 def dataclass_form(cls: Any) -> Form:

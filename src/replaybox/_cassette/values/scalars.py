@@ -60,10 +60,8 @@ def _read_moment(kind: Any, text: str) -> Any:
     stamp, *notes = text.split("[")
     moment = kind.fromisoformat(stamp)
     for note in notes:
-        if note == "fold]":
-            moment = moment.replace(fold=1)
-        else:
-            moment = moment.replace(tzinfo=_read_zone(f"[{note}", moment))
+        change = {"fold": 1} if note == "fold]" else {"tzinfo": _read_zone(f"[{note}", moment)}
+        moment = moment.replace(**change)
     return moment
 
 
