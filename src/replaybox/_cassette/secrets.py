@@ -210,9 +210,10 @@ class Secrets:
             return [self._reveal(item) for item in data]
         if type(data) is not dict:
             return data
-        if "$base64" in data:
-            return {"$base64": _change_base64(data["$base64"], self._reveal_text)}
-        return {self._reveal_text(key): self._reveal(item) for key, item in data.items()}
+        return {
+            self._reveal_text(key): _change_base64(item, self._reveal_text) if key == "$base64" else self._reveal(item)
+            for key, item in data.items()
+        }
 
     def _reveal_text(self, text: str) -> str:
         def spelled_out(match: re.Match[str]) -> str:

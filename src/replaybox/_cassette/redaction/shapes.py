@@ -50,6 +50,7 @@ _REST_OF_LINE = re.compile(r"""[^\r\n"'\\]*+""")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot|api-?key|key) +(?=\S+$)")
 _SCHEME_IN_TEXT = re.compile(r"""(?i)(?:bearer|basic|token|bot|api-?key) +[^\s"',;\\]+""")
 _COOKIE = re.compile(r"([^\s=;,]++)=([^\s;,]+)")
+_LOGIN_COOKIE = re.compile("(?i)sess|sid|auth|token")
 _COOKIE_SETTINGS = frozenset({"domain", "expires", "max-age", "path", "priority", "samesite"})
 
 
@@ -104,7 +105,8 @@ def within_field(value: str, rule: Rule) -> Iterator[Span]:
     """The secret parts of a field's value. A scheme such as "Bearer" and the names of cookies stay readable."""
     if rule is Rule.COOKIES and "=" in value.rstrip("="):
         for cookie in _COOKIE.finditer(value):
-            if cookie[1].lower() not in _COOKIE_SETTINGS and _is_new_secret(Rule.PERHAPS, cookie[2]):
+            own = Rule.SECRET if _LOGIN_COOKIE.search(cookie[1]) and len(cookie[2]) > 2 else Rule.PERHAPS
+            if cookie[1].lower() not in _COOKIE_SETTINGS and _is_new_secret(own, cookie[2]):
                 yield cookie.span(2)
     elif rule is not Rule.REDACT and (scheme := _SCHEME.match(value)):
         if _is_new_secret(Rule.SECRET, value[scheme.end() :]):

@@ -1,0 +1,171 @@
+"""Secrets stay off the disk, and hiding them changes nothing that the agent or the backend does."""
+
+import itertools
+import os
+import re
+
+import pytest
+
+from replaybox import CassetteMiss, Sandbox, Suite, Task, tool
+
+KEY = "pl4nted-in-the-environment"
+
+
+def on_disk(folder):
+    return "".join(path.read_text(errors="replace") for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.fixture
+def cassette(tmp_path):
+    return tmp_path / "c.jsonl"
+
+
+def test_no_file_of_a_run_holds_a_planted_secret(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+
+    @tool
+    def sign_in(user, password):
+        return {"user": user, "session_token": "pl4nted-in-an-answer", "ssn": "pl4nted-in-a-field"}
+
+    @tool(read_only=True)
+    def fetch(url):
+        raise ValueError(f"{url} refused for account ACC-pl4nted")
+
+    def agent(trial):
+        trial.note(f"key is {KEY}")
+        sign_in("ann@example.com", "pl4nted-in-an-argument")
+        with pytest.raises(ValueError, match="refused"):
+            fetch("https://shop.test/?access_token=pl4nted-in-a-url")
+        return "Your password is pl4nted-in-an-argument."
+
+    task = Task("sign-in", "Sign in.", [lambda outcome: len(outcome.calls) == 2], state={"secret": "pl4nted-in-state"})
+    suite = Suite(
+        "planted",
+        agent,
+        [task],
+        cassettes=tmp_path / "cassettes",
+        snapshot=lambda task: {"users": [{"password": "pl4nted-in-a-snapshot"}]},
+        redact=["ssn", re.compile(r"ACC-\w+")],
+    )
+    for mode in ("record", "replay"):
+        suite.run(mode=mode, trials=1)
+
+    assert "Your password is REDACTED-" in on_disk(tmp_path / ".sandbox")
+    assert "ann@example.com" in on_disk(tmp_path / "cassettes")
+    assert "pl4nted" not in on_disk(tmp_path)
+
+
+def test_a_wrong_password_never_gets_the_right_ones_answer(cassette):
+    @tool(read_only=True)
+    def check(password):
+        return password == "right"
+
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            assert (check("right"), check("wrong")) == (True, False)
+
+    with pytest.raises(CassetteMiss) as miss, Sandbox(cassette, mode="replay"):
+        check("pl4nted-in-a-miss")
+    assert "pl4nted" not in str(miss.value)
+    assert "right" not in cassette.read_text()
+
+
+def test_a_login_token_works_for_a_live_call_after_catching_up(cassette):
+    sessions, serial = set(), itertools.count(1)
+
+    @tool
+    def login():
+        sessions.add(token := f"pl4nted-session-{next(serial)}")
+        return {"access_token": token}
+
+    @tool(read_only=True)
+    def get(path, header):
+        return f"{path} ok" if header.removeprefix("Bearer ") in sessions else "denied"
+
+    def visit(mode, path):
+        with Sandbox(cassette, mode=mode, setup=sessions.clear):
+            return get(path, f"Bearer {login()['access_token']}")
+
+    assert [visit("record", "/a"), visit("record", "/b")] == ["/a ok", "/b ok"]
+    assert [visit("replay", "/a"), visit("replay", "/b")] == ["/a ok", "/b ok"]
+    assert "pl4nted" not in cassette.read_text()
+
+
+@tool(read_only=True)
+def search(api_key=None, url=""):
+    return "found" if KEY in f"{api_key}{url}" else "denied"
+
+
+def search_with(key):
+    return search(api_key=key), search(url=f"https://shop.test/?k={key}&page=2")
+
+
+@pytest.mark.parametrize("setting", ["an0ther-real-key", "x", "test"])
+def test_replay_works_where_the_variable_holds_something_else(cassette, monkeypatch, setting):
+    for mode, value in (("record", KEY), ("replay", setting)):
+        monkeypatch.setenv("SHOP_API_KEY", value)
+        with Sandbox(cassette, mode=mode):
+            assert search_with(os.environ["SHOP_API_KEY"]) == ("found", "found")
+    assert KEY not in cassette.read_text()
+
+
+@pytest.mark.parametrize("default", [None, "", "dummy-key"])
+def test_replay_works_where_the_variable_is_not_set(cassette, monkeypatch, default):
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+    with Sandbox(cassette, mode="record"):
+        search_with(KEY)
+    monkeypatch.delenv("SHOP_API_KEY")
+
+    with Sandbox(cassette, mode="replay"):
+        assert search_with(default) == ("found", "found")
+
+
+@pytest.mark.parametrize("keys", [["s0me-other-key"], ["invalid-test-key"], ["dummy", "fake"]])
+def test_another_secret_does_not_pass_for_a_variable_that_is_not_set(cassette, monkeypatch, keys):
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+    with Sandbox(cassette, mode="record"):
+        search(KEY), search("dummy-2")
+    monkeypatch.delenv("SHOP_API_KEY")
+
+    with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay"):
+        assert search("dummy-2") == "denied"
+        for key in keys:
+            search(key)
+
+
+def test_a_secret_known_only_from_an_answer_still_matches_on_replay(cassette):
+    @tool(read_only=True)
+    def account():
+        return {"password": "pl4nted-and-known"}
+
+    @tool(read_only=True)
+    def say(text):
+        return len(text)
+
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            account()
+            assert say("It is pl4nted-and-known") == 23
+    assert "pl4nted" not in cassette.read_text()
+
+
+def test_paging_through_results_is_unchanged(cassette):
+    @tool(read_only=True)
+    def page(page_token=None):
+        return {"next_page_token": None if page_token else "CiAKGjBp12", "email": "ann@example.com"}
+
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            assert page() == {"next_page_token": "CiAKGjBp12", "email": "ann@example.com"}
+            assert page("CiAKGjBp12")["next_page_token"] is None
+
+
+def test_a_dummy_is_never_recorded_in_place_of_a_missing_secret(cassette, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+    with Sandbox(cassette, mode="record"):
+        search(KEY)
+    monkeypatch.delenv("SHOP_API_KEY")
+
+    with pytest.raises(CassetteMiss, match="Set SHOP_API_KEY"), Sandbox(cassette, mode="record"):
+        search(None, url="another")
