@@ -50,16 +50,14 @@ class _ProcessZone:
     def __init__(self) -> None:
         self.name = ""
         self.holders = 0
-        self.previous: str | None = None
-        self.earlier_travellers: list[object] = []
 
     def acquire(self, name: str) -> None:
         variable = _tz_variable(name)
         if not self.holders:
             freezing.watch()
             freezing.engage(True)
-            self.name, self.previous = name, os.environ.get("TZ")
-            self.earlier_travellers = freezing.zone_changing_travellers()
+            self.name = name
+            self.handover = freezing.ZoneHandover(os.environ.get("TZ"), variable)
             _set_tz(variable)
         elif name != self.name:
             raise SandboxError(
@@ -70,14 +68,9 @@ class _ProcessZone:
 
     def release(self) -> None:
         self.holders -= 1
-        if self.holders:
-            return
-        later = [each for each in freezing.zone_changing_travellers() if each not in self.earlier_travellers]
-        if later:
-            later[0]._orig_tz = self.previous  # It outlasts the sandbox, and would put our zone back when it stops.
-        else:
-            _set_tz(self.previous)
-        freezing.engage(False)
+        if not self.holders:
+            _set_tz(self.handover.end(os.environ.get("TZ")))
+            freezing.engage(False)
 
 
 _zone = _ProcessZone()

@@ -131,8 +131,28 @@ def engage(wanted: bool) -> None:
             _travellers.remove(_TRAVELLER)
 
 
-def zone_changing_travellers() -> list[Any]:
-    """The user's running travels that have set the time zone, oldest first."""
+class ZoneHandover:
+    """Keeps TZ right when a user's travel, which puts back the zone that it found, overlaps only part of a sandbox."""
+
+    def __init__(self, previous: str | None, ours: str) -> None:
+        self._previous = previous
+        self._earlier = {traveller: traveller._orig_tz for traveller in _zone_changers()}
+        for traveller in self._earlier:
+            traveller._orig_tz = ours
+
+    def end(self, current: str | None) -> str | None:
+        """What TZ should be now that the sandbox is over."""
+        running = _zone_changers()
+        previous = next((tz for traveller, tz in self._earlier.items() if traveller not in running), self._previous)
+        for traveller in running:
+            if traveller not in self._earlier:
+                traveller._orig_tz = previous
+                return current
+            traveller._orig_tz = self._earlier[traveller]
+        return previous
+
+
+def _zone_changers() -> list[Any]:
     return [traveller for traveller in _travellers if getattr(traveller, "_destination_tzname", None)]
 
 

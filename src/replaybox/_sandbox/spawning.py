@@ -106,7 +106,13 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
     here = place.get()
     if here is not None and thread.ident is None:
-        inherited = Backstage() if isinstance(here, Backstage) else here if isinstance(here, Stray) else Stray(here)
+        inherited = (
+            Backstage(grading=here.grading)
+            if isinstance(here, Backstage)
+            else here
+            if isinstance(here, Stray)
+            else Stray(here)
+        )
         run = thread.run
 
         def run_in_place() -> None:
@@ -185,7 +191,7 @@ def _after_fork() -> None:
     guarded = _guards_children()
     _lock = threading.Lock()  # The thread that held it may not exist here.
     _holders.clear()
-    place.set(Backstage() if isinstance(place.get(), Backstage) else None)
+    place.set(Backstage(grading=here.grading) if isinstance(place.get(), Backstage) else None)
     _set_guard(guarded)
 
 

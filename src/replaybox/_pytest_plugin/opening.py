@@ -1,0 +1,136 @@
+"""Open a test's sandbox: choose its cassette, its options and its mode."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from traceback import walk_tb
+from types import TracebackType
+from typing import Any
+
+import pytest
+
+from replaybox._errors import SandboxError, TrialStopped
+from replaybox._files import project_root, shown
+from replaybox._pytest_plugin.tally import Tally
+from replaybox._sandbox.box import Sandbox, _raise_why_stopped
+from replaybox._sandbox.world import World
+
+__tracebackhide__ = True
+
+_UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.,=+@\[\] -]")
+_LONGEST_NAME = 150
+
+
+@dataclass
+class Progress:
+    """What a test's hooks and its fixture tell each other, from one trial to the next."""
+
+    tally: Tally | None = None
+    recording: bool = False
+    """The first trial recorded, so the others do too."""
+    replaced: bool = False
+    """A fresh recording has replaced the cassette, so the other trials add to it."""
+    world: World | None = None
+    error: BaseException | None = None
+    """What this trial's fixtures or body raised."""
+    stop_reported: bool = False
+
+    def explain(self, error: BaseException | None) -> BaseException | None:
+        """Note how a phase ended, and return its error: the sandbox's reason if it stopped the trial."""
+        if self.world and not self.stop_reported and not isinstance(error, KeyboardInterrupt):
+            self.world.check_time()
+            try:
+                _raise_why_stopped(self.world, error)
+            except SandboxError as reason:
+                error, self.stop_reported = reason, True
+        self.error = self.error or error
+        return error
+
+
+PROGRESS = pytest.StashKey[Progress]()
+_USERS = pytest.StashKey[dict[str, list[pytest.Item]]]()
+
+
+def open_sandbox(item: pytest.Function) -> Iterator[Sandbox]:
+    progress = item.stash.setdefault(PROGRESS, Progress())
+    progress.error, progress.stop_reported = None, False
+    box = Sandbox(**_options(item, progress)).__enter__()
+    progress.world, progress.recording = box._entered(), box.mode == "record"
+    yield box
+
+    progress.world = None
+    # An error keeps a fresh recording from replacing the cassette, and a first one from counting as finished.
+    failure = progress.error
+    try:
+        box.__exit__(None, TrialStopped() if progress.stop_reported else failure, None)
+    except SandboxError as error:
+        if not progress.stop_reported:
+            raise in_pytest_terms(error) from error.__cause__
+    progress.replaced = progress.replaced or failure is None
+
+
+def in_pytest_terms(error: BaseException) -> BaseException:
+    """One of our errors with advice that names pytest's options, and with only the user's frames."""
+    if isinstance(error, SandboxError) and error.args:
+        advice = str(error.args[0]).replace("with `sandbox record`, or with ", "with ")
+        error.args = (advice.replace('mode="record"', "--sandbox-mode=record").replace("--fresh", "--sandbox-fresh"),)
+        frames, error.__traceback__ = list(walk_tb(error.__traceback__)), None
+        for frame, line in reversed(frames):
+            if not frame.f_globals.get("__name__", "").startswith("replaybox."):
+                error.__traceback__ = TracebackType(error.__traceback__, frame, -1, line)
+    return error
+
+
+def _options(item: pytest.Function, progress: Progress) -> dict[str, Any]:
+    options = _marked_options(item)
+    options["path"] = project_root(item.config.rootpath) / (options.get("path") or _own_cassette(item))
+    if mode := item.config.getoption("sandbox_mode"):
+        options |= {"mode": mode, "fresh": mode == "record" and options.get("fresh", False)}
+    if item.config.getoption("sandbox_fresh"):
+        options |= {"mode": "record", "fresh": True}
+    if progress.tally and progress.tally.done:
+        options["index"] = progress.tally.done
+        if progress.recording:
+            options |= {"mode": "record", "fresh": options.get("fresh", False) and not progress.replaced}
+    return options
+
+
+def _marked_options(item: pytest.Item) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("sandbox"))):
+        if len(marker.args) > 1 or not all(isinstance(path, str | Path) for path in marker.args):
+            raise SandboxError(f"The sandbox marker got {marker.args!r}. It takes one path, then options by keyword.")
+        options |= {**dict(zip(["path"], marker.args, strict=False)), **marker.kwargs}
+    return options
+
+
+def _own_cassette(item: pytest.Function) -> str:
+    session = item.session
+    if _USERS not in session.stash:
+        users: dict[str, list[pytest.Item]] = defaultdict(list)
+        session.stash[_USERS] = users
+        for test in session.items:
+            named = any(marker.args or "path" in marker.kwargs for marker in test.iter_markers("sandbox"))
+            if "sandbox" in getattr(test, "fixturenames", ()) and not named:
+                users[_default_path(test)].append(test)
+    path = _default_path(item)
+    for other in session.stash[_USERS][path]:
+        if other.path != item.path:
+            raise SandboxError(
+                f"The tests named {item.name} in {shown(item.path)} and {shown(other.path)} would share {path}. "
+                'Rename one, or give it a cassette with @pytest.mark.sandbox("cassettes/name.jsonl").'
+            )
+    return path
+
+
+def _default_path(item: pytest.Item) -> str:
+    name = ".".join([*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name])
+    safe = _UNSAFE_IN_FILE_NAMES.sub("_", name)[:_LONGEST_NAME]
+    if safe != name:
+        safe += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"cassettes/{item.path.stem}/{safe}.jsonl"

@@ -1,0 +1,144 @@
+"""The hooks around a test that uses a sandbox: report a miss as its failure, and repeat it for the `trials` marker."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
+from replaybox._pytest_plugin import TRIALS_PROPERTY
+from replaybox._pytest_plugin.opening import PROGRESS, Progress, in_pytest_terms
+from replaybox._pytest_plugin.tally import Tally, read_marker
+from replaybox._sandbox.context import place
+from replaybox._sandbox.freezing import setting
+
+__tracebackhide__ = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        yield
+        progress = item.stash.get(PROGRESS, None)
+        if progress and progress.tally is None and (marker := item.get_closest_marker("trials")):
+            progress.tally = read_marker(marker)
+    except BaseException as error:
+        if (progress := item.stash.get(PROGRESS, None)) and (reason := progress.explain(error)):
+            raise in_pytest_terms(reason) from reason.__cause__
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    progress = item.stash.get(PROGRESS, None)
+    if progress is None:
+        return (yield)
+    error: BaseException | None = None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+    # A unittest.TestCase keeps its failures for the report instead of raising them.
+    if kept := getattr(item, "_excinfo", None):
+        error = error or kept.pop(0).value
+    error = progress.explain(error)
+    if progress.tally and _count(progress.tally, progress, error):
+        error = None
+        if progress.tally.done == progress.tally.n:
+            item.user_properties.append((TRIALS_PROPERTY, progress.tally.summary()))
+            error = progress.tally.objection()
+    if error:
+        raise in_pytest_terms(error)
+
+
+def _count(tally: Tally, progress: Progress, error: BaseException | None) -> bool:
+    """Add the trial's verdict. False if the error is no verdict: a skip, an interrupt, a mistake in the test."""
+    world = progress.world  # None if the project overrides the `sandbox` fixture.
+    if error is None:
+        tally.passed += 1
+    elif isinstance(error, CassetteMiss):
+        tally.unresolved[tally.done] = error
+    elif (
+        not isinstance(error, Exception | pytest.fail.Exception)
+        or isinstance(error, pytest.xfail.Exception | pytest.exit.Exception)
+        or (isinstance(error, SandboxError) and not (world and world.stopped and not world.fault))
+    ):
+        return False
+    else:
+        outage = world and (world.model_outage or any(e in world.backend_failures for e in (error, error.__cause__)))
+        (tally.unresolved if outage else tally.failed)[tally.done] = error
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+    """Carry the sandbox into anyio's runner task, which may be older than it."""
+    test = pyfuncitem.obj
+    if PROGRESS not in pyfuncitem.stash or not inspect.iscoroutinefunction(test):
+        return (yield)
+    world, clock = place.get(), setting.get()
+    stops: list[TrialStopped] = []
+
+    @functools.wraps(test)
+    async def in_sandbox(**fixtures: Any) -> None:
+        outer_place, outer_clock = place.set(world), setting.set(clock)
+        try:
+            await test(**fixtures)
+        except TrialStopped as stop:
+            stops.append(stop)  # It would end the runner task, which later tests need.
+        finally:
+            place.reset(outer_place)
+            setting.reset(outer_clock)
+
+    pyfuncitem.obj = in_sandbox
+    try:
+        result = yield
+    finally:
+        pyfuncitem.obj = test
+    if stops:
+        raise stops[0]
+    return result
+
+
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not isinstance(item, pytest.Function) or not item.get_closest_marker("trials"):
+        return None
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for report in _run_trials(item, nextitem):
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
+
+
+def _run_trials(item: pytest.Function, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
+    """The reports of the last trial, which speaks for all, or of the first one that gave no verdict."""
+    progress = item.stash[PROGRESS] = Progress()
+    parent: Any = item.parent
+    seconds = 0.0
+    while True:
+        done = progress.tally.done if progress.tally else 0
+        # With the parent as the next item, only the test's own fixtures are torn down.
+        reports = runtestprotocol(item, log=False, nextitem=parent)
+        tally = progress.tally
+        if tally is None or tally.done in (done, tally.n) or not all(_went_on(report) for report in reports):
+            break
+        seconds += sum(report.duration for report in reports)
+        if item.cls:
+            vars(item).pop("_instance", None)
+            item.obj = item._getobj()  # type: ignore[no-untyped-call]
+    reports[-2].duration += seconds
+
+    wider = pytest.CallInfo.from_call(lambda: item.session._setupstate.teardown_exact(nextitem), "teardown")
+    if wider.excinfo and reports[-1].passed:
+        reports[-1] = pytest.TestReport.from_item_and_call(item, wider)
+    return reports
+
+
+def _went_on(report: pytest.TestReport) -> bool:
+    # A counted trial raises nothing, which a strict xfail marker reports as a failure.
+    return report.passed or report.when == "call"
