@@ -10,16 +10,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from replaybox._cassette.codec import Json
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
-from replaybox._cassette.rules import Rules
+from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.secrets import MARK, Secrets
 from replaybox._errors import SandboxError
 from replaybox._files import shown
 
 CurrentRules = Callable[[str, Rules | None], Rules | None]
 """From a tool's name and the rules that it was recorded under, to today's rules if they are known."""
+Reread = Callable[[str, dict[str, Json]], Query | None]
+"""Reads a stored call whose tool depends on its arguments, as an HTTP request's does. None for any other."""
 
 
 def create_cassette(path: Path, clock: datetime, recorded: datetime) -> None:
@@ -33,7 +36,9 @@ def create_cassette(path: Path, clock: datetime, recorded: datetime) -> None:
 class Cassette:
     index: Index
 
-    def __init__(self, path: Path, current_rules: CurrentRules, volatile: frozenset[str], secrets: Secrets) -> None:
+    def __init__(
+        self, path: Path, current_rules: CurrentRules, reread: Reread, volatile: frozenset[str], secrets: Secrets
+    ) -> None:
         self.file = CassetteFile(path)
         self.in_use: dict[str, Rules] = {}
         """The rules of each tool that a trial has called."""
@@ -42,6 +47,7 @@ class Cassette:
         """Why no answer here can be trusted under today's rules."""
         self._rules: dict[str, Rules] = {}
         self._current_rules = current_rules
+        self._reread = reread
         self._volatile = volatile
         self._secrets = secrets
         self._lines: Numbered = []
@@ -104,19 +110,19 @@ class Cassette:
     def _build(self) -> None:
         declared = [(number, line.tool, line.options) for number, line in self._lines if line.options is not None]
         volatile = self._volatile.union(*(self._rules_of(tool).volatile for _, tool, _ in declared))
-        index = Index(self.file, self._rules_of, volatile)
-        self.unusable = next(
-            (
+        index = Index(self.file, self._read, volatile)
+        index.add(self._lines)
+        former = [(entry.number, entry.query.tool) for entry in filter(None, [index.former_read])]
+        former += [(n, tool) for n, tool, rules in declared if rules.read_only and not self._rules_of(tool).read_only]
+        self.index, self.unusable = index, None
+        for number, tool in former[:1]:
+            self.unusable = (
                 f"{shown(self.file.path)} line {number}: {tool} was recorded as read_only and is now a write, so "
                 "there is no telling which answers it changed. Record again with --fresh."
-                for number, tool, options in declared
-                if options.read_only and not self._rules_of(tool).read_only
-            ),
-            None,
-        )
-        if self.unusable is None:
-            index.add(self._lines)
-        self.index = index
+            )
+
+    def _read(self, tool: str, args: dict[str, Json]) -> Query:
+        return self._reread(tool, args) or Query(tool, args, self._rules_of(tool))
 
     def _rules_of(self, tool: str) -> Rules:
         if (rules := self._rules.get(tool)) is None:

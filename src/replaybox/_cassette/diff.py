@@ -23,8 +23,8 @@ MISSING: Final = _Missing()
 
 def differences(before: Any, after: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
     """Each innermost `(path, before, after)` that differs. `True` is not `1`, and NaN is NaN."""
-    if type(before) is type(after) and (parts := _fields(before)) is not None:
-        before, after = parts, _fields(after)
+    if type(before) is type(after) and (parts := fields_of(before)) is not None:
+        before, after = parts, fields_of(after)
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for key in {**before, **after}:
             yield from differences(before.get(key, MISSING), after.get(key, MISSING), (*path, key))
@@ -41,7 +41,8 @@ def dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The fields of a dataclass or a pydantic model."""
     kind = type(value)
     if kind.__module__ == "builtins":
         return None

@@ -13,7 +13,7 @@ from replaybox._cassette.codec import Json
 from replaybox._cassette.echo import AmbiguousEcho, Existing, Glossary
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.history import History, Identity, Key
-from replaybox._cassette.lines import Line
+from replaybox._cassette.lines import Line, step_id
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.volatile import Difference, disagreements
 
@@ -24,7 +24,7 @@ SNAPSHOT = Query("", {}, Rules(read_only=True))
 class Entry:
     """A line, placed in the tree of states."""
 
-    __slots__ = ("changes", "key", "line", "number", "parent", "query", "reworded", "rival")
+    __slots__ = ("_fingerprint", "changes", "key", "line", "number", "parent", "query", "reworded", "rival")
 
     def __init__(self, number: int, line: Line, query: Query, parent: Entry | None) -> None:
         self.number = number
@@ -32,11 +32,19 @@ class Entry:
         self.query = query
         self.parent = parent
         self.key: Key = 0
+        self._fingerprint = ""
         self.changes = line.changed
         self.reworded: bool = parent is not None and parent.reworded
         """Whether a write on the way here used other ignored values than the one that answers for it."""
         self.rival: Entry | None = None
         """A line that today's rules take for the same call in the same state, but that answered otherwise."""
+
+    def fingerprint(self) -> str:
+        """Names the line, wherever it comes to stand in the file and however its answer is edited."""
+        if not self._fingerprint:
+            line = self.line
+            self._fingerprint = line.id or step_id(line.after, line.tool, line.args or {}, f"read {line.repeat}")
+        return self._fingerprint
 
     def ancestors(self) -> Iterator[Entry]:
         entry = self.parent
@@ -46,7 +54,9 @@ class Entry:
 
 
 class Index:
-    def __init__(self, file: CassetteFile, rules: Callable[[str], Rules], volatile: frozenset[str]) -> None:
+    def __init__(
+        self, file: CassetteFile, read: Callable[[str, dict[str, Json]], Query], volatile: frozenset[str]
+    ) -> None:
         self.answers: dict[Key, Entry] = {}
         self.entries: list[Entry] = []
         self.calls: set[Identity] = set()
@@ -56,8 +66,10 @@ class Index:
         """Every write that reached the backend, answered or not."""
         self.volatile = volatile
         """The suite's volatile fields and those of every tool here: a snapshot may hold any of them."""
+        self.former_read: Entry | None = None
+        """A call that was recorded as a read and is now a write, so that no history mentions it."""
         self._file = file
-        self._rules = rules
+        self._read = read
         self._cursors: dict[str, History] = {}
 
     @cached_property
@@ -69,7 +81,7 @@ class Index:
         for number, line in lines:
             if line.options is not None:
                 continue
-            query = SNAPSHOT if line.args is None else Query(line.tool, line.args, self._rules(line.tool))
+            query = SNAPSHOT if line.args is None else self._read(line.tool, line.args)
             if line.started:
                 if not query.rules.read_only:
                     self.writes[query.identity] = query
@@ -81,6 +93,8 @@ class Index:
                 history = self._cursors.pop(after, None) or self._history_at(parent)
             entry = Entry(number, line, query, parent)
             if not line.id:
+                if not query.rules.read_only:
+                    self.former_read = self.former_read or entry
                 entry.key = (
                     history.snapshot_key() if query is SNAPSHOT else (query.identity, history.seen(query), line.repeat)
                 )

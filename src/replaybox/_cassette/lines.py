@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 from hashlib import blake2b
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import msgspec
 from msgspec import Raw
@@ -19,11 +19,18 @@ _PARTS = ("result", "yields", "error", "snapshot")
 to_json = msgspec.json.Encoder().encode
 from_json = msgspec.json.Decoder().decode
 
+if TYPE_CHECKING:
+    RealDatetime = Annotated[datetime, ""]
+else:
+    # freezegun swaps `datetime` in every module for a subclass that msgspec and pydantic refuse, but not in here.
+    RealDatetime = Annotated[next(each for each in datetime.__mro__ if each.__module__ == "datetime"), ""]
+Moment = Annotated[RealDatetime, msgspec.Meta(tz=True)]
+
 
 class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     replaybox: int
-    clock: Annotated[datetime, msgspec.Meta(tz=True)]
-    recorded: Annotated[datetime, msgspec.Meta(tz=True)]
+    clock: Moment
+    recorded: Moment
     finished: bool = True
     """False until the first recording ends well."""
 

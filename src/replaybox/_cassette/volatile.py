@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from replaybox._cassette.codec import Json
+from replaybox._cassette.codec import Json, essence
 from replaybox._cassette.diff import Path, differences
 from replaybox._cassette.secrets import PLACEHOLDER
 from replaybox._cassette.walk import Fields, is_named, leaves, rewrite, whole, words
@@ -69,7 +69,7 @@ class Translation:
             live = rewrite(live, lambda fields, value, _: self._to_recorded.attempt(fields, value, tool))
         return [
             (path, old, new)
-            for path, old, new in differences(recorded, live)
+            for path, old, new in differences(essence(recorded), essence(live))
             if not is_named(_field_names(path), volatile) and not self._to_live.explains(path, old, new)
         ]
 

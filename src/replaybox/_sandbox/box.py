@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
 from replaybox._files import project_root, replace_file
-from replaybox._sandbox.outcome import Outcome
+from replaybox._sandbox.outcome import Outcome, State
 from replaybox._sandbox.settings import MODES, Mode, SharedOptions, parse_settings
 from replaybox._sandbox.stage import Stage, is_finished, opened
 from replaybox._sandbox.task import Task
@@ -83,7 +83,7 @@ class Sandbox:
         if self._outcome is not None:
             return self._outcome
         run_blocking(world.take_snapshot(BLOCKING))
-        return _outcome_of(world)
+        return _outcome_of(world, world.states())
 
     def __enter__(self) -> Self:
         return run_blocking(self._enter(BLOCKING))
@@ -140,9 +140,8 @@ class Sandbox:
                     with suppress(TrialStopped):
                         world.check()
                         await world.take_snapshot(wait)
-                self._outcome = _outcome_of(world)
             finally:
-                world.close()
+                self._outcome = _outcome_of(world, world.close())
             ended_well = error is None and not (world.stopped or world.fault)
             if world.cassette and world.mode == "record":
                 world.cassette.close(finished=ended_well)
@@ -152,8 +151,8 @@ class Sandbox:
             _raise_why_stopped(world, error)
 
 
-def _outcome_of(world: World) -> Outcome:
-    return Outcome(world.trial.task, None, world.transcript, *world.states(), world.stage.clock)
+def _outcome_of(world: World, states: tuple[State, State]) -> Outcome:
+    return Outcome(world.trial.task, None, world.transcript, *states, world.stage.clock, stopped=bool(world.stopped))
 
 
 def _raise_why_stopped(world: World, error: BaseException | None) -> None:

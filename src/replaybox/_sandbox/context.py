@@ -20,6 +20,8 @@ class Backstage:
 
     world: World | None = None
     tool: Tool | None = None
+    grading: bool = False
+    """A grader's own traffic passes too, but it may not call recorded tools: in replay they would run live."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,6 +67,7 @@ class Outcome(Mapping[str, Any]):
         final: State,
         clock: datetime | None = None,
         rehearse: Callable[[ReferenceCalls], Outcome] | None = None,
+        stopped: bool = False,
     ) -> None:
         self.task = task
         self.output = output
@@ -75,6 +76,8 @@ class Outcome(Mapping[str, Any]):
         """Calls, notes and the conversation with the model, in order."""
         self.clock = clock
         """The time at which the trial's clock stood, or None if it ran."""
+        self.stopped = stopped
+        """Whether the trial ended before the agent did. Only guards judge such an outcome."""
         self._initial = initial
         self._final = final
         self._rehearse = rehearse

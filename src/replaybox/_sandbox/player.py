@@ -31,8 +31,8 @@ class Player:
         """The latest call, if it was a poll that got the last recorded answer once more."""
         self.polling_live: set[tuple[Identity, int]] = set()
         """Reads that this trial was the first to record, and so repeats live."""
-        self.used: set[int] = set()
-        """The numbers of the lines that answered."""
+        self.used: set[Entry] = set()
+        """The lines that answered."""
         self._secrets = secrets
         self._last_under_key: dict[tuple[Identity, int], Entry] = {}
         self._last_since_write: dict[tuple[Identity, int], Entry] = {}
@@ -80,7 +80,7 @@ class Player:
     def accept(self, request: Request, entry: Entry) -> Answer:
         """Take `entry` as the answer to a call, and return it in this trial's words."""
         request.entry = entry
-        self.used.add(entry.number)
+        self.used.add(entry)
         query = request.query
         if query.rules.read_only:
             if not request.tool.quiet:

@@ -266,6 +266,8 @@ class Recorder:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
         given = request.call.encoded_args
         try:
+            # Raises where the call was matched under a secret that this machine lacks.
+            self._world.secrets.reveal(self._translation.to_live(request.query.args, request.tool.name))
             wanted = self._world.secrets.reveal(self._translation.to_live(given, request.tool.name))
         except SandboxError as error:
             self._world.stop("miss", f"{request.tool.name} cannot go live: {error}")

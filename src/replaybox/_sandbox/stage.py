@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from replaybox._cassette.cassette import Cassette, create_cassette
+from replaybox._cassette.codec import Json
 from replaybox._cassette.file import CassetteFile
-from replaybox._cassette.rules import Rules
+from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
 from replaybox._files import shown
 from replaybox._sandbox import http, mcp, spawning
 from replaybox._sandbox.backend import Backend, backend_for
 from replaybox._sandbox.clock import ambient_now, real_now, zone
+from replaybox._sandbox.freezing import EPOCH
 from replaybox._sandbox.http import endpoints
 from replaybox._sandbox.settings import Mode, Settings
 from replaybox._sandbox.task import Task
@@ -51,10 +53,14 @@ def load_cassette(path: Path, settings: Settings, secrets: Secrets) -> Cassette:
         tool = find_tool(name, recorded)
         if tool and (recorded is None or recorded.source):
             return tool.rules
-        rules: Rules | None = endpoints.rules_for(settings.http, name) or mcp.rules_for(settings.mcp, name, recorded)
+        rules: Rules | None = mcp.rules_for(settings.mcp, name, recorded)
         return rules
 
-    return Cassette(path, current_rules, frozenset(settings.volatile), secrets)
+    def reread(name: str, args: dict[str, Json]) -> Query | None:
+        found = endpoints.rekey(settings.http, name, args) if " " in name else None
+        return Query(*found) if found else None
+
+    return Cassette(path, current_rules, reread, frozenset(settings.volatile), secrets)
 
 
 class Stage:
@@ -83,7 +89,9 @@ class Stage:
         self._root = root
         self._neighbourhood = neighbourhood
         pinned = task.clock or settings.clock
-        self.clock: datetime | None = pinned and settings.aware(pinned).astimezone(UTC)
+        self.clock: datetime | None = pinned and EPOCH + (
+            settings.aware(pinned) - EPOCH
+        )  # In UTC, and never freezegun's.
         self.cassette = None if mode == "live" else self._open_cassette()
 
     @property

@@ -106,6 +106,8 @@ class Tool:
                 raise self._stray(None)
             return None
         if isinstance(here, Backstage):
+            if here.grading and self.recorded:
+                raise SandboxError(f"A grader called the tool {self.name}. Grade the outcome; `snapshot` fills it.")
             is_write = not (self.rules.read_only or self.options.always_run or self.quiet)
             if is_write and here.tool and here.tool.rules.read_only and here.world:
                 outer = here.tool.name

@@ -59,6 +59,10 @@ class Visit:
     def holds_backend(self) -> bool:
         return self._turn is not None
 
+    @property
+    def is_busy(self) -> bool:
+        return self._running > 0
+
     async def take(self, wait: Waiter) -> None:
         if self._turn is not None:
             return

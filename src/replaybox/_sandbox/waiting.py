@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import sys
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -29,6 +29,9 @@ class Waiter(Protocol):
     async def until(self, signal: Signal, timeout: float | None = None) -> None: ...
 
     async def sleep(self, seconds: float) -> None: ...
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        """Call something slow without holding up other trials."""
 
 
 class Blocking:
@@ -53,6 +56,9 @@ class Blocking:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
 
 class Awaiting:
     blocks = False
@@ -70,6 +76,11 @@ class Awaiting:
         import asyncio
 
         await asyncio.sleep(seconds)
+
+    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        import asyncio
+
+        return await asyncio.to_thread(function, *args)
 
 
 BLOCKING: Waiter = Blocking()

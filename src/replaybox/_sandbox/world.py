@@ -14,7 +14,7 @@ from replaybox._cassette.echo import AmbiguousEcho
 from replaybox._cassette.history import START, Key, Ledger
 from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import NOTHING, Answer, to_json
-from replaybox._cassette.rules import Query
+from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.volatile import Clash
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._files import shown
@@ -36,7 +36,7 @@ from replaybox._sandbox.tool import Arguments, Invoke, Tool, any_tool_blocks
 from replaybox._sandbox.transcript import Call, Event, Source
 from replaybox._sandbox.trial import Trial, copy_state
 from replaybox._sandbox.visit import Reply, Visit
-from replaybox._sandbox.waiting import AWAITING, BLOCKING, Waiter, run_blocking, running_loop
+from replaybox._sandbox.waiting import AWAITING, BLOCKING, Signal, Waiter, run_blocking, running_loop
 
 if TYPE_CHECKING:
     from replaybox._sandbox.call_order import Ticket
@@ -145,18 +145,27 @@ class World:
     def on_close(self, callback: Callable[[], object]) -> None:
         self._closers.append(callback)
 
-    def close(self) -> None:
-        """From here on, whatever the trial left running gets no answers."""
+    def close(self) -> tuple[State, State]:
+        """End the trial and return its `states`. Whatever it left running gets no more answers."""
         with self.lock:
-            was_running, self.running = self.running, False
-        if was_running:
-            try:
-                while self._closers:
-                    self._closers.pop()()
-            finally:
-                if self._visit:
-                    self._visit.leave()
-                self.folder.remove()
+            self.running = False
+        try:
+            while self._closers:
+                self._closers.pop()()
+            return self.states()
+        finally:
+            if self._visit:
+                self._visit.leave()
+            self.folder.remove()
+
+    @property
+    def rules_in_use(self) -> dict[str, Rules]:
+        return {name: tool.rules for name, tool in self._tools.items()}
+
+    @property
+    def is_backstage(self) -> bool:
+        """Whether `setup`, `snapshot` or a real tool is running."""
+        return self._visit is not None and self._visit.is_busy
 
     def waiting(self) -> AbstractContextManager[None]:
         return self.stopwatch.paused()
@@ -217,6 +226,8 @@ class World:
         return _deliver(*self._open(request))
 
     async def acall(self, tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
+        if self.on_defiance and self._refusals >= _REFUSALS_BEFORE_PARKING:
+            await AWAITING.until(Signal())  # For ever, which leaves the loop to the other trials.
         request = Request(tool, arguments, invoke, True)
         if not tool.recorded or self.mode == "live":
             return _deliver(*await self._run_unrecorded(request, AWAITING))
@@ -325,6 +336,7 @@ class World:
         tool = request.tool
         args = describe({name: value for name, value in request.arguments.items() if name not in tool.hidden})
         with self.lock:
+            self._tools.setdefault(tool.name, tool)
             self._admit(request, args)
             query = Query(tool.name, args, tool.rules) if tool.is_stub or self.stubs_with_effects else None
             if query and tool.recorded:
@@ -379,7 +391,7 @@ class World:
             return NOTHING, misses.no_snapshot(None if at_start else self.player.tip, self.player.cassette)
         if entry.rival:
             return NOTHING, misses.rival_answers(entry, self.player.cassette).message
-        self.player.used.add(entry.number)
+        self.player.used.add(entry)
         try:
             return (entry.line if at_start else self.player.answer(entry)).snapshot, ""
         except AmbiguousEcho as which:

@@ -1,0 +1,3 @@
+from replaybox._cli import main
+
+main()

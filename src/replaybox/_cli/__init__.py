@@ -1,0 +1,5 @@
+"""The `sandbox` command."""
+
+from replaybox._cli.group import main
+
+__all__ = ["main"]

@@ -1,0 +1,95 @@
+"""List the commands, load the one that is asked for, and turn our errors into exit code 2."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import threading
+from importlib import import_module
+from typing import Any
+
+import click
+
+from replaybox._errors import SandboxError, UserCodeError
+
+# Each lives in the module of its name. The summaries are here so that --help imports none of them.
+COMMANDS = {
+    "init": "Write a small suite to start from.",
+    "record": "Record the tools' answers to cassettes.",
+    "eval": "Run trials, report pass^k and apply the gate.",
+    "repro": "Run a stored trial again, model and all, offline.",
+    "runs": "List stored runs.",
+    "show": "Print a run, a task, a trial or a cassette.",
+    "report": "Write a run as HTML, Markdown, JUnit or JSON.",
+    "compare": "Test whether pass^k has dropped between two runs.",
+    "merge": "Join the shards of a run.",
+    "regrade": "Grade a stored run with today's graders.",
+    "label": "Give your own verdicts on a sample of trials.",
+    "calibrate": "Measure the graders against your verdicts.",
+    "verify": "Check cassettes against the live backend.",
+    "prune": "Find cassettes and calls that nothing uses.",
+    "mcp": "Stand in for an MCP server.",
+    "schema": "Print the JSON Schema of task files.",
+}
+_SECONDS_TO_EXIT = 3
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"replaybox._cli.{cmd_name}").command
+        command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SandboxError as error:
+            _report(error)
+            ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="replaybox", message="replaybox %(version)s")
+def sandbox() -> None:
+    """Record an agent's tools, replay them with the model live, and report pass^k.
+
+    Exit codes: 0 passed, 1 failed, 2 bad usage, suite or file, 3 unresolved trials decide it.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        sandbox(prog_name="sandbox")
+    except SystemExit as end:
+        if threading.active_count() > 1:
+            # Python waits for threads at exit, and an agent may have left one that never ends.
+            sys.stdout.flush()
+            timer = threading.Timer(_SECONDS_TO_EXIT, os._exit, [end.code or 0])
+            timer.daemon = True
+            timer.start()
+        raise
+
+
+def _report(error: SandboxError) -> None:
+    from replaybox._cassette.secrets import Secrets
+    from replaybox._reports.terminal import printable
+
+    text = f"Error: {error}"
+    if isinstance(error, UserCodeError) and error.__cause__:
+        from replaybox._evaluation.grading import user_traceback
+
+        text = f"{user_traceback(error.__cause__)}\n\n{text}"
+    click.echo(printable(Secrets().conceal(text)), err=True)

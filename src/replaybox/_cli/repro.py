@@ -1,0 +1,70 @@
+"""`sandbox repro`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from replaybox._evaluation.repro import Reproduction
+
+# SDKs refuse to start without one, though no request will leave the process.
+_MODEL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("task")
+@click.argument("index", type=int)
+@click.option("--pdb", "debug", is_flag=True, help="Stop in the debugger at the failure.")
+@click.option("--suite", metavar="SUITE", help="Where the suite is now, if it has moved.")
+def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> None:
+    """Run trial INDEX of TASK again with the model's stored answers: offline, and with no key.
+
+    The exit code is the trial's: 0 passed, 1 failed, 3 unresolved.
+    """
+    from replaybox._evaluation.loading import suite_of
+    from replaybox._evaluation.repro import reproduce
+    from replaybox._evaluation.result import EXIT_CODES
+    from replaybox._evaluation.run_folders import find_run
+    from replaybox._reports.terminal import make_console, safe
+    from replaybox._reports.transcript import print_trial
+
+    stored = find_run(run)
+    stored.trial(task, index)
+    for name in _MODEL_KEYS:
+        os.environ.setdefault(name, "unused")
+    again = reproduce(stored, suite_of(stored, suite), task, index)
+    console = make_console()
+    print_trial(console, again.record, stored.task(task).prompt)
+    if again.difference:
+        console.print(safe(f"\nThis differs from the stored trial: {again.difference}"))
+    else:
+        console.print("\nReproduced: the same calls and the same verdict as the stored trial.")
+    if debug:
+        _debug(again)
+    raise click.exceptions.Exit(EXIT_CODES[again.record.verdict])
+
+
+def _debug(again: Reproduction) -> None:
+    import pdb
+
+    from replaybox._evaluation.grading import grader_names
+    from replaybox._sandbox.context import Backstage, place
+
+    attempt = again.attempt
+    place.set(Backstage(grading=True))  # A tool called at the prompt must not run live.
+    if attempt.error is not None:
+        pdb.post_mortem(attempt.error.__traceback__)
+    elif attempt.outcome is not None:
+        graders = attempt.outcome.task.graders
+        unhappy = {grade.grader for grade in again.record.grades if not grade.passed}
+        for name, grader in zip(grader_names(graders), graders, strict=True):
+            if name in unhappy:
+                try:
+                    pdb.runcall(grader, attempt.outcome)
+                except Exception as error:
+                    click.echo(f"{name} raised {type(error).__name__}")
+                return

@@ -1,0 +1,160 @@
+"""One evaluation from start to end: plan the trials, run those that are due, store them and score the run."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replaybox._cassette.secrets import Secrets
+from replaybox._errors import SandboxError
+from replaybox._evaluation.attempt import Job
+from replaybox._evaluation.gate import check_baseline, check_minimum
+from replaybox._evaluation.pool import run_in_process
+from replaybox._evaluation.provenance import cassettes_digest, provenance
+from replaybox._evaluation.records import Verdict
+from replaybox._evaluation.result import Result
+from replaybox._evaluation.run_folders import find_result, find_run, local_path, note_run, portable_path, start_run
+from replaybox._evaluation.run_options import RunOptions
+from replaybox._evaluation.scoring import choose_k
+from replaybox._evaluation.selection import select_tasks
+from replaybox._evaluation.stages import Stages, cassette_path
+from replaybox._evaluation.store import DRAFTS, PlannedTask, Run, RunInfo
+from replaybox._files import replace_file
+from replaybox._sandbox.clock import real_now
+from replaybox._sandbox.model.limiter import Limiter
+from replaybox._sandbox.stage import opened
+
+if TYPE_CHECKING:
+    from replaybox._evaluation.suite import Suite
+
+DEFAULT_TRIALS = 8
+NOT_RECORDED = ("miss", "drift", "outage")
+
+
+class Evaluation:
+    """Everything that can be checked is checked on construction, before a trial runs or a file is written."""
+
+    def __init__(self, suite: Suite, options: RunOptions) -> None:
+        self.suite = suite
+        self.options = options
+        self.stored: Run | None = find_run(options.resume) if options.resume else None
+        self.info = self._replan(self.stored.info) if self.stored else self._plan()
+        self.mode = options.mode or self.info.mode
+        self.due = {task.id: indexes for task in self.info.tasks if (indexes := self._due(task))}
+        """The indexes of the trials to run, by task."""
+        self.kept_cassettes: list[str] = []
+        """Tasks whose old cassette stays, because the fresh recording did not succeed."""
+        self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
+        if self.info.min_pass_k is not None:
+            check_minimum(self.info.min_pass_k)
+        self.baseline = find_result(options.baseline) if options.baseline else None
+        if self.baseline:
+            check_baseline(self.baseline, suite.name, [task.id for task in self.info.tasks], self.info.k)
+        limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
+        self._settings = suite.settings.model_copy(update={"model_limiter": limiter})
+
+    def run(self, on_trial: Callable[[Verdict], None] = lambda verdict: None) -> Result:
+        counts = {id: len(indexes) for id, indexes in self.due.items()}
+        with (
+            opened(self._settings),
+            closing(Stages(self.suite, self._settings, self.mode, self.folder, counts)) as stages,
+        ):
+            if not self.info.fresh:
+                stages.check()
+            run = self._start()
+            stages.drafts = run.folder / DRAFTS if self.info.fresh else None
+            with run.appending() as add:
+
+                def deliver(line: bytes, verdict: Verdict) -> None:
+                    add(line)
+                    on_trial(verdict)
+
+                if counts:
+                    run_in_process(stages, self._jobs(run), min(self.options.jobs, sum(counts.values())), deliver)
+        return self._finish(run)
+
+    def _plan(self) -> RunInfo:
+        suite, options = self.suite, self.options
+        tasks = select_tasks(suite.tasks, options.tasks, options.tags, options.kinds)
+        usual = options.trials or DEFAULT_TRIALS
+        trials = {task.id: usual if options.same_trials else task.trials or usual for task in tasks}
+        conceal = Secrets(suite.settings.redact).conceal
+        return RunInfo(
+            suite=suite.name,
+            source=portable_path(Path(suite.source)) if Path(suite.source).is_absolute() else suite.source,
+            cassettes=options.cassettes and portable_path(options.cassettes.absolute()),
+            mode=options.mode or ("record" if options.fresh else "replay"),
+            fresh=options.fresh,
+            k=choose_k(trials, options.k),
+            min_pass_k=options.min_pass_k,
+            label=conceal(options.label),
+            started=real_now(),
+            provenance=provenance(suite.root, tasks),
+            tasks=tuple(
+                PlannedTask(id=task.id, kind=task.kind, tags=task.tags, prompt=prompt, trials=trials[task.id])
+                for task, prompt in zip(tasks, conceal([str(task.prompt) for task in tasks]), strict=True)
+            ),
+        )
+
+    def _replan(self, info: RunInfo) -> RunInfo:
+        options = self.options
+        if info.suite != self.suite.name:
+            raise SandboxError(f"That run is of the suite {info.suite!r}, not {self.suite.name!r}. Pass its suite.")
+        if gone := {task.id for task in info.tasks} - {task.id for task in self.suite.tasks}:
+            raise SandboxError(f"The suite no longer has the run's task {min(gone)!r}. Start a new run.")
+        if options.mode and (options.mode == "live") != (info.mode == "live"):
+            raise SandboxError(f"A run in {info.mode} mode cannot be finished in {options.mode} mode.")
+        changes = {
+            "k": choose_k({task.id: task.trials for task in info.tasks}, options.k or info.k),
+            "min_pass_k": options.min_pass_k,
+            "label": options.label,
+            "cassettes": options.cassettes and portable_path(options.cassettes.absolute()),
+        }
+        return info.model_copy(update={name: value for name, value in changes.items() if value is not None})
+
+    def _due(self, task: PlannedTask) -> list[int] | range:
+        if self.stored is None:
+            return range(task.trials)
+        decided = {each.index for each in self.stored.summaries(task.id) if each.verdict != "unresolved"}
+        return [index for index in range(task.trials) if index not in decided]
+
+    def _start(self) -> Run:
+        if self.stored is None:
+            self.stored = start_run(self.info, self.options.out)
+        else:
+            self.stored.save_info(self.info)
+            note_run(self.stored)
+        return self.stored
+
+    def _jobs(self, run: Run) -> Iterator[Job]:
+        for id, indexes in self.due.items():
+            begun = {each.index for each in run.summaries(id)}
+            yield from (Job(id, index, run.line(id, index) if index in begun else None) for index in indexes)
+
+    def _finish(self, run: Run) -> Result:
+        if self.info.fresh:
+            self._adopt_drafts(run)
+        if self.mode != "live":
+            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.info.tasks)
+            run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
+        result = run.score(self.baseline)
+        run.save_result(result)
+        return result
+
+    def _adopt_drafts(self, run: Run) -> None:
+        for task in self.info.tasks:
+            draft, cassette = cassette_path(run.folder / DRAFTS, task.id), cassette_path(self.folder, task.id)
+            ended_badly = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")
+            if cassette.exists() and any(
+                each.cause in ended_badly or each.stopped_by for each in run.summaries(task.id)
+            ):
+                self.kept_cassettes.append(task.id)
+            elif draft.exists():
+                replace_file(cassette, draft.read_bytes())
+        if not self.kept_cassettes:
+            run.save_info(self.info.model_copy(update={"fresh": False}))
+            self.info = run.info
+            shutil.rmtree(run.folder / DRAFTS, ignore_errors=True)

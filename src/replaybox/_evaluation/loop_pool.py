@@ -1,0 +1,155 @@
+"""Run async agents on one event loop, which outlives the run so that module-level async clients keep working."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+from collections.abc import Iterable
+from concurrent import futures
+from contextlib import ExitStack, suppress
+
+from replaybox._errors import TrialStopped
+from replaybox._evaluation.attempt import Job
+from replaybox._evaluation.pool import Deliver, Pool, Running
+from replaybox._evaluation.stages import Stages
+from replaybox._sandbox.context import Backstage, place
+from replaybox._sandbox.stopwatch import now
+from replaybox._sandbox.waiting import AWAITING
+
+_STALLED_AFTER = 0.2
+_LOST_AFTER = 5
+"""Seconds that a trial may go on blocking the loop after it was stopped."""
+_THREADS = 1024
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        # Frameworks send sync tools to this executor, whose default size would cap `-j` at a handful.
+        self.loop.set_default_executor(futures.ThreadPoolExecutor(_THREADS))
+        self.thread = threading.Thread(target=self._turn, daemon=True)
+        self.thread.start()
+
+    def _turn(self) -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt, TrialStopped):  # A task that exits takes the loop with it.
+                self.loop.run_forever()
+
+    def blocker(self) -> object:
+        """The world of the trial whose code the loop is running right now."""
+        frame = sys._current_frames().get(self.thread.ident or 0)
+        while frame and frame.f_code is not asyncio.Handle._run.__code__:
+            frame = frame.f_back
+        here = frame.f_locals["self"]._context.get(place) if frame else None
+        return here.world if isinstance(here, Backstage) else here
+
+
+_shared: list[_Loop] = []
+
+
+class LoopPool(Pool):
+    def __init__(self, stages: Stages, jobs: Iterable[Job], deliver: Deliver) -> None:
+        super().__init__(stages, jobs, deliver)
+        if not (_shared and _shared[0].thread.is_alive()):
+            _shared[:] = [_Loop()]
+        self._host = _shared[0]
+        self._tasks: dict[Running, asyncio.Task[None]] = {}
+        self._worker_tasks: set[asyncio.Task[None]] = set()
+        self._pinged_at: float | None = None
+        self._held_up: dict[Running, ExitStack] = {}
+        self._blocked_since_stop: float | None = None
+
+    def run(self, concurrency: int) -> None:
+        try:
+            super().run(concurrency)
+        finally:
+            tidied = asyncio.run_coroutine_threadsafe(_cancel_leftovers(), self._host.loop)
+            if not futures.wait([tidied], timeout=_LOST_AFTER).done:
+                _shared.clear()
+
+    def _start_worker(self, first: Running | None) -> None:
+        def start() -> None:
+            task = asyncio.create_task(self._work(first, AWAITING))
+            self._worker_tasks.add(task)
+            task.add_done_callback(self._worker_tasks.discard)
+
+        self._host.loop.call_soon_threadsafe(start, context=self._context.copy())
+
+    async def _play(self, running: Running) -> None:
+        task = self._tasks[running] = asyncio.create_task(running.attempt.play(AWAITING))
+        try:
+            await asyncio.wait([task])
+        finally:
+            del self._tasks[running]
+        if not task.cancelled():
+            task.result()
+
+    def _take(self) -> Running | None:
+        # A loop that was given up may wake later. Its workers have been replaced.
+        if threading.current_thread() is not self._host.thread:
+            raise TrialStopped
+        return super()._take()
+
+    def _interrupt(self, running: Running) -> None:
+        if task := self._tasks.get(running):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def _watch(self) -> None:
+        if self._pinged_at is None:
+            self._pinged_at = now()
+            self._host.loop.call_soon_threadsafe(self._pong, self._host)
+        elif now() - self._pinged_at > _STALLED_AFTER:
+            self._watch_stalled_loop()
+            return
+        self._blocked_since_stop = None
+        while self._held_up:
+            self._held_up.popitem()[1].close()
+        super()._watch()
+
+    def _pong(self, host: _Loop) -> None:
+        if host is self._host:
+            self._pinged_at = None
+
+    def _watch_stalled_loop(self) -> None:
+        """One trial is blocking all of them. Only its own time runs."""
+        blocker = self._host.blocker()
+        with self._mutex:
+            in_flight = list(self._running)
+        culprit = next((each for each in in_flight if each.attempt.world is blocker), None)
+        for running in in_flight:
+            if running is culprit:
+                self._held_up.pop(running, ExitStack()).close()
+            elif running not in self._held_up:
+                self._held_up[running] = ExitStack()
+                self._held_up[running].enter_context(running.attempt.world.waiting())
+        is_over = self._has_had_its_time(culprit) if culprit else not getattr(blocker, "running", True)
+        if not is_over:
+            self._blocked_since_stop = None
+        elif self._blocked_since_stop is None:
+            self._blocked_since_stop = now()
+            if culprit:
+                super()._interrupt(culprit)
+        elif now() - self._blocked_since_stop > _LOST_AFTER:
+            self._replace_loop(culprit, in_flight)
+
+    def _replace_loop(self, culprit: Running | None, in_flight: list[Running]) -> None:
+        """The other trials on a lost loop never finished, so they start over, as they would after a crash."""
+        self._host = _shared[0] = _Loop()
+        self._pinged_at = None
+        for running in in_flight:
+            running.attempt.claim()
+            if running is not culprit:
+                with self._mutex:
+                    del self._running[running]
+                running.attempt.world.close()
+                self._again.append(running.job)
+        for number in range(self._workers):
+            self._start_worker(None if number else culprit)
+
+
+async def _cancel_leftovers() -> None:
+    if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in leftovers:
+            task.cancel()
+        await asyncio.wait(leftovers, timeout=1)

@@ -1,0 +1,92 @@
+"""What is stored of a trial: one line of a run's `trials.jsonl`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import msgspec
+
+from replaybox._cassette.codec import Json, decode
+from replaybox._cassette.lines import Moment, from_json, to_json
+from replaybox._cassette.secrets import Secrets
+from replaybox._sandbox.outcome import Outcome, ReferenceCalls, StoredState
+from replaybox._sandbox.task import Task
+from replaybox._sandbox.transcript import Call, Event
+
+Verdict = Literal["passed", "failed", "unresolved"]
+Cause = Literal["", "grader", "agent-error", "timeout", "max-calls", "miss", "drift", "outage", "grader-error"]
+
+
+class Grade(msgspec.Struct, omit_defaults=True, gc=False):
+    grader: str
+    """Its name, made unique within the task."""
+    passed: bool | None
+    """None if it could not say."""
+    reason: str = ""
+    cause: Cause = ""
+    """Why it could not say: `grader-error`, or `miss` if it read state that was never recorded."""
+
+
+class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
+    """The part of a record that scoring needs. Reading only this skips over the transcript."""
+
+    task: str
+    index: Annotated[int, msgspec.Meta(ge=0)]
+    verdict: Verdict
+    cause: Cause = ""
+    reason: str = ""
+    """One line."""
+    stopped_by: Cause = ""
+    """The miss, drift or outage that ended a trial which a guard then failed."""
+    advice: str = ""
+    model: str | None = None
+    instructions: str = ""
+    """A digest of the system prompt."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    new_calls: int = 0
+    reused_calls: int = 0
+    seconds: float = 0
+
+
+class TrialRecord(TrialSummary):
+    detail: str = ""
+    """The whole message behind `reason`, or the agent's traceback."""
+    recordable: bool = False
+    """Whether `--resume --record` would get past the miss."""
+    finished: bool = False
+    """Whether the agent returned. If not, only guards judged it."""
+    grades: list[Grade] = []
+    output: Json = None
+    clock: Moment | None = None
+    transcript: list[Event] = []
+    initial: StoredState = msgspec.field(default_factory=StoredState)
+    final: StoredState = msgspec.field(default_factory=StoredState)
+    exchanges: list[Json] = []
+    """The model's requests and answers."""
+    used: list[str] = []
+    """The fingerprints of the cassette lines that answered."""
+
+    @property
+    def calls(self) -> list[Call]:
+        return [event for event in self.transcript if isinstance(event, Call)]
+
+    def outcome(self, task: Task, rehearse: Callable[[ReferenceCalls], Outcome] | None = None) -> Outcome:
+        output = decode(self.output, lenient=True)
+        states = self.initial.restore(), self.final.restore()
+        return Outcome(task, output, self.transcript, *states, self.clock, rehearse, stopped=not self.finished)
+
+    def line(self, secrets: Secrets) -> bytes:
+        """The record as it goes to disk."""
+        text = to_json(self)
+        if secrets.might_hold(text):
+            data = from_json(text)
+            # A task's id must survive even if it happens to look like a secret.
+            if (concealed := secrets.conceal(data)) is not data:
+                text = to_json({**concealed, "task": self.task})
+        return text + b"\n"
+
+
+parse_summary = msgspec.json.Decoder(TrialSummary).decode
+parse_record = msgspec.json.Decoder(TrialRecord).decode

@@ -1,0 +1,53 @@
+"""Print what `sandbox record` did, so that a mistake in a tool's options shows at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+
+from replaybox._cassette.codec import render
+from replaybox._cassette.lines import from_json
+from replaybox._evaluation.store import Run
+from replaybox._files import shown
+from replaybox._reports.numbers import count
+from replaybox._reports.terminal import one_line, safe
+from replaybox._reports.transcript import print_trial
+
+_MOST_ERRORS = 10
+
+
+def print_recording(console: Console, run: Run, folder: Path) -> None:
+    new = reused = trials = 0
+    writes: dict[str, None] = {}
+    errors: Counter[str] = Counter()
+    crashed = []
+    for trial in run.trials():
+        new, reused, trials = new + trial.new_calls, reused + trial.reused_calls, trials + 1
+        calls = [call for call in trial.calls if call.source in ("live", "cassette")]
+        writes.update(dict.fromkeys(call.tool for call in calls if call.write))
+        for call in calls:
+            if call.source == "live" and call.answer and call.answer.error:
+                errors[f"{call.tool} raised {one_line(render(from_json(call.answer.error)), 120)}"] += 1
+        if trial.cause in ("agent-error", "timeout", "max-calls"):
+            crashed.append((trial.task, trial.index))
+    if crashed:
+        print_trial(console, run.trial(*crashed[0]), run.task(crashed[0][0]).prompt)
+        console.print(f"\nThe agent did not finish {count(len(crashed), 'trial')}; the first is above.\n", style="bold")
+    lines = [
+        f"Recorded {count(trials, 'trial')} of {count(len(run.info.tasks), 'task')} in {shown(folder)}.",
+        f"Calls: {new:,} new, {reused:,} reused.",
+        f"Taken for writes: {', '.join(writes)}. Mark any that changes nothing read_only=True."
+        if writes
+        else "Taken for writes: none.",
+        "Errors stored as answers:" + ("" if errors else " none."),
+        *(f"  {error} ({times})" for error, times in errors.most_common(_MOST_ERRORS)),
+        *[f"  and {len(errors) - _MOST_ERRORS} more"] * (len(errors) > _MOST_ERRORS),
+    ]
+    console.print(safe("\n".join(lines)))
+
+
+def print_kept_cassettes(console: Console, tasks: list[str]) -> None:
+    if tasks:
+        console.print(safe(f"The fresh recording did not succeed, so the old cassette stays for: {', '.join(tasks)}."))

@@ -1,0 +1,113 @@
+"""Print a run's summary: each task, the totals, what went wrong, and the next step."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from replaybox._evaluation.result import Result, Scores, TaskResult
+from replaybox._evaluation.store import Run
+from replaybox._reports.commands import repro_command, resume_command, run_argument
+from replaybox._reports.numbers import count, number, span
+from replaybox._reports.terminal import STYLES, one_line, safe
+from replaybox._reports.transcript import print_trial
+
+_MOST_SUGGESTIONS = 3
+
+
+def print_summary(console: Console, run: Run, result: Result) -> None:
+    print_scores(console, result)
+    _print_usage(console, run)
+    failing = _first_failing(result)
+    if failing and failing.first_failed is not None:
+        console.print()
+        print_trial(console, run.trial(failing.id, failing.first_failed), run.task(failing.id).prompt)
+    print_unresolved(console, run, result)
+    if result.comparison:
+        from replaybox._reports.comparison import print_comparison
+
+        console.print()
+        print_comparison(console, result.comparison)
+    step = ""
+    if failing and failing.first_failed is not None:
+        command = repro_command(run, run_argument(run), failing.id, failing.first_failed)
+        step = f" {'Read' if result.mode == 'live' else 'Replay'} the failure: {command}"
+    console.print()
+    console.print(safe(f"Gate {result.gate}", f"bold {STYLES[result.gate]}") + safe(f": {result.gate_reason}.{step}"))
+
+
+def print_scores(console: Console, result: Result) -> None:
+    k = result.k
+    rows = [("task", "kind", "passed", f"pass@{k}", f"pass^{k}")]
+    rows += [(one_line(t.id), t.kind, f"{t.passed}/{t.n}", span(t.pass_at_k), span(t.pass_hat_k)) for t in result.tasks]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def cells(row: tuple[str, ...]) -> str:
+        padding = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        return "  ".join(c + pad if at < 2 else pad + c for at, (c, pad) in enumerate(zip(row, padding, strict=True)))
+
+    shape_width = max(len(task.shape) for task in result.tasks)
+    table = Text()
+    table.append(cells(rows[0]), "bold")
+    for task, row in zip(result.tasks, rows[1:], strict=True):
+        table.append(f"\n{cells(row)}  ")
+        table.append(task.shape, STYLES[task.shape] if console.is_terminal else None)
+        notes = [f"{one_line(task.reason, 100)} ({task.reason_count})"] * bool(task.reason)
+        notes += [f"{task.unresolved} unresolved"] * bool(task.unresolved and task.failed)
+        table.append(" " * (shape_width - len(task.shape) + 2) + "; ".join(notes) if notes else "")
+    console.print(table)
+    console.print()
+    console.print(_totals(result, k, result.pass_hat_k_interval), style="bold")
+    for kind, scores in result.kinds.items() if len(result.kinds) > 1 else ():
+        console.print(
+            f"  {kind:10}  {count(scores.tasks, 'task'):>9}   {_totals(scores, k, scores.pass_hat_k_interval)}"
+        )
+    if len(result.curve) > 1:
+        last = len(result.curve)
+        points = [point for point in result.curve if last <= 8 or point.k in (1, 2, 4, 8, 16, 32, 64, k, last)]
+        console.print("  ".join(f"pass^{point.k} {span(point.pass_hat_k, 3)}" for point in points), style="dim")
+
+
+def print_unresolved(console: Console, run: Run, result: Result) -> None:
+    if not result.unresolved:
+        return
+    trials = [each for each in run.summaries() if each.verdict == "unresolved"]
+    causes = Counter[str](each.cause for each in trials) + Counter({"not run": result.unresolved - len(trials)})
+    listed = ", ".join(f"{amount} {cause}" for cause, amount in causes.most_common())
+    console.print(f"\n{count(result.unresolved, 'trial')} of {result.n:,} unresolved: {listed}.", style="bold")
+    if trials:
+        first = run.trial(trials[0].task, trials[0].index)
+        console.print(safe(f"\n{first.task}, trial {first.index}: {first.detail or first.reason}\n"))
+        if first.recordable and result.mode != "live":
+            console.print("The real tool was not called. To record it and finish this trial:")
+        else:
+            console.print("Once that is put right, finish the run with:")
+        console.print(safe(f"  {resume_command(run, record=first.recordable and result.mode != 'live')}"))
+    else:
+        console.print(safe(f"To finish the run:\n  {resume_command(run)}"))
+    if advice := Counter(each.advice for each in trials if each.advice).most_common(_MOST_SUGGESTIONS):
+        console.print("\nEdits that would help, if they are true of your tools:")
+        console.print(safe("\n".join(f"  {count(amount, 'trial')}: {edit}" for edit, amount in advice)))
+
+
+def _print_usage(console: Console, run: Run) -> None:
+    trials = [each for each in run.summaries() if each.input_tokens or each.output_tokens]
+    if trials:
+        models = one_line(", ".join(sorted({each.model for each in trials if each.model})) or "model")
+        taken, given = sum(each.input_tokens for each in trials), sum(each.output_tokens for each in trials)
+        console.print(f"{models}: {taken / len(trials):,.0f} tokens in and {given / len(trials):,.0f} out per trial")
+
+
+def _totals(scores: Scores, k: int, interval: tuple[float, float]) -> str:
+    metrics = {"pass rate": scores.pass_rate, f"pass@{k}": scores.pass_at_k, f"pass^{k}": scores.pass_hat_k}
+    shown = "   ".join(f"{name} {span(metric, 3)}" for name, metric in metrics.items())
+    return f"{shown}  (95%: {number(interval[0])} to {number(interval[1])})"
+
+
+def _first_failing(result: Result) -> TaskResult | None:
+    """Tasks that gate come before those that do not."""
+    candidates = [task for task in result.tasks if task.first_failed is not None]
+    return min(candidates, key=lambda task: task.kind == "capability", default=None)
