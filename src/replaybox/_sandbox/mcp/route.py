@@ -1,0 +1,167 @@
+"""Get one client's live requests to its server, on a link for each trial or on the client's own transport."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from mcp.shared import inbound
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import MCPError
+from mcp_types import PROTOCOL_VERSION_META_KEY
+
+from replaybox._sandbox.context import Backstage, place
+from replaybox._sandbox.mcp.link import Data, Link, Peer, Send, run_on, send_or_outage
+from replaybox._sandbox.mcp.servers import Server
+from replaybox._sandbox.outage import Outage
+from replaybox._sandbox.world import World
+
+_STOP_SECONDS = 10.0
+_OTHER_LOOP_SECONDS = 60.0
+
+
+@dataclass
+class Borrowed:
+    """A transport that the client opened for real: before the trial, in process, or of a kind of its own."""
+
+    send: Send
+    loop: asyncio.AbstractEventLoop
+    closed: bool = False
+
+
+@contextmanager
+def backstage(world: object) -> Iterator[None]:
+    token = place.set(Backstage(world if isinstance(world, World) else None))
+    try:
+        yield
+    finally:
+        place.reset(token)
+
+
+def modern_version(params: Mapping[str, Any]) -> str | None:
+    """The protocol version, if it is one that every request carries instead of an `initialize` handshake."""
+    version: str | None = (params.get("_meta") or {}).get(PROTOCOL_VERSION_META_KEY)
+    return version
+
+
+async def reply_of(peer: Peer, method: str, params: Mapping[str, Any] | None) -> Data:
+    try:
+        return {"result": await peer.ask(method, params)}
+    except MCPError as error:
+        return {"error": {"code": error.code, "message": error.message}}
+
+
+class _Witness:
+    """Passes the server's questions on to the client, and notes them for the calls in flight."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.tell = peer.tell
+        self.notebooks: dict[object, list[Data]] = {}
+        self._peer = peer
+
+    async def ask(self, method: str, params: Mapping[str, Any] | None) -> Data:
+        reply = await reply_of(self._peer, method, params)
+        if method not in ("ping", "roots/list"):
+            question = {key: value for key, value in (params or {}).items() if key != "_meta"}
+            for notebook in list(self.notebooks.values()):
+                notebook.append({"method": method, "params": question, "reply": reply})
+        if "error" in reply:
+            raise MCPError(**reply["error"])
+        result: Data = reply["result"]
+        return result
+
+
+class Route:
+    def __init__(self, server: Server, peer: Peer, borrowed: Borrowed | None) -> None:
+        self.borrowed = borrowed
+        self.greeting: Data | None = None
+        self._server = server
+        self._peer = peer
+        self._links: dict[World | None, Link] = {}
+        self._witnesses: dict[World | None, _Witness] = {}
+
+    async def send(
+        self,
+        world: World | None,
+        method: str,
+        params: Data,
+        options: CallOptions,
+        listing: Data | None = None,
+        *,
+        write: bool = False,
+    ) -> Data:
+        options = _with_headers(method, params, options, listing or {})
+        if (borrowed := self.borrowed) is not None and not borrowed.closed:
+            if borrowed.loop is asyncio.get_running_loop():
+                return await send_or_outage(borrowed.send, method, params, options)
+            with anyio.move_on_after(_OTHER_LOOP_SECONDS):
+                return await run_on(borrowed.loop, send_or_outage(borrowed.send, method, params, options))
+            raise Outage("the MCP client's event loop is blocked. Make the tools that run beside it async")
+        link = self._link(world)
+        link.has_written |= write
+        return await link.send(method, params, options, None if modern_version(params) else self.greeting)
+
+    @contextmanager
+    def questions(self, world: World) -> Iterator[list[Data]]:
+        """Collects what the server asks the client, such as a confirmation, while the block runs."""
+        notebooks, mine = self._witness(world).notebooks, object()
+        notebooks[mine] = []
+        try:
+            yield notebooks[mine]
+        finally:
+            del notebooks[mine]
+
+    async def close(self) -> None:
+        """Stop the servers, as closing the client would have. Catching up later starts them again."""
+        if self.borrowed is not None:
+            self.borrowed.closed = True
+        links, self._links = self._links, {}
+        with anyio.move_on_after(_STOP_SECONDS, shield=True):
+            for stopped in [link.close() for link in links.values()]:
+                await asyncio.wrap_future(stopped)
+
+    def _witness(self, world: World | None) -> _Witness:
+        if world not in self._witnesses:
+            self._witnesses[world] = _Witness(self._peer)
+            if world is not None:
+                world.on_close(lambda: self._leave(world))
+        return self._witnesses[world]
+
+    def _link(self, world: World | None) -> Link:
+        link = self._links.get(world)
+        # A server that has taken a write is never replaced: the new one might not remember it, and answer wrongly.
+        if link is not None and (link.has_written or not link.broken):
+            return link
+        if link is not None:
+            link.close()
+        if self._server.open is None:
+            raise Outage(
+                f"catching up needs the MCP server {self._server.program}, whose client has closed. "
+                "Keep that client open until the trial ends"
+            )
+        with backstage(world):
+            link = self._links[world] = Link(self._server.open(), self._witness(world))
+        return link
+
+    def _leave(self, world: World) -> None:
+        self._witnesses.pop(world, None)
+        if link := self._links.pop(world, None):
+            link.close()
+
+
+def _with_headers(method: str, params: Data, options: CallOptions, listing: Data) -> CallOptions:
+    """Modern HTTP requests repeat parts of the body as headers, and the body may have changed since the client's."""
+    version = modern_version(params)
+    if version is None:
+        return options
+    headers = options.get("headers", {}) | {inbound.MCP_PROTOCOL_VERSION_HEADER: version}
+    headers[inbound.MCP_METHOD_HEADER] = method
+    if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(method, "")), str):
+        headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
+    if schema := listing.get("inputSchema"):
+        headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), params.get("arguments") or {})
+    return {**options, "headers": headers}
