@@ -234,6 +234,48 @@ def test_a_first_run_records_every_trial_and_later_misses_stay_in_n(project):
     assert "Unresolved: 3/4 passed, 1 unresolved, pass^4 0.00 to 1.00" in project.output
 
 
+def test_a_live_backends_outage_is_unresolved_and_too_many_calls_a_failure(project):
+    project.write("""
+        pytestmark = pytest.mark.trials(2)
+
+        @tool(read_only=True)
+        def down():
+            raise ConnectionRefusedError
+
+        def test_outage():
+            down()
+
+        @pytest.mark.sandbox(max_calls=1)
+        def test_budget():
+            price(1), price(2)
+    """)
+    assert project.run("--sandbox-mode=live") == {"test_outage": "failed", "test_budget": "failed"}
+    assert "test_outage  0/2 passed, 2 unresolved" in project.output
+    assert "test_budget  0/2 passed, pass^2 0.00" in project.output
+
+
+def test_the_fixture_opens_under_a_freeze_that_is_older_than_any_import_of_ours(project):
+    (project.root / "test_frozen.py").write_text(
+        textwrap.dedent("""
+        import datetime, os, freezegun, pytest
+
+        @pytest.fixture(autouse=True)
+        def frozen():
+            with freezegun.freeze_time(os.environ["DAY"]):
+                yield
+
+        def test_recorded(sandbox):
+            assert datetime.date.today().year == 2011
+
+        @pytest.mark.sandbox(clock="2020-01-01")
+        def test_pinned():
+            assert datetime.date.today().year == 2020
+    """)
+    )
+    for day in ("2011-03-04", "2033-01-01"):
+        assert project.run(DAY=day) == {"test_recorded": "passed", "test_pinned": "passed"}
+
+
 def test_async_and_frozen_tests_work_beside_the_other_plugins_and_under_xdist(project):
     project.write("""
         import freezegun, pytest_asyncio

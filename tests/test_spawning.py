@@ -12,7 +12,7 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 
-from replaybox import Sandbox, SandboxError, tool
+from replaybox import Sandbox, SandboxError, Suite, Task, tool
 from replaybox._sandbox.spawning import child_environment
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -140,3 +140,11 @@ def test_a_process_pool_older_than_the_sandbox_is_guarded_only_for_the_trials_jo
 def test_our_own_workers_are_not_guarded(replay, tmp_path):
     with replay():
         assert subprocess.call(COMMAND, env=child_environment(os.environ), cwd=tmp_path) == 0
+
+
+@pytest.mark.parametrize("way", ["thread", "subprocess"])
+def test_what_a_grader_starts_is_refused_tools(tmp_path, way):
+    seen = []
+    task = Task("t", "", [lambda outcome: not seen.append(WAYS_TO_START[way]())])
+    Suite("s", lambda trial: "", [task], cassettes=tmp_path).run(mode="live", trials=1, out=tmp_path / "run")
+    assert seen == [7]

@@ -12,9 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from functools import cache, partial, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from replaybox._sandbox.context import Backstage, Stray, place
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.world import World
 
 _MARKER = "REPLAYBOX_GUARDED"
 _POPEN_ENV_POSITION = 10
@@ -66,7 +69,7 @@ def _publish() -> None:
 
 def _guards_children() -> bool:
     here = place.get()
-    return is_guarded() if here is None else not isinstance(here, Backstage)
+    return is_guarded() if here is None else not isinstance(here, Backstage) or here.grading
 
 
 @cache
@@ -103,16 +106,16 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, patched)
 
 
+def _inherited(here: World | Backstage | Stray) -> Backstage | Stray:
+    if isinstance(here, Backstage):
+        return Backstage(grading=here.grading)
+    return here if isinstance(here, Stray) else Stray(here)
+
+
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
     here = place.get()
     if here is not None and thread.ident is None:
-        inherited = (
-            Backstage(grading=here.grading)
-            if isinstance(here, Backstage)
-            else here
-            if isinstance(here, Stray)
-            else Stray(here)
-        )
+        inherited = _inherited(here)
         run = thread.run
 
         def run_in_place() -> None:
@@ -191,7 +194,8 @@ def _after_fork() -> None:
     guarded = _guards_children()
     _lock = threading.Lock()  # The thread that held it may not exist here.
     _holders.clear()
-    place.set(Backstage(grading=here.grading) if isinstance(place.get(), Backstage) else None)
+    here = place.get()
+    place.set(_inherited(here) if isinstance(here, Backstage) else None)
     _set_guard(guarded)
 
 
@@ -212,6 +216,6 @@ def _open_subprocess(init: Callable[..., None], popen: Any, /, *args: Any, **kwa
 
 
 def _run_shell(system: Callable[..., int], command: Any) -> int:
-    if isinstance(place.get(), Backstage):
+    if place.get() is not None and not _guards_children():
         command = (f"set {_MARKER}=& " if os.name == "nt" else f"unset {_MARKER}; ") + os.fsdecode(command)
     return system(command)
