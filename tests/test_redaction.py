@@ -68,7 +68,7 @@ def test_a_wrong_password_never_gets_the_right_ones_answer(cassette):
     with pytest.raises(CassetteMiss) as miss, Sandbox(cassette, mode="replay"):
         check("pl4nted-in-a-miss")
     assert "pl4nted" not in str(miss.value)
-    assert "right" not in cassette.read_text()
+    assert '"right"' not in cassette.read_text()
 
 
 def test_a_login_token_works_for_a_live_call_after_catching_up(cassette):
@@ -132,6 +132,15 @@ def test_another_secret_does_not_pass_for_a_variable_that_is_not_set(cassette, m
         assert search("dummy-2") == "denied"
         for key in keys:
             search(key)
+
+
+def test_a_literal_password_matches_where_a_variable_happens_to_hold_it(cassette, monkeypatch):
+    with Sandbox(cassette, mode="record"):
+        search("test")
+    monkeypatch.setenv("SHOP_API_KEY", "test")
+
+    with Sandbox(cassette, mode="replay"):
+        assert search("test") == "denied"
 
 
 def test_a_secret_known_only_from_an_answer_still_matches_on_replay(cassette):

@@ -421,9 +421,9 @@ def test_data_that_names_no_storable_value_is_refused_and_imports_nothing(data):
     assert render(data)
 
 
-tags = st.sampled_from(
-    ["$class", "$args", "$bases", "$generic", "$value", "$member", "$dict", "$set", "$tuple", "$deque", "$int", "$base64", "$bytes", "$datetime", "$repr", "$secret", "$http", "$unset", "$private", "$attributes", "$message", "$str", "$uuid", "$mappingproxy", "value", "password", "x"]
-)
+TAGS = """$class $args $bases $generic $value $member $dict $set $tuple $deque $int $base64 $bytes $datetime $repr
+$secret $http $unset $private $attributes $message $str $uuid $mappingproxy value password x"""
+tags = st.sampled_from(TAGS.split())
 names = st.sampled_from(
     ["builtins:KeyError", "collections:Counter", *map("test_values:{}".format, ["Order", "Status"])]
 )

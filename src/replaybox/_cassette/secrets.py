@@ -43,7 +43,7 @@ class Secrets:
         literals = {text for text in strings if not _is_name(text)}
         self._vault = Vault(frozenset(text for text in strings if text in literals or text.isupper()), literals)
         self._text = TextConcealer(self._vault, strings, patterns)
-        self._expectations = Expectations(self._vault.identify)
+        self._expectations = Expectations(self._vault)
         # What is known to hold no secret and name none, as of that version of the vault.
         self._clean: tuple[int, set[str], set[bytes]] = (0, set(), set())
 
@@ -66,10 +66,10 @@ class Secrets:
 
     def conceal_arguments(self, arguments: Json) -> Json:
         """Like `conceal`, but a dummy for a secret that this machine lacks gets the recorded placeholder."""
-        if self._expectations:
-            self._vault.refresh()
-            arguments = self._expectations.apply(arguments)
-        return self.conceal(arguments)
+        if not self._expectations:
+            return self.conceal(arguments)
+        self._vault.refresh()
+        return self._expectations.apply(arguments, self.conceal)
 
     def might_hold(self, raw: bytes) -> bool:
         """False only if `conceal` would leave this serialised JSON as it is."""

@@ -6,14 +6,18 @@ agent puts nothing there, or a dummy; and a secret that the recording found in a
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import combinations
 
-from replaybox._cassette.codec import Json
+from replaybox._cassette.codec import Json, canonical
 from replaybox._cassette.redaction.placeholders import MARK, PLACEHOLDER, variable_of
+from replaybox._cassette.redaction.vault import Vault
 
 Path = tuple[str | int, ...]
+_Choose = Callable[["_Slot", str], str | None]
 
+_MOST_DOUBTS = 4
 _LEAD_IN = re.compile(r"(?:[^\W_]{1,16}\W{0,4}|\W{1,4})$")
 _NO_VALUE = "dummy|fake|placeholder|missing|unset|not.?set|none|null|undefined|unused|empty|mock|stub|no.?key|offline"
 _DUMMY = re.compile(rf"(?i)^$|(?<![a-z])(?:{_NO_VALUE})(?![a-z])")
@@ -23,12 +27,13 @@ _MEANT_TO_FAIL = re.compile(r"(?i)wrong|invalid|bad|expired|revoked|incorrect")
 
 
 class Expectations:
-    """Where recorded calls had secrets. `identify` says which of the given placeholders, if any, a text is."""
+    """Where recorded calls had secrets."""
 
-    def __init__(self, identify: Callable[[str, frozenset[str] | set[str]], str | None]) -> None:
-        self._identify = identify
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
         # By the call's argument names, then the path to a string, then the text on either side of the secret.
         self._slots: dict[frozenset[str], dict[Path, dict[tuple[str, str], _Slot]]] = {}
+        self._recorded: set[bytes] = set()
         self._dummies: dict[str, str] = {}
 
     def __bool__(self) -> bool:
@@ -37,6 +42,7 @@ class Expectations:
     def add(self, arguments: Json) -> None:
         if type(arguments) is not dict:
             return
+        self._recorded.add(canonical(arguments))
         for path, text in _strings(arguments, ()):
             for match in PLACEHOLDER.finditer(text):
                 lead_in = _LEAD_IN.search(text[max(match.start() - 20, 0) : match.start()])
@@ -46,37 +52,42 @@ class Expectations:
                     slots[around] = _Slot(*around)
                 slots[around].add(match[0])
 
-    def apply(self, arguments: Json) -> Json:
-        """The arguments with the recorded placeholder wherever they hold what stands for it here."""
-        if type(arguments) is not dict:
-            return arguments
-        for path, slots in list(self._slots.get(frozenset(arguments), {}).items()):
-            arguments = _change_at(arguments, path, partial(self._fill, list(slots.values())))
-        return arguments
+    def apply(self, arguments: Json, conceal: Callable[[Json], Json]) -> Json:
+        """The concealed arguments, with the recorded placeholder wherever they hold what stands for it here."""
+        known = self._slots.get(frozenset(arguments), {}) if type(arguments) is dict else {}
+        places = [(path, slot) for path, slots in list(known.items()) for slot in list(slots.values())]
+        arguments = _fill(arguments, places, lambda slot, text: self._vault.identify(text, slot.recorded))
+        doubtful = [
+            place
+            for place in places
+            if _fill(arguments, [place], partial(_for_dummy, self._dummies.copy())) != arguments
+        ]
+        # None may be a missing secret in one argument and just None in another: assume as little as a recording needs.
+        sizes = range(len(doubtful)) if len(doubtful) <= _MOST_DOUBTS else ()
+        for chosen in [*(some for size in sizes for some in combinations(doubtful, size)), doubtful]:
+            dummies = self._dummies.copy()
+            filled = conceal(_fill(arguments, chosen, partial(_for_dummy, dummies)))
+            if chosen is doubtful or canonical(filled) in self._recorded:
+                break
+        self._dummies.update(dummies)
+        return filled
 
-    def _fill(self, slots: list["_Slot"], value: Json) -> Json:
-        for slot in slots:
-            if value is None and slot.is_whole:
-                value = self._for_dummy(slot, "None")
-            elif type(value) is str:
-                value = slot.pattern.sub(partial(self._replace, slot), value)
-        return value
 
-    def _replace(self, slot: "_Slot", match: re.Match[str]) -> str:
-        text = match[2]
-        if MARK in text:
-            return match[0]
-        return match[1] + (self._identify(text, slot.recorded) or self._for_dummy(slot, text) or text)
+def _fill(arguments: Json, places: Iterable[tuple[Path, "_Slot"]], choose: _Choose) -> Json:
+    for path, slot in places:
+        arguments = _change_at(arguments, path, partial(slot.fill, choose))
+    return arguments
 
-    def _for_dummy(self, slot: "_Slot", text: str) -> str | None:
-        lacking = [(name, placeholder) for placeholder, name in slot.variables.items() if not os.environ.get(name)]
-        if len(lacking) != 1 or len(text) > 64 or _MEANT_TO_FAIL.search(text):
-            return None
-        name, placeholder = lacking[0]
-        if not _DUMMY.search(text) and ("PASS" in name.upper() or not _DUMMY_KEY.search(text)):
-            return None
-        # One variable has one value: a second dummy is some other secret.
-        return placeholder if self._dummies.setdefault(name, text) == text else None
+
+def _for_dummy(dummies: dict[str, str], slot: "_Slot", text: str) -> str | None:
+    lacking = [(name, placeholder) for placeholder, name in slot.variables.items() if not os.environ.get(name)]
+    if len(lacking) != 1 or len(text) > 64 or _MEANT_TO_FAIL.search(text):
+        return None
+    name, placeholder = lacking[0]
+    if not _DUMMY.search(text) and ("PASS" in name.upper() or not _DUMMY_KEY.search(text)):
+        return None
+    # One variable has one value: a second dummy is some other secret.
+    return placeholder if dummies.setdefault(name, text) == text else None
 
 
 class _Slot:
@@ -87,6 +98,13 @@ class _Slot:
         secret = "(?s:.*)" if self.is_whole else r"""[^\s&"',;]{0,4096}"""
         start, end = re.escape(before) or r"\A", re.escape(after) or r"\Z"
         self.pattern = re.compile(f"({start})({secret})(?={end})")
+
+    def fill(self, choose: _Choose, value: Json) -> Json:
+        if value is None and self.is_whole:
+            return choose(self, "None") if self.variables else None
+        if type(value) is not str:
+            return value
+        return self.pattern.sub(lambda m: m[0] if MARK in m[2] else m[1] + (choose(self, m[2]) or m[2]), value)
 
     def add(self, placeholder: str) -> None:
         self.recorded.add(placeholder)

@@ -63,7 +63,7 @@ class Vault:
         self._notice(str(next(iter(data.values())) if type(data) is dict else data))
         return placeholder
 
-    def identify(self, text: str, recorded: frozenset[str] | set[str]) -> str | None:
+    def identify(self, text: str, recorded: set[str]) -> str | None:
         """Which of the recorded placeholders stands for exactly this text."""
         own = self._placeholders.get(text) or self.environment.placeholders.get(text)
         if own in recorded:
@@ -71,7 +71,9 @@ class Vault:
         for placeholder, value in self.environment.values.items():
             if value == text and placeholder in recorded and self._values.setdefault(placeholder, text) == text:
                 return placeholder
-        if text and (placeholder := placeholders.for_value(text)) in recorded:
+        # Only a secret that is looked for in text can have been found in a place that does not name it.
+        is_candidate = own is not None or names.is_distinctive(text)
+        if is_candidate and (placeholder := placeholders.for_value(text)) in recorded:
             self._values[placeholder] = text
             self.hide(text)
             return placeholder
