@@ -1,0 +1,63 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+from shop import Shop
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+)
+
+
+@pytest.fixture
+def cassette(tmp_path):
+    return tmp_path / "cassette.jsonl"
+
+
+@pytest.fixture
+def shop(project):
+    """A small stateful backend. It gets a project of its own, because a project's trials take turns on the backend."""
+    return Shop(project.root)
+
+
+class Project:
+    """A folder with a pyproject.toml, as the working folder."""
+
+    def __init__(self, root):
+        self.root = root
+        (root / "pyproject.toml").touch()
+
+    def write(self, name, *texts):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(map(textwrap.dedent, texts)), encoding="utf-8")
+        return path
+
+    def start(self, *arguments, env=None, **options):
+        command = [sys.executable, "-m", "replaybox", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=self.root, env=os.environ | (env or {}), text=True, **pipes | options)
+
+    def sandbox(self, *arguments, env=None, code=None, input="", **options):
+        """Run the real command. With `code`, also assert its exit code."""
+        with self.start(*arguments, env=env, **options) as process:
+            try:
+                output = process.communicate(input, timeout=120)
+            finally:
+                process.kill()
+        assert code in (None, process.returncode), "".join(filter(None, output))
+        return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
