@@ -1,7 +1,46 @@
-"""Turn the HTTP that an agent makes outside its recorded tools into tool calls."""
+"""Turn the HTTP that an agent makes outside its recorded tools into tool calls.
+
+Each module of `clients` hooks one library and hands its requests to `router`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from replaybox._sandbox.http.endpoints import Endpoints
+    from replaybox._sandbox.tool import Tool
+
+_HOOKS = {
+    "aiohttp": "clients.aiohttp:hook",
+    "botocore.auth": "signing:hook_botocore",
+    "botocore.credentials": "signing:hook_aws_credentials",
+    "http.client": "clients.stdlib:hook",
+    "httpx": "clients.httpx:hook",
+    "httpx2": "clients.httpx:hook",
+    "jwt": "signing:hook_jwt",
+    "urllib3": "clients.urllib3:hook",
+}
+
+
+@cache
 def install() -> None:
     """Hook each HTTP client when it is imported, and guard every other connection."""
+    from wrapt import register_post_import_hook
+
+    from replaybox._sandbox import network
+
+    network.install()
+    for library, hook in _HOOKS.items():
+        register_post_import_hook(f"{__name__}.{hook}", library)
+
+
+def rebuild(
+    endpoints: Endpoints | None, tool_name: str, arguments: dict[str, Any]
+) -> tuple[Tool, Callable[[dict[str, Any]], Any]] | None:
+    """The tool of a recorded request and a way to send it with no agent. None if it is not HTTP, or was signed."""
+    from replaybox._sandbox.http import resending
+
+    return resending.rebuild(endpoints, tool_name, arguments)

@@ -1,28 +1,37 @@
 """Read the `http` option, and say which tool a request is a call to.
 
-A request's tool is named after its method and address, "GET api.example.com/orders/A100", whatever the option
-says. The option only picks that tool's options, so changing it needs no new recording.
+A request is a call to the most specific endpoint that matches it, and otherwise to "METHOD host". A tool's name never
+holds a request's own path, where there may be a secret or a generated id. Recorded calls are sorted into today's
+tools by `rename`, so changing the option needs no new recording.
 """
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from urllib.parse import quote, unquote
 
+from replaybox._cassette.rules import SCOPE_FIELD, Rules
 from replaybox._errors import SandboxError
+from replaybox._sandbox.options import ToolOptions, parse_options
+from replaybox._sandbox.tool import Arguments, Tool
 
-if TYPE_CHECKING:
-    from replaybox._sandbox.tool import Tool
+INCIDENTAL = ("headers", "layout", "reason", "compressed")
+"""Fields that may differ between two answers that say the same."""
 
-READS = frozenset({"GET", "HEAD", "OPTIONS"})
-PARAMETERS = ("url", "query", "headers", "cookies", "json", "form", "text", "base64")
+_READS = frozenset({"GET", "HEAD", "OPTIONS"})
+_METHODS = _READS | {"POST", "PUT", "PATCH", "DELETE", "QUERY", "PROPFIND", "REPORT", "SEARCH", "TRACE"}
+_PARTS = ("json", "query", "form", "headers")
+"""The arguments in which a bare name is looked for."""
+_ALWAYS_IGNORED = ("port", "headers.idempotency-key", "headers.x-idempotency-key")
 
-_TOOL_NAME = re.compile(r"([A-Z][A-Z-]*) ([^\s/]+)(/\S*)")
-_PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?([^\s/?#]*)(/[^\s?#]*)?")
-_METHODS = READS | {"POST", "PUT", "PATCH", "DELETE", "QUERY", "TRACE", "PROPFIND", "REPORT", "SEARCH", "*"}
-_FIELD = re.compile(r"\{([^{}]*)\}")
+_TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
+_PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?((\[[^\]]*\]|[^\s/?#:]*)(?::(\d+|\*))?(/[^\s?#]*)?)")
+_URL = re.compile(r"([^:/]+)://(\[[^\]]*\]|[^:/]*)(?::([^/]*))?(.*)")
+_WILDCARD = re.compile(r"(\{\w+\}|\*)")
 _EXAMPLE = '{"POST /search": {"read_only": True}, "POST api.example.com/orders/{id}": {"scope": "orders/{id}"}}'
 
 
@@ -30,19 +39,177 @@ _EXAMPLE = '{"POST /search": {"read_only": True}, "POST api.example.com/orders/{
 class Endpoint:
     """One entry of the `http` option."""
 
-    pattern: str
-    method: str
+    method: str | None
+    address: str
+    """The pattern without its method and scheme."""
     host: re.Pattern[str]
-    path: re.Pattern[str]
-    options: Mapping[str, Any]
+    port: str | None
+    path: re.Pattern[str] | None
+    options: ToolOptions
+
+    def match(self, method: str, host: str, port: str, path: str) -> re.Match[str] | None:
+        if self.method not in (None, method) or self.port not in (None, "*", port):
+            return None
+        on_host = self.host.fullmatch(host)
+        return on_host if on_host is None or self.path is None else self.path.fullmatch(path)
+
+    def tool_name(self, method: str) -> str:
+        return self.options.name or f"{method} {self.address}"
 
 
 @dataclass(frozen=True)
 class Endpoints:
-    """The `http` option, with the tools that have been made from it."""
+    """The `http` option, most specific entry first, with the tools that have been made from it."""
 
     entries: tuple[Endpoint, ...] = ()
-    tools: dict[str, Tool] = field(default_factory=dict, compare=False, repr=False)
+    _tools: dict[str, Tool] = field(default_factory=dict, compare=False, repr=False)
+
+    def declares(self, method: str, url: str) -> bool:
+        """Whether an endpoint names this very path, which is the user's word that it is a tool."""
+        if not self.entries:
+            return False
+        _, *address = _split(url)
+        return any(each.path and "*" not in each.path.pattern and each.match(method, *address) for each in self.entries)
+
+    def place(self, arguments: Arguments) -> tuple[str, Arguments]:
+        """The name of a request's tool, and its arguments with what that tool's options refer to."""
+        method = arguments["method"]
+        scheme, host, port, path = _split(arguments["url"])
+        name = f"{method} {host}"
+        if not self.entries:
+            return name, arguments
+        added: Arguments = {}
+        for endpoint in self.entries:
+            if found := endpoint.match(method, host, port, path):
+                name = endpoint.tool_name(method)
+                if fields := _fields(endpoint, found, arguments):
+                    added["fields"] = fields
+                for ignored in reversed([each for each in found.groupdict() if each in endpoint.options.ignore]):
+                    path = f"{path[: found.start(ignored)]}{{{ignored}}}{path[found.end(ignored) :]}"
+                break
+        if any(each.port == "*" and each.host.fullmatch(host) for each in self.entries):
+            added["port"], port = port, "*"
+        authority = host if port == _usual_port(scheme) else f"{host}:{port}"
+        return name, {**arguments, "url": f"{scheme}://{authority}{path}", **added}
+
+    def tool(self, name: str) -> Tool | None:
+        """The tool of this name, or None if the name is not an HTTP tool's."""
+        if (known := self._tools.get(name)) is not None:
+            return known
+        named = _TOOL_NAME.fullmatch(name)
+        method = named[1] if named else None
+        for endpoint in self.entries:
+            if endpoint.options.name == name or (
+                method and endpoint.method in (None, method) and endpoint.tool_name(method) == name
+            ):
+                return self._tools.setdefault(name, _make_tool(name, endpoint.method or method, endpoint.options))
+        return self._tools.setdefault(name, _make_tool(name, method, ToolOptions())) if method else None
+
+
+def rules_for(endpoints: Endpoints | None, tool_name: str) -> Rules | None:
+    """Today's rules for a tool, or None if it is not an HTTP tool."""
+    tool = (endpoints or Endpoints()).tool(tool_name)
+    return tool.rules if tool else None
+
+
+def rename(endpoints: Endpoints | None, tool_name: str, arguments: Arguments) -> tuple[str, Arguments] | None:
+    """The tool and arguments that a recorded request would have today. None if it is no request."""
+    if endpoints is None or not is_request(endpoints, tool_name, arguments):
+        return None
+    if "fields" in arguments or "port" in arguments:
+        plain = {name: value for name, value in arguments.items() if name not in ("fields", "port")}
+        arguments = {**plain, "url": whole_url(arguments)}
+    return endpoints.place(arguments)
+
+
+def is_request(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> bool:
+    url = arguments.get("url")
+    return isinstance(url, str) and "://" in url and "method" in arguments and endpoints.tool(tool_name) is not None
+
+
+def whole_url(arguments: Arguments) -> str:
+    """The `url` argument with its ignored parts put back."""
+    url: str = arguments["url"]
+    if "port" in arguments:
+        url = url.replace(":*", f":{arguments['port']}", 1)
+    for name, value in arguments.get("fields", {}).items():
+        url = url.replace(f"{{{name}}}", quote(str(value), safe=":@"))
+    return url
+
+
+def _usual_port(scheme: str) -> str:
+    return "443" if scheme == "https" else "80"
+
+
+def _split(url: str) -> tuple[str, str, str, str]:
+    parts = _URL.match(url)
+    assert parts
+    return parts[1], parts[2], parts[3] or _usual_port(parts[1]), parts[4]
+
+
+def _bare_scope_fields(options: ToolOptions) -> list[str]:
+    names = [name for path in options.scope or () for name in SCOPE_FIELD.findall(path)]
+    return [name for name in names if not _names_an_argument(name)]
+
+
+def _names_an_argument(name: str) -> bool:
+    head, dot, _ = name.partition(".")
+    return bool(dot) and head in _PARTS
+
+
+def _fields(endpoint: Endpoint, found: re.Match[str], arguments: Arguments) -> Arguments:
+    """The values of the pattern's fields, and of the scope's, wherever in the request they are."""
+    fields: Arguments = {name: unquote(value) for name, value in found.groupdict().items()}
+    for name in _bare_scope_fields(endpoint.options):
+        head = name.partition(".")[0]
+        for part in _PARTS:
+            if isinstance(values := arguments.get(part), dict) and head in values:
+                fields.setdefault(head, values[head])
+    return fields
+
+
+def _make_tool(name: str, method: str | None, options: ToolOptions) -> Tool:
+    ignore = list(_ALWAYS_IGNORED)
+    for ignored in options.ignore:
+        if _names_an_argument(ignored):
+            ignore.append(ignored.lower() if ignored.startswith("headers.") else ignored)
+            continue
+        ignore += [f"{part}.{ignored.lower() if part == 'headers' else ignored}" for part in (*_PARTS, "fields")]
+        # "query" and "text" are also common names for a field, and ignoring too much would give wrong answers.
+        ignore += [ignored] if ignored in ("json", "form", "base64") else []
+    changes: dict[str, Any] = {"ignore": tuple(ignore)}
+    if "read_only" not in options.model_fields_set:
+        changes["read_only"] = method in _READS
+    if options.scope:
+        changes["scope"] = tuple(SCOPE_FIELD.sub(_scope_field, path) for path in options.scope)
+    if callable(options.stub):
+        changes["stub"] = _taking_fields(options.stub)
+    return Tool(name, options.model_copy(update=changes), incidental=INCIDENTAL, register=False)
+
+
+def _scope_field(found: re.Match[str]) -> str:
+    return found[0] if _names_an_argument(found[1]) else f"{{fields.{found[1]}}}"
+
+
+def _taking_fields(stub: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a stub name the request's arguments, or the fields of its path, body or query. What is absent is None."""
+    wanted = inspect.signature(stub).parameters.values()
+
+    def answer(**arguments: Any) -> Any:
+        known: Arguments = {}
+        for part in (*reversed(_PARTS), "fields"):
+            known.update(values if isinstance(values := arguments.get(part), dict) else {})
+        known.update(arguments)
+        named = {
+            each.name: known.get(each.name, None if each.default is each.empty else each.default)
+            for each in wanted
+            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+        }
+        return (
+            stub(**{**arguments, **named}) if any(each.kind is each.VAR_KEYWORD for each in wanted) else stub(**named)
+        )
+
+    return answer
 
 
 def parse_endpoints(value: object) -> Endpoints:
@@ -53,25 +220,41 @@ def parse_endpoints(value: object) -> Endpoints:
         return Endpoints()
     if not isinstance(value, Mapping):
         raise SandboxError(f"http must map endpoints to options, not be a {type(value).__name__}. Example: {_EXAMPLE}")
-    return Endpoints(tuple(_parse_endpoint(pattern, options) for pattern, options in value.items()))
+    entries = [_parse_endpoint(pattern, options) for pattern, options in value.items()]
+    names = [each.tool_name(each.method or "*") for each in entries]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise SandboxError(f"http: two endpoints are both {repeated[0]!r}. Merge them, or give each its own `name`.")
+    return Endpoints(tuple(sorted(entries, key=_specificity, reverse=True)))
+
+
+def _specificity(endpoint: Endpoint) -> tuple[int, bool, int, bool]:
+    host, _, path = endpoint.address.partition("/")
+    return len(_WILDCARD.sub("", path)), "*" not in path, len(host.replace("*", "")), endpoint.method is not None
 
 
 def _parse_endpoint(pattern: object, options: object) -> Endpoint:
-    from replaybox._sandbox.options import parse_options
-
     label = f"http[{pattern!r}]"
     parts = _PATTERN.fullmatch(pattern.strip()) if isinstance(pattern, str) else None
-    if parts is None or not (parts[2] or parts[3]) or parts[2].upper() in _METHODS - {"*"}:
+    if parts is None or not parts[2] or parts[3].upper() in _METHODS:
         raise SandboxError(f"{label}: write an endpoint as 'METHOD host/path', with no query. Example: {_EXAMPLE}")
-    method = (parts[1] or "*").upper()
-    if method not in _METHODS:
+    method = None if parts[1] in (None, "*") else parts[1].upper()
+    if method is not None and method not in _METHODS:
         raise SandboxError(f"{label}: {method} is not an HTTP method. Use one of {', '.join(sorted(_METHODS))}.")
     if not isinstance(options, Mapping):
-        raise SandboxError(f"{label} must be a mapping of options, such as {{'read_only': True}}, not {options!r}.")
-    parse_options(options, label)
-    return Endpoint(str(pattern), method, re.compile(".*"), re.compile(".*"), dict(options))
+        raise SandboxError(f"{label} must be a mapping of options, such as {{'read_only': True}}.")
+    parsed = parse_options({"read_only": True, **options} if method in _READS else options, label)
+    if parsed.name and method is None:
+        raise SandboxError(f"{label}: a `name` stands for one method. Start the pattern with it, as in 'POST /orders'.")
+    host = re.compile(".*".join(map(re.escape, parts[3].lower().split("*"))) or ".*")
+    return Endpoint(method, parts[2], host, parts[4], _compile_path(parts[5], label) if parts[5] else None, parsed)
 
 
-def rules_for(endpoints: Endpoints | None, tool_name: str) -> Any:
-    """Today's rules for the recorded calls of a tool, or None if it is not an HTTP endpoint."""
-    return None
+def _compile_path(path: str, label: str) -> re.Pattern[str]:
+    pieces = _WILDCARD.split(path.rstrip("/"))
+    literals, wildcards = pieces[::2], pieces[1::2]
+    names = [each[1:-1] for each in wildcards if each != "*"]
+    if set("{}") & set("".join(literals)) or len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
+        raise SandboxError(f"{label}: write each field of the path once, as a name in braces: '/orders/{{id}}'.")
+    pieces[::2] = [re.escape(quote(each, safe="/%:@!$&'()+,;=")) for each in literals]
+    pieces[1::2] = [".*" if each == "*" else f"(?P<{each[1:-1]}>[^/]+)" for each in wildcards]
+    return re.compile("".join(pieces) + "/?")

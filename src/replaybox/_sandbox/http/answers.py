@@ -1,0 +1,83 @@
+"""Describe a response as a tool's answer, and make the response that an answer describes."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from replaybox._errors import SandboxError
+from replaybox._sandbox.http import bodies, json_layout
+from replaybox._sandbox.http.bodies import Fields
+from replaybox._sandbox.http.endpoints import INCIDENTAL
+from replaybox._sandbox.http.messages import Headers, Request, Response, compress, decompress, header, without
+
+_REASONS = {status.value: status.phrase for status in HTTPStatus}
+_ANSWER_FIELDS = frozenset({"status", "location", "json", "text", "base64", *INCIDENTAL})
+_BODILESS = (204, 304)
+
+
+def describe_response(response: Response) -> Fields:
+    answer: Fields = {"status": response.status}
+    if response.reason != _REASONS.get(response.status):
+        answer["reason"] = response.reason
+    body = response.body
+    headers = without(response.headers, "transfer-encoding", "connection", "keep-alive", "location")
+    if location := header(response.headers, "location"):
+        # Not among the headers, which are never compared: it decides what the client does next.
+        answer["location"] = location
+    if (plain := decompress(body, header(headers, "content-encoding"))) is not None:
+        body, answer["compressed"] = plain, header(headers, "content-encoding")
+        # Compressing again need not give the bytes that these were computed from.
+        headers = [pair for pair in without(headers, "content-encoding") if "checksum" not in pair[0].lower()]
+    answer.update(bodies.read_body(body))
+    if "json" in answer and (layout := json_layout.layout_of(body, answer["json"])):
+        answer["layout"] = layout
+    elif "base64" in answer and header(headers, "content-type").startswith("text/") and b"\0" not in body:
+        del answer["base64"]  # Text in an older encoding must stay open to redaction.
+        answer.update(text=body.decode("latin-1"), layout={"charset": "latin-1"})
+    answer["headers"] = bodies.gather(headers)
+    return answer
+
+
+def from_stub(value: Any) -> Fields:
+    """A stub is a whole answer if it has a numeric `status` and only an answer's fields; else it is a 200's body."""
+    if isinstance(value, Mapping) and type(value.get("status")) is int and value.keys() <= _ANSWER_FIELDS:
+        answer = dict(value)
+    elif isinstance(value, bytes):
+        answer = {"status": 200, **bodies.read_body(value)}
+    else:
+        answer = {"status": 200, "text" if isinstance(value, str) else "json": value}
+    answer.setdefault(
+        "headers", {"Content-Type": "application/json" if "json" in answer else "text/plain; charset=utf-8"}
+    )
+    return answer
+
+
+def make_response(answer: Any, request: Request) -> Response:
+    try:
+        status = int(answer["status"])
+        body = bodies.write_body(answer)
+        stored = answer.get("headers", {})
+        headers: Headers = []
+        if "location" in answer:
+            headers.append(("Location", answer["location"]))
+        if encoding := answer.get("compressed"):
+            body = compress(body, encoding)
+            headers.append(("Content-Encoding", encoding))
+        bodiless = request.method == "HEAD" or status in _BODILESS
+        for name, value in bodies.spread(stored):
+            lower = name.lower()
+            # Redaction, or an edit, may have changed the body since these two were computed.
+            if lower == "content-length" and not bodiless:
+                value = len(body)
+            elif lower == "x-amz-crc32":
+                value = zlib.crc32(body)
+            headers.append((name, str(value)))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise SandboxError(
+            f"The answer to {request.label} is not an HTTP response ({error!r}). In its cassette line or stub, "
+            'write it as {"status": 200, "json": ...}, or with "text" or "base64".'
+        ) from None
+    return Response(status, answer.get("reason", _REASONS.get(status, "")), headers, b"" if bodiless else body)

@@ -1,0 +1,1 @@
+"""One module for each HTTP library: it reads that library's requests and makes its responses."""

@@ -1,0 +1,240 @@
+"""Hook httpx and its fork httpx2, sync and async."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from copy import copy
+from functools import wraps
+from typing import Any, ClassVar
+
+from replaybox._sandbox.http import router
+from replaybox._sandbox.http.messages import Headers, Request, Response, origin_of
+from replaybox._sandbox.model.exchange import Exchange
+from replaybox._sandbox.network import backstage
+
+# Transports that reach the network without passing through one of httpx's own.
+_FOREIGN_TRANSPORTS = ("httpx_aiohttp", "httpx_curl_cffi", "pyreqwest")
+
+
+def hook(httpx: Any) -> None:
+    """Mock, WSGI and ASGI transports are left alone: they are code in this process, not a connection."""
+    library = _Library(httpx)
+    sync_send, async_send = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
+
+    @wraps(sync_send)
+    def handle_request(transport: Any, request: Any) -> Any:
+        if router.is_intercepting():
+            return _Detour(library, transport).handle_request(request)
+        return sync_send(transport, request)
+
+    @wraps(async_send)
+    async def handle_async_request(transport: Any, request: Any) -> Any:
+        if router.is_intercepting():
+            return await _Detour(library, transport).handle_async_request(request)
+        return await async_send(transport, request)
+
+    # These two catch a transport that is wrapped in another. Clients are hooked as well, above the methods that
+    # other recorders replace, so that one of those can never come between a trial and its cassette.
+    httpx.HTTPTransport.handle_request = handle_request
+    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
+    for client in (httpx.Client, httpx.AsyncClient):
+        _hook_client(client, library)
+
+
+def _hook_client(client: Any, library: _Library) -> None:
+    choose = client._transport_for_url
+
+    @wraps(choose)
+    def transport_for_url(self: Any, url: Any) -> Any:
+        transport = choose(self, url)
+        if router.is_intercepting() and (
+            isinstance(transport, library.transports) or type(transport).__module__.startswith(_FOREIGN_TRANSPORTS)
+        ):
+            return _Detour(library, transport)
+        return transport
+
+    client._transport_for_url = transport_for_url
+
+
+class _Library:
+    """One of the two libraries, with the stream classes that must derive from its own."""
+
+    def __init__(self, httpx: Any) -> None:
+        self.httpx = httpx
+        self.transports = (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+        self.failures = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, httpx.ProxyError)
+        bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
+        self.tapped = type("TappedStream", (_TappedStream, *bases), {})
+        self.cut_off = type("CutOffStream", (_CutOffStream, *bases), {"error": httpx.RemoteProtocolError})
+
+
+class _Detour:
+    """Stands in for a transport during one request."""
+
+    def __init__(self, library: _Library, transport: Any) -> None:
+        self.library = library
+        self.transport = transport
+
+    def handle_request(self, native: Any) -> Any:
+        return router.answer(_read_request(native, native.read()), _SyncLine(self.library, self.transport, native))
+
+    async def handle_async_request(self, native: Any) -> Any:
+        line = _AsyncLine(self.library, self.transport, native)
+        return await router.answer_async(_read_request(native, await native.aread()), line)
+
+
+def _read_headers(headers: Any) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
+
+
+def _raw_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers]
+
+
+def _read_request(native: Any, body: bytes) -> Request:
+    url = native.url
+    origin = origin_of(url.scheme, url.raw_host.decode(), url.port)
+    return Request(native.method, origin, url.raw_path.decode(), _read_headers(native.headers), body)
+
+
+class _Line:
+    def __init__(self, library: _Library, transport: Any, native: Any) -> None:
+        self.library = library
+        self.transport = transport
+        self.native = native
+        self.failures = library.failures
+
+    def failure(self, kind: str) -> Exception:
+        error: Exception = (self.library.httpx.ReadTimeout if kind == "timeout" else self.library.httpx.ConnectError)(
+            router.PLAYED_FAILURE
+        )
+        return error
+
+    def build(self, response: Response) -> Any:
+        httpx = self.library.httpx
+        return httpx.Response(
+            response.status,
+            headers=_raw_headers(response.headers),
+            stream=(self.library.cut_off if response.cut_off else httpx.ByteStream)(response.body),
+            extensions={"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")},
+        )
+
+    def _outgoing(self, request: Request) -> Any:
+        httpx, url = self.library.httpx, self.native.url
+        if (url.raw_path.decode(), origin_of(url.scheme, url.raw_host.decode(), url.port)) != (
+            request.target,
+            request.origin,
+        ):
+            url = request.url
+        headers, stream = _raw_headers(request.headers), httpx.ByteStream(request.body)
+        outgoing = httpx.Request(request.method, url, headers=headers, stream=stream, extensions=self.native.extensions)
+        outgoing.read()
+        return outgoing
+
+    def _tap(self, response: Any, exchange: Exchange | None) -> Any:
+        if exchange is not None:
+            exchange.begin(response.status_code, _read_headers(response.headers))
+            response.stream = self.library.tapped(response.stream, exchange)
+        return response
+
+    @staticmethod
+    def _whole(response: Any, body: bytes) -> Response:
+        return Response(response.status_code, response.reason_phrase, _read_headers(response.headers), body)
+
+
+class _SyncLine(_Line):
+    def forward(self, request: Request, exchange: Exchange | None) -> Any:
+        return self._tap(self.transport.handle_request(self._outgoing(request)), exchange)
+
+    def send(self, request: Request, late: bool) -> Response:
+        transport = _with_own_pool(self.transport) if late else self.transport
+        try:
+            response = transport.handle_request(self._outgoing(request))
+            try:
+                return self._whole(response, b"".join(response.stream))
+            finally:
+                response.close()
+        finally:
+            if transport is not self.transport:
+                transport.close()
+
+
+class _AsyncLine(_Line):
+    async def forward(self, request: Request, exchange: Exchange | None) -> Any:
+        return self._tap(await self.transport.handle_async_request(self._outgoing(request)), exchange)
+
+    async def send(self, request: Request, late: bool) -> Response:
+        transport = _with_own_pool(self.transport) if late else self.transport
+        try:
+            response = await transport.handle_async_request(self._outgoing(request))
+            try:
+                return self._whole(response, b"".join([chunk async for chunk in response.stream]))
+            finally:
+                await response.aclose()
+        finally:
+            if transport is not self.transport:
+                await transport.aclose()
+
+
+def _with_own_pool(transport: Any) -> Any:
+    """A transport with the same TLS and proxy settings, for when its client is closed or lives on another loop."""
+    if not hasattr(transport, "_pool"):
+        return transport
+    twin = copy(transport)
+    twin._pool = copy(transport._pool)
+    twin._pool._connections, twin._pool._requests = [], []
+    return twin
+
+
+class _TappedStream:
+    """Hands each chunk on as it arrives. Reading runs backstage, as HTTP/2 and TLS may write while they read."""
+
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._stream = stream
+        self._exchange = exchange
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = iter(self._stream)
+        while True:
+            with self._exchange.watching(), backstage():
+                chunk = next(chunks, None)
+            if chunk is None:
+                return self._exchange.finish()
+            self._exchange.feed(chunk)
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = aiter(self._stream)
+        while True:
+            with self._exchange.watching(), backstage():
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                self._exchange.finish()
+                return
+            self._exchange.feed(chunk)
+            yield chunk
+
+    def close(self) -> None:
+        self._exchange.finish()
+        with backstage():
+            self._stream.close()
+
+    async def aclose(self) -> None:
+        self._exchange.finish()
+        with backstage():
+            await self._stream.aclose()
+
+
+class _CutOffStream:
+    error: ClassVar[type[Exception]]
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self._body
+        raise self.error(router.PLAYED_FAILURE)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk

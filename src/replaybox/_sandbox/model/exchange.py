@@ -1,0 +1,288 @@
+"""Follow one model request from its sending to its last byte, and tell the trial's world what was said."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from replaybox._errors import SandboxError
+from replaybox._sandbox import stopwatch
+from replaybox._sandbox.http import answers, bodies
+from replaybox._sandbox.http.messages import Headers, Request, Response
+from replaybox._sandbox.model import replies
+from replaybox._sandbox.model.log import Record, Shortener
+from replaybox._sandbox.model.playback import Playback, fingerprint
+from replaybox._sandbox.model.recognition import Kind
+from replaybox._sandbox.options import ToolOptions
+from replaybox._sandbox.outage import causes, is_outage_status
+from replaybox._sandbox.tool import Tool
+from replaybox._sandbox.transcript import Message
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.world import World
+
+# Only what a client acts on. The rest names the account, or differs every time.
+_KEPT_HEADER = re.compile(r"content-type|retry-after(-ms)?|x-should-retry|x-amzn-(errortype|bedrock-.*)", re.IGNORECASE)
+_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-z]\w+$|/)")
+_NOT_A_TURN = re.compile(r"embed|count_?tokens|input_tokens|moderations", re.IGNORECASE)
+_CONTINUATIONS = ("previous_response_id", "previous_message_id", "previous_interaction_id", "conversation")
+_TRIAL_DIR = "<trial.dir>"
+_TICK = 0.05
+_GRACE = 1.0
+
+
+class _Traffic:
+    """What one trial's exchanges share."""
+
+    def __init__(self, world: World) -> None:
+        self.shortener = Shortener()
+        self.playback = None if world.script is None else Playback(world, world.script)
+        self.said: Counter[tuple[str, str]] = Counter()
+        self.asked: Counter[bytes] = Counter()
+        self.previous: Record | None = None
+        self.open: dict[Exchange, None] = {}
+        self.failed: list[Exchange] = []
+        """Failures that no request sent after them has made good."""
+        world.on_close(self._abandon)
+
+    def _abandon(self) -> None:
+        for exchange in list(self.open):
+            exchange.abandon()
+
+
+class Exchange:
+    """Clients call `begin`, `feed`, and then `finish` or `fail`; calls after the first of those two do nothing."""
+
+    STORED = Tool("model", ToolOptions(read_only=True, scope=()), incidental=("headers",), quiet=True, register=False)
+    """The tool as which `record_model` stores answers."""
+
+    def __init__(self, world: World | None) -> None:
+        self.world = world
+        self.is_kept = False
+        self._stored: Record | None = None
+        self._over = True
+
+    @classmethod
+    def unkept(cls, world: World | None) -> Exchange:
+        """For traffic that belongs to no trial."""
+        return cls(world)
+
+    @classmethod
+    def of(cls, world: World, request: Request, arguments: Record, kind: Kind) -> Exchange:
+        world.check()
+        exchange = cls(world)
+        with world.lock:
+            exchange._open(world, request, arguments, kind)
+        return exchange
+
+    def _open(self, world: World, request: Request, arguments: Record, kind: Kind) -> None:
+        self._world, self._request = world, request
+        self._traffic: _Traffic = world.extras.get(_Traffic) or world.extras.setdefault(_Traffic, _Traffic(world))
+        # A model's address and credentials may differ on the machine that plays this back.
+        names = ("method", *bodies.BODY_FIELDS) if kind == "model" else ("method", "query", *bodies.BODY_FIELDS)
+        self._asked = {"path": request.path, **{name: arguments[name] for name in names if name in arguments}}
+        if world.folder.created:
+            self._asked = _swap(self._asked, str(world.folder.path), _TRIAL_DIR)
+        if self._traffic.playback:
+            self._stored = self._traffic.playback.take(self._asked)
+        self.record: Record = {"request": self._traffic.shortener.shorten(len(world.exchanges), self._asked)}
+        world.exchanges.append(self.record)
+        self.is_kept, self._over = True, False
+        self._traffic.open[self] = None
+        self._head: tuple[int, Headers, Callable[[bytes], bytes] | None] | None = None
+        self._chunks: list[bytes] = []
+        self._failed_before = list(self._traffic.failed)
+        self._began = stopwatch.now()
+        self._is_turn = not _NOT_A_TURN.search(request.path)
+        self._note_question(arguments.get("json"))
+
+    # Before the request
+
+    @property
+    def is_played(self) -> bool:
+        return self._stored is not None
+
+    def pauses(self) -> Generator[float]:
+        """The sleeps that must come first. They are short, so that a stopped trial does not sit them out."""
+        world = self.world
+        if world is None:
+            return
+        if self._stored is not None:
+            if "abandoned" in self._stored:  # It never answered, so let whatever gave up on it do so again.
+                yield from self._until(self._stored["abandoned"] + _GRACE)
+        elif world.settings.model_limiter is not None and (delay := world.settings.model_limiter.delay()) > 0:
+            with world.waiting():
+                yield from self._until(delay)
+
+    def _until(self, seconds: float) -> Iterator[float]:
+        end = stopwatch.now() + seconds
+        with self.watching():
+            while (left := end - stopwatch.now()) > 0:
+                yield min(left, _TICK)
+                if self.is_kept:
+                    self._world.check()
+
+    def stored_arguments(self) -> Record:
+        """The request as a call to `STORED`. A request asked again may have been answered otherwise."""
+        with self._world.lock:
+            key = fingerprint(self._asked)
+            self._traffic.asked[key] += 1
+            count = self._traffic.asked[key]
+        return {**self._asked, "asked": count} if count > 1 else self._asked
+
+    # Answers that are not live
+
+    def play(self) -> Response | str:
+        """The stored response, or the kind of failure that took its place."""
+        assert self._stored is not None
+        answer, failure = self._stored.get("answer"), self._stored.get("failure")
+        if "abandoned" in self._stored:
+            failure = {"kind": "timeout", "message": "it was never answered"}
+        if answer is None:
+            assert failure
+            self._end(None, failure)
+            return str(failure["kind"])
+        response = self.answered(answer, failure)
+        response.cut_off = failure is not None
+        return response
+
+    def answered(self, answer: Record, failure: Record | None = None) -> Response:
+        """End the exchange with a stored answer."""
+        world = self._world
+        with suppress(SandboxError):  # If this machine lacks the secret, the agent gets its placeholder.
+            answer = world.secrets.reveal(answer)
+        if world.folder.created:
+            answer = _swap(answer, _TRIAL_DIR, str(world.folder.path))
+        self._end(answer, failure)
+        return answers.make_response(answer, self._request)
+
+    def trimmed(self, answer: Record) -> Record:
+        """An answer as it is stored."""
+        headers = {name: value for name, value in answer.get("headers", {}).items() if _KEPT_HEADER.fullmatch(name)}
+        kept = {name: answer[name] for name in ("status", "location", *bodies.BODY_FIELDS) if name in answer}
+        kept["headers"] = headers
+        return _swap(kept, str(self._world.folder.path), _TRIAL_DIR) if self._world.folder.created else kept
+
+    # The live response
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
+            raise
+        except BaseException:
+            self.abandon()
+            raise
+
+    def begin(self, status: int, headers: Headers, unframe: Callable[[bytes], bytes] | None = None) -> None:
+        self._head = status, headers, unframe
+        if is_outage_status(status):  # Said now, since a client need not read or close such a response.
+            self._world.model_outage = f"{self._request.label} answered {status}"
+
+    def feed(self, chunk: bytes) -> None:
+        if not self._over:
+            self._chunks.append(chunk)
+
+    def finish(self) -> None:
+        if not self._over:
+            self._end(self._received(), None)
+
+    def fail(self, error: BaseException) -> None:
+        if not self._over:
+            timed_out = any("Timeout" in type(cause).__name__ for cause in causes(error))
+            message = f"{type(error).__name__}: {error}".rstrip(": ")
+            self._end(self._received(), {"kind": "timeout" if timed_out else "connection", "message": message})
+
+    def abandon(self) -> None:
+        """The agent, or the trial, ended before the response did."""
+        if self._over:
+            return
+        if self._head is None or self._world.stopped or self._world.running:
+            self.record.update(abandoned=round(stopwatch.now() - self._began, 2), unsettled=True)
+        self._end(self._received(), None)
+
+    def _received(self) -> Record | None:
+        if self._head is None:
+            return None
+        status, headers, unframe = self._head
+        body = b"".join(self._chunks)
+        return answers.describe_response(Response(status, "", headers, unframe(body) if unframe else body))
+
+    def _end(self, answer: Record | None, failure: Record | None) -> None:
+        reply = replies.read_reply(answer) if answer else replies.Reply()
+        world, traffic = self._world, self._traffic
+        with world.lock:
+            if self._over:
+                return
+            self._over, self._chunks = True, []
+            del traffic.open[self]
+            if answer:
+                self.record["answer"] = self.trimmed(answer)
+            if failure:
+                self.record["failure"] = failure
+            self.outage = _outage(self._request, answer, failure, reply)
+            if self.outage:
+                self.record["unsettled"] = True
+                traffic.failed.append(self)
+            elif answer:
+                # A retry or a fallback makes good what failed before it was sent, but not what failed beside it.
+                for made_good in set(self._failed_before) & set(traffic.failed):
+                    del made_good.record["unsettled"]
+                    traffic.failed.remove(made_good)
+            world.model_outage = traffic.failed[-1].outage if traffic.failed else None
+            if answer and answer["status"] < 300:
+                self._note_reply(reply)
+
+    # The conversation
+
+    def _note_question(self, body: Any) -> None:
+        traffic = self._traffic
+        if not (self._is_turn and isinstance(body, dict)) or body == traffic.previous:
+            return
+        traffic.previous = body
+        # With the conversation kept by the provider, a request holds only what is new.
+        is_all_new = any(body.get(name) for name in _CONTINUATIONS)
+        here: Counter[tuple[str, str]] = Counter()
+        for turn in replies.read_conversation(body):
+            here[turn] += 1
+            if here[turn] > traffic.said[turn] or (is_all_new and turn[0] == "user"):
+                self._say(*turn)
+
+    def _note_reply(self, reply: replies.Reply) -> None:
+        world = self._world
+        world.tokens["input"] += reply.input_tokens
+        world.tokens["output"] += reply.output_tokens
+        if not self._is_turn:
+            return
+        if world.model_name is None:
+            body, in_path = self._asked.get("json"), _MODEL_IN_PATH.search(self._request.path)
+            asked_for = body.get("model") if isinstance(body, dict) else None
+            world.model_name = reply.model or (str(asked_for) if asked_for else in_path and unquote(in_path[1]))
+        if reply.text:
+            self._say("assistant", reply.text)
+
+    def _say(self, role: str, text: str) -> None:
+        self._traffic.said[role, text] += 1
+        self._world.transcript.append(Message(role, text))
+
+
+def _outage(request: Request, answer: Record | None, failure: Record | None, reply: replies.Reply) -> str | None:
+    if answer and is_outage_status(answer["status"]):
+        return f"{request.label} answered {answer['status']}"
+    if failure:
+        return f"{request.label} failed: {failure['message']}"
+    return f"{request.label} failed: {reply.failure}" if reply.failure and answer and answer["status"] < 300 else None
+
+
+def _swap(data: Any, old: str, new: str) -> Any:
+    if isinstance(data, str):
+        return data.replace(old, new)
+    if isinstance(data, dict):
+        return {key: _swap(value, old, new) for key, value in data.items()}
+    return [_swap(item, old, new) for item in data] if isinstance(data, list) else data

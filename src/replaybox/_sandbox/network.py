@@ -1,0 +1,198 @@
+"""Stop a replaying trial at any connection that no cassette answers for: a database, SMTP, a raw socket.
+
+HTTP is answered above this, and its live part runs backstage. Sending is guarded as well as connecting, because a pool
+may have opened its connection before the trial. Methods are patched rather than audited: an audit hook would slow
+every `id()` and `open()` in the process for good, and sees neither sends nor uvloop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+from replaybox._errors import SandboxError
+from replaybox._sandbox import spawning
+from replaybox._sandbox.context import Backstage, Stray, place
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.world import World
+
+Address = Callable[..., Any]
+"""From a guarded function's arguments to the address that it would reach, or None if it reaches nothing."""
+
+_BACKSTAGE = Backstage()
+_listening: set[Any] = set()
+"""The ports that this process serves on. Answering a caller is not reaching out."""
+_names_of: dict[str, set[str]] = {}
+"""The names under which each IP address was looked up."""
+
+
+class backstage:
+    """Run a block as the backend does, unguarded. A class, as it is entered for every chunk of a model's stream."""
+
+    __slots__ = ("_outer",)
+
+    def __enter__(self) -> None:
+        self._outer = place.get()
+        place.set(_BACKSTAGE)
+
+    def __exit__(self, *exc_info: object) -> None:
+        # A coroutine that is collected unfinished leaves in whichever context the collector runs in.
+        if place.get() is _BACKSTAGE:
+            place.set(self._outer)
+
+
+def install() -> None:
+    from wrapt import register_post_import_hook
+
+    for module, hook in {
+        "socket": _hook_socket,
+        "ssl": _hook_ssl,
+        "asyncio": _hook_asyncio,
+        "uvloop": _hook_uvloop,
+        "psycopg": _hook_psycopg,
+        "psycopg2": lambda module: _guard(module, "_connect", lambda *_, **__: "PostgreSQL, through psycopg2"),
+    }.items():
+        register_post_import_hook(hook, module)
+
+
+def _replaying() -> World | None:
+    here = place.get()
+    if here is None or isinstance(here, Backstage):
+        return None
+    world = here.world if isinstance(here, Stray) else here
+    return world if world.mode == "replay" else None
+
+
+def _check(world: World, address: Any) -> None:
+    if address is None:
+        return
+    if isinstance(address, tuple):
+        from replaybox._sandbox.model.recognition import is_listed, is_provider
+
+        host, port = address[0].decode() if isinstance(address[0], bytes) else str(address[0]), address[1]
+        for name in (host, *_names_of.get(host, ())):
+            if is_listed(name, port, world.settings.live_hosts) or is_provider(name):
+                return
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    message = (
+        f"a connection to {address} was stopped, because replay has no recording of it. Make it inside a @tool "
+        "function, or add its host to live_hosts if it is the model's."
+    )
+    if world.running:
+        world.stop("miss", message)
+    if isinstance(place.get(), Stray) and not spawning.is_guarded():
+        return  # A library's worker thread that a trial happened to start now serves the rest of the program.
+    raise SandboxError(f"After its trial was over, {message}")
+
+
+def _guard(owner: Any, names: str, address: Address) -> None:
+    def guarded(original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (world := _replaying()) is not None:
+                _check(world, address(*args, **kwargs))
+            return original(*args, **kwargs)
+
+        return call
+
+    for name in names.split():
+        if hasattr(owner, name):
+            setattr(owner, name, guarded(getattr(owner, name)))
+
+
+def _peer(local: Any, remote: Any) -> Any:
+    """The other end of an open connection, unless that is a socket pair's, or a caller's of a server in here."""
+    return None if not remote or (isinstance(local, tuple) and local[1] in _listening) else remote
+
+
+def _socket_peer(sock: Any) -> Any:
+    with suppress(OSError):
+        return _peer(sock.getsockname(), sock.getpeername())
+
+
+def _blocking_peer(sock: Any, *_: Any, **__: Any) -> Any:
+    # An event loop also sends for others, and to close TLS. Its writes are guarded where they are asked for.
+    return None if sock.gettimeout() == 0 else _socket_peer(sock)
+
+
+def _transport_peer(transport: Any, *_: Any) -> Any:
+    return _peer(transport.get_extra_info("sockname"), transport.get_extra_info("peername"))
+
+
+def _named_service(host: Any = None, port: Any = None, *_: Any, **__: Any) -> Any:
+    """Looking a service up is guarded too: offline it would fail first, and pass for the agent's own failure."""
+    is_local = host in (None, "", "localhost", b"localhost") or not str(host).strip("0123456789.") or ":" in str(host)
+    return None if is_local or not port else (host, port)
+
+
+def _hook_socket(socket: Any) -> None:
+    look_up, listen, pair = socket.getaddrinfo, socket.socket.listen, socket.socketpair
+
+    @wraps(look_up)
+    def getaddrinfo(host: Any, *args: Any, **kwargs: Any) -> Any:
+        found = look_up(host, *args, **kwargs)
+        for *_, address in found if host else ():
+            _names_of.setdefault(address[0], set()).add(host.decode() if isinstance(host, bytes) else host)
+        return found
+
+    def listen_and_note(sock: Any, *args: Any) -> None:
+        listen(sock, *args)
+        if isinstance(address := sock.getsockname(), tuple):
+            _listening.add(address[1])
+
+    @wraps(pair)
+    def socketpair(*args: Any, **kwargs: Any) -> Any:
+        with backstage():  # Windows makes one by connecting over loopback.
+            return pair(*args, **kwargs)
+
+    socket.getaddrinfo, socket.socket.listen, socket.socketpair = getaddrinfo, listen_and_note, socketpair
+    _guard(socket, "getaddrinfo", _named_service)
+    _guard(socket.socket, "connect connect_ex", lambda _, address: address)
+    _guard(socket.socket, "sendto", lambda *args: args[-1])
+    _guard(socket.socket, "send sendall sendmsg sendfile", _blocking_peer)
+
+
+def _hook_ssl(ssl: Any) -> None:
+    _guard(ssl.SSLSocket, "send write", _blocking_peer)
+
+
+def _hook_asyncio(asyncio: Any) -> None:
+    from asyncio import proactor_events, selector_events, sslproto
+
+    def plain_peer(transport: Any, *_: Any) -> Any:
+        return None if isinstance(transport.get_protocol(), sslproto.SSLProtocol) else _transport_peer(transport)
+
+    for loop in (selector_events.BaseSelectorEventLoop, proactor_events.BaseProactorEventLoop):
+        _hook_loop(loop)
+    _guard(vars(selector_events)["_SelectorSocketTransport"], "write writelines", plain_peer)
+    _guard(vars(proactor_events)["_ProactorSocketTransport"], "write", plain_peer)
+    _guard(sslproto._SSLProtocolTransport, "write writelines", _transport_peer)
+
+
+def _hook_loop(loop: Any) -> None:
+    def destination(_: Any, factory: Any = None, host: Any = None, port: Any = None, **__: Any) -> Any:
+        return (host, port) if host else None
+
+    _guard(loop, "create_connection", destination)
+    _guard(loop, "sock_connect", lambda _, sock, address: address)
+    _guard(loop, "sock_sendall", lambda _, sock, data: _socket_peer(sock))
+
+
+def _hook_uvloop(uvloop: Any) -> None:
+    """uvloop never touches Python's sockets, and its transports cannot be patched."""
+    import asyncio
+
+    _hook_loop(uvloop.Loop)
+    _guard(uvloop.Loop, "create_unix_connection", lambda _, factory=None, path=None, **__: path)
+    _guard(uvloop.Loop, "create_datagram_endpoint", lambda *_, remote_addr=None, **__: remote_addr)
+    _guard(asyncio.StreamWriter, "write writelines", lambda writer, _: _transport_peer(writer.transport))
+
+
+def _hook_psycopg(psycopg: Any) -> None:
+    """libpq has sockets of its own. Connecting and every query wait in these two places."""
+    _guard(psycopg.waiting, "wait_conn wait_conn_async", lambda *_, **__: "PostgreSQL, through psycopg")
+    for connection in (psycopg.Connection, psycopg.AsyncConnection):
+        _guard(connection, "wait", lambda self, *_, **__: (self.info.host, self.info.port))
