@@ -2,7 +2,7 @@
 
 A request is a call to the most specific endpoint that matches it, and otherwise to "METHOD host". A tool's name never
 holds a request's own path, where there may be a secret or a generated id. Recorded calls are sorted into today's
-tools by `rename`, so changing the option needs no new recording.
+tools by `rekey`, so changing the option needs no new recording.
 """
 
 from __future__ import annotations
@@ -106,25 +106,21 @@ class Endpoints:
         return self._tools.setdefault(name, _make_tool(name, method, ToolOptions())) if method else None
 
 
-def rules_for(endpoints: Endpoints | None, tool_name: str) -> Rules | None:
-    """Today's rules for a tool, or None if it is not an HTTP tool."""
-    tool = (endpoints or Endpoints()).tool(tool_name)
-    return tool.rules if tool else None
-
-
-def rename(endpoints: Endpoints | None, tool_name: str, arguments: Arguments) -> tuple[str, Arguments] | None:
-    """The tool and arguments that a recorded request would have today. None if it is no request."""
-    if endpoints is None or not is_request(endpoints, tool_name, arguments):
+def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[str, Arguments, Rules] | None:
+    """The tool, arguments and rules that a recorded request would have today. None if the call is no request."""
+    if not is_request(endpoints, tool_name, arguments):
         return None
     if "fields" in arguments or "port" in arguments:
         plain = {name: value for name, value in arguments.items() if name not in ("fields", "port")}
         arguments = {**plain, "url": whole_url(arguments)}
-    return endpoints.place(arguments)
+    name, arguments = endpoints.place(arguments)
+    tool = endpoints.tool(name)
+    return tool and (name, arguments, tool.rules)
 
 
 def is_request(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> bool:
     url = arguments.get("url")
-    return isinstance(url, str) and "://" in url and "method" in arguments and endpoints.tool(tool_name) is not None
+    return bool(isinstance(url, str) and _URL.match(url) and "method" in arguments and endpoints.tool(tool_name))
 
 
 def whole_url(arguments: Arguments) -> str:

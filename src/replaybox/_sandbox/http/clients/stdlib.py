@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 from copy import copy
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import TYPE_CHECKING, Any
 
 from wrapt import wrap_function_wrapper
@@ -76,9 +76,9 @@ def _getresponse(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
 
 
 class Line:
-    failures = (OSError, http.client.HTTPException)
+    failures = (OSError, HTTPException)
 
-    def __init__(self, connection: http.client.HTTPConnection, method: str, *, through_proxy: bool = False) -> None:
+    def __init__(self, connection: HTTPConnection, method: str, *, through_proxy: bool = False) -> None:
         self.connection = connection
         self.method = method
         self.through_proxy = through_proxy
@@ -89,7 +89,7 @@ class Line:
     def build(self, response: Response) -> Any:
         return wire.make_native(response, self.method)
 
-    def forward(self, request: Request, exchange: Exchange | None) -> http.client.HTTPResponse:
+    def forward(self, request: Request, exchange: Exchange | None) -> HTTPResponse:
         # A twin has the same TLS and proxy settings, and works whatever has become of the original.
         twin: Any = copy(self.connection)
         vars(twin).pop(_DRAFT, None)
@@ -98,7 +98,7 @@ class Line:
         try:
             target = request.url if self.through_proxy else request.target
             twin.request(request.method, target, request.body or None, dict(request.headers))
-            response: http.client.HTTPResponse = twin.getresponse()
+            response: HTTPResponse = twin.getresponse()
         finally:
             if twin.sock is not None:
                 twin.sock.close()  # The response's own file keeps it open until that is closed.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import http.client
+from http.client import HTTPException
 from typing import Any
 
 from wrapt import wrap_function_wrapper
@@ -50,7 +50,7 @@ class _Line:
         errors = urllib3.exceptions
         self.failures = (
             OSError,
-            http.client.HTTPException,
+            HTTPException,
             errors.TimeoutError,
             errors.ProtocolError,
             errors.SSLError,

@@ -6,7 +6,7 @@ imported during a trial would inherit from a stub for good, and it would displac
 
 from __future__ import annotations
 
-import http.client
+from http.client import HTTPS_PORT, HTTPConnection
 from typing import Any
 
 from vcr.stubs import VCRConnection  # type: ignore[import-untyped]
@@ -17,9 +17,9 @@ from replaybox._sandbox.http.messages import Request, as_text, split_url
 class Draft(VCRConnection):  # type: ignore[misc]
     """Takes down what is put to an `http.client` connection, and sends nothing."""
 
-    def __init__(self, connection: http.client.HTTPConnection) -> None:
+    def __init__(self, connection: HTTPConnection) -> None:
         # Assigning through the stub would also assign on the real connection.
-        scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
+        scheme = "https" if connection.default_port == HTTPS_PORT else "http"
         self.__dict__.update(real_connection=connection, _protocol=scheme, pieces=[])
 
     def __setattr__(self, name: str, value: Any) -> None:

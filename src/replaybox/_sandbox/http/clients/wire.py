@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 from collections.abc import Callable
+from http.client import HTTPResponse
 from io import BufferedReader, BytesIO
 from typing import Any
 
@@ -21,13 +21,13 @@ class _Playback:
         return BufferedReader(BytesIO(self._data))
 
 
-def make_native(response: Response, method: str) -> http.client.HTTPResponse:
+def make_native(response: Response, method: str) -> HTTPResponse:
     headers = response.headers
     if response.cut_off:
         headers = [*without(headers, "content-length"), ("Content-Length", str(len(response.body) + 1))]
     lines = [f"HTTP/1.1 {response.status} {response.reason}", *(f"{name}: {value}" for name, value in headers), "", ""]
     socket: Any = _Playback("\r\n".join(lines).encode("latin-1", "replace") + response.body)
-    native = http.client.HTTPResponse(socket, method=method)
+    native = HTTPResponse(socket, method=method)
     native.begin()
     return native
 
