@@ -159,6 +159,21 @@ def test_a_secret_known_only_from_an_answer_still_matches_on_replay(cassette):
     assert "pl4nted" not in cassette.read_text()
 
 
+def test_a_grader_sees_the_secrets_that_the_trial_itself_gave(cassette):
+    users = {"bob": {"password": "pl4nted-in-the-backend"}}
+
+    @tool
+    def set_password(user, password):
+        users[user] = {"password": password}
+
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode, snapshot=lambda: users) as box:
+            set_password("ann", "pl4nted-by-the-agent")
+        assert box.outcome["ann"]["password"] == "pl4nted-by-the-agent"
+        assert box.outcome["bob"]["password"].startswith("REDACTED-")
+    assert "pl4nted" not in cassette.read_text()
+
+
 def test_paging_through_results_is_unchanged(cassette):
     @tool(read_only=True)
     def page(page_token=None):

@@ -89,7 +89,15 @@ class Secrets:
     def reveal(self, data: Json) -> Json:
         """The data with its real secrets. Raises `SandboxError` for one that this run does not know."""
         self._vault.refresh()
-        return self._reveal(data)
+        return _replace_placeholders(data, self._vault.value_of)
+
+    def reveal_own(self, data: Json, own: Json) -> Json:
+        """The data with the real values of only those secrets that `own`, such as a trial's arguments, spells out.
+
+        A trial knows these when replayed as well as when recorded, so a grader sees the same both times.
+        """
+        found = set(PLACEHOLDER.findall(json.dumps(self.conceal(own)))) - set(PLACEHOLDER.findall(json.dumps(own)))
+        return _replace_placeholders(data, lambda name: self._vault.value_of(name) if name in found else name)
 
     def _known_clean(self) -> tuple[int, set[str], set[bytes]]:
         self._vault.refresh()
@@ -201,26 +209,28 @@ class Secrets:
             return self._vault.hide_data(data)
         return data
 
-    def _reveal(self, data: Json) -> Json:
-        if type(data) is str:
-            if MARK not in data:
-                return data
-            return self._vault.value_of(data) if PLACEHOLDER.fullmatch(data) else self._reveal_text(data)
-        if type(data) is list:
-            return [self._reveal(item) for item in data]
-        if type(data) is not dict:
-            return data
+
+def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
+    def spelled_out(match: re.Match[str]) -> str:
+        value = value_of(match[0])
+        return str(next(iter(value.values())) if type(value) is dict else value)
+
+    def in_text(text: str) -> str:
+        return PLACEHOLDER.sub(spelled_out, text) if MARK in text else text
+
+    def replace(part: Json) -> Json:
+        if type(part) is str:
+            return value_of(part) if PLACEHOLDER.fullmatch(part) else in_text(part)
+        if type(part) is list:
+            return [replace(item) for item in part]
+        if type(part) is not dict:
+            return part
         return {
-            self._reveal_text(key): _change_base64(item, self._reveal_text) if key == "$base64" else self._reveal(item)
-            for key, item in data.items()
+            in_text(key): _change_base64(item, in_text) if key == "$base64" else replace(item)
+            for key, item in part.items()
         }
 
-    def _reveal_text(self, text: str) -> str:
-        def spelled_out(match: re.Match[str]) -> str:
-            value = self._vault.value_of(match[0])
-            return str(next(iter(value.values())) if type(value) is dict else value)
-
-        return PLACEHOLDER.sub(spelled_out, text)
+    return replace(data)
 
 
 def _sort_out(redact: Sequence[str | re.Pattern[str]]) -> tuple[list[str], list[re.Pattern[str]]]:
@@ -245,7 +255,7 @@ def _is_name(text: str) -> bool:
 
 def _change_base64(encoded: Json, change: Callable[[str], str]) -> Json:
     try:
-        text = base64.b64decode(encoded).decode(errors="surrogateescape")
+        text = base64.b64decode(encoded, validate=True).decode(errors="surrogateescape")
     except (TypeError, ValueError):
         return encoded
     changed = change(text)

@@ -88,8 +88,7 @@ class Vault:
         if name is None:
             raise SandboxError(
                 f"A live call needs the secret behind {placeholder}, which cassettes do not keep and this run has not "
-                "seen. Have the agent fetch it with a write (such as a login), which is re-applied after `setup`, or "
-                "record again with --fresh."
+                "seen. Pass the real value, or record again with --fresh."
             )
         fix = f'Add "{name}" to `redact`' if os.environ.get(name) else f"Set {name}"
         raise SandboxError(f"A live call needs the secret from the environment variable {name}. {fix}, or only replay.")
