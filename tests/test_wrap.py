@@ -222,6 +222,8 @@ def test_an_unknown_tool_name_lists_the_tools_found(driver, model):
     [
         (42, None, "builtins.int"),
         ([len, "refund"], None, "builtins.str"),
+        ([{"google_search": {}}], None, "live in replay:\n  google_search"),
+        ([{"type": "function", "function": {"name": "refund"}}], None, "live in replay:\n  refund"),
         (Shop(), None, "Shop"),
         (Shop, None, "the class .*Shop"),
         (Shop().tools(), ["refund"], "maps the name of a tool to its options"),

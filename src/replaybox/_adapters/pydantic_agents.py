@@ -137,6 +137,8 @@ class _Sandboxed(WrapperToolset[Any]):
 
 
 def _is_mcp(toolset: AbstractToolset[Any]) -> bool:
+    if isinstance(toolset, WrapperToolset) and not type(toolset).__module__.startswith("pydantic_ai."):
+        return False  # A wrapper of the user's that lists a tool as its own may run it without the server.
     leaves: list[AbstractToolset[Any]] = []
     toolset.apply(leaves.append)
     return all(any(base.__module__ == "pydantic_ai.mcp" for base in type(leaf).__mro__) for leaf in leaves)

@@ -40,14 +40,13 @@ def _sandboxed(target: Any, box: Toolbox, name: str | None = None) -> Any:
     for base in type(target).__mro__:
         if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
             return import_module(f"{__package__}.{adapter}").sandboxed(target, box)
-    if isinstance(target, list):
-        return [_sandboxed(item, box) for item in target]
-    if isinstance(target, tuple):
-        return tuple(_sandboxed(item, box) for item in target)
+    if isinstance(target, list | tuple):
+        # Among tools, a dict is one written as the provider's JSON.
+        items = [box.definition(item) if isinstance(item, Mapping) else _sandboxed(item, box) for item in target]
+        return items if isinstance(target, list) else tuple(items)
     if isinstance(target, Mapping):
         if isinstance(target.get("type", target.get("name")), str):
-            box.definition(target)
-            return target
+            return box.definition(target)
         return {key: _sandboxed(item, box, key if isinstance(key, str) else None) for key, item in target.items()}
     if callable(target) and not isinstance(target, type):
         # A partial is known by the name of its function, and a callable object by that of its class.

@@ -17,7 +17,7 @@ from replaybox._sandbox.tool import Tool
 Function = Callable[..., Any]
 
 HOSTED = "runs at the model's provider"
-NOT_RUN_HERE = "only a definition, with no function to intercept"
+NOT_RUN_HERE = "only a definition, which the provider or other code runs"
 
 
 class Toolbox:
@@ -119,13 +119,13 @@ class Toolbox:
         options = self._options_for(name)
         return not options or bool(options.get("always_run"))
 
-    def definition(self, definition: Mapping[str, Any]) -> None:
+    def definition(self, definition: Mapping[str, Any]) -> Mapping[str, Any]:
         """Note a tool that is given as the JSON that the provider's API takes."""
         kind = str(definition.get("type", ""))
-        if kind.startswith("tool_search"):  # It only looks through the other definitions.
-            return
-        name = definition.get("function", definition).get("name") or kind or next(iter(definition), "")
-        self.refuse(name, NOT_RUN_HERE)
+        named = definition["function"] if isinstance(definition.get("function"), Mapping) else definition
+        if not kind.startswith("tool_search"):  # That one only looks through the other definitions.
+            self.refuse(named.get("name") or kind or next(iter(definition), ""), NOT_RUN_HERE)
+        return definition
 
     def refuse(self, name: str, reason: str) -> None:
         """Note a tool that cannot be intercepted."""
