@@ -198,6 +198,25 @@ def test_a_first_sandbox_under_freezegun_works_on_a_machine_without_zone_files(t
     assert output.splitlines() == ["2020-01-01 09:00:00"] * 2
 
 
+def test_a_suite_first_imported_under_freezegun_gives_each_task_its_own_clock(tmp_path):
+    output = run_python(f"""
+        import datetime, os, freezegun
+        os.chdir({str(tmp_path)!r})
+        with freezegun.freeze_time("2011-01-01"):
+            from replaybox import Suite, Task
+            tasks = [
+                Task("recorded", "", [lambda outcome: outcome.output == 2011]),
+                Task("pinned", "", [lambda outcome: outcome.output == 2020], clock="2020-01-01"),
+            ]
+            suite = Suite("s", lambda trial: datetime.date.today().year, tasks)
+            print(suite.run(mode="record").pass_rate.low)
+        with freezegun.freeze_time("2033-01-01"):
+            print(suite.run().pass_rate.low)
+        print(suite.run().pass_rate.low)
+    """)
+    assert output.split() == ["1.0"] * 3
+
+
 def test_32_threads_and_200_tasks_never_see_one_anothers_answers_state_or_clock(tmp_path):
     threads, tasks = 32, 200
     live = []

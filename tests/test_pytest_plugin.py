@@ -254,7 +254,7 @@ def test_a_live_backends_outage_is_unresolved_and_too_many_calls_a_failure(proje
     assert "test_budget  0/2 passed, pass^2 0.00" in project.output
 
 
-def test_the_fixture_opens_under_a_freeze_that_is_older_than_any_import_of_ours(project):
+def test_the_fixture_records_a_surrounding_freeze_and_replays_it_under_another(project):
     (project.root / "test_frozen.py").write_text(
         textwrap.dedent("""
         import datetime, os, freezegun, pytest
