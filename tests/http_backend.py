@@ -18,8 +18,11 @@ from urllib.parse import urlsplit
 import aiohttp
 import httpx
 import httpx2
+import pytest
 import requests
 import urllib3
+
+from replaybox import Sandbox
 
 BINARY = bytes(range(256)) * 4
 SESSION = "s3ss10n-9f8e7d6c5b4a39281706"
@@ -191,3 +194,20 @@ CLIENTS = {
     "httpx2-async": _with_async(httpx2),
     "aiohttp": with_aiohttp,
 }
+every_client = pytest.mark.parametrize("fetch", CLIENTS.values(), ids=CLIENTS)
+
+
+@pytest.fixture
+def backend():
+    with Backend() as backend:
+        yield backend
+
+
+def record_then_replay(cassette, backend, agent, **options):
+    with Sandbox(cassette, mode="record", **options):
+        recorded = agent()
+    backend.seen.clear()
+    with Sandbox(cassette, mode="replay", **options):
+        assert agent() == recorded
+    assert backend.seen == []
+    return recorded

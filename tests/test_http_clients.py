@@ -23,37 +23,16 @@ import vcr
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from http_backend import BINARY, CLIENTS, SESSION, Backend
+from http_backend import BINARY, CLIENTS, SESSION, Backend, every_client, record_then_replay
+from http_backend import backend as backend
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, tool
 
-every_client = pytest.mark.parametrize("fetch", CLIENTS.values(), ids=CLIENTS)
-
-
-@pytest.fixture
-def backend():
-    with Backend() as backend:
-        yield backend
-
-
-@pytest.fixture
-def path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / "cassette.jsonl"
-
-
-def record_then_replay(path, backend, agent, **options):
-    with Sandbox(path, mode="record", **options):
-        recorded = agent()
-    backend.seen.clear()
-    with Sandbox(path, mode="replay", **options):
-        assert agent() == recorded
-    assert backend.seen == []
-    return recorded
+pytestmark = pytest.mark.usefixtures("project")
 
 
 @every_client
-def test_a_client_sees_in_replay_what_it_sees_with_no_sandbox(fetch, backend, path):
+def test_a_client_sees_in_replay_what_it_sees_with_no_sandbox(fetch, backend, cassette):
     def agent():
         pages = ("orders/A100", "gzip", "binary", "redirect", "stream", "status/404")
         got = [*(fetch("GET", f"{backend.url}/{page}") for page in pages), fetch("HEAD", f"{backend.url}/binary")]
@@ -64,19 +43,19 @@ def test_a_client_sees_in_replay_what_it_sees_with_no_sandbox(fetch, backend, pa
 
     plain = agent()
 
-    assert record_then_replay(path, backend, agent) == plain
+    assert record_then_replay(cassette, backend, agent) == plain
     assert plain[0][2][1] == BINARY
-    assert '"packed"' in path.read_text() and '\\"packed' not in path.read_text()
+    assert '"packed"' in cassette.read_text() and '\\"packed' not in cassette.read_text()
 
 
 @every_client
-def test_a_read_depends_on_the_writes_before_it(fetch, backend, path):
+def test_a_read_depends_on_the_writes_before_it(fetch, backend, cassette):
     order = f"{backend.url}/orders/A100"
-    with Sandbox(path, mode="record"):
+    with Sandbox(cassette, mode="record"):
         fetch("GET", order), fetch("POST", order, b'{"amount": 42}'), fetch("GET", order)
     assert [seen.body for seen in backend.seen] == [b"", b'{"amount": 42}', b""]
 
-    with Sandbox(path, mode="replay") as box:
+    with Sandbox(cassette, mode="replay") as box:
         before = [fetch("GET", order).json()["status"] for _ in range(2)]
         fetch("POST", order, b'{"amount": 42}')
         after = fetch("GET", order).json()["status"]
@@ -86,11 +65,11 @@ def test_a_read_depends_on_the_writes_before_it(fetch, backend, path):
 
 
 @every_client
-def test_an_unknown_request_is_a_miss_even_if_the_agent_swallows_errors(fetch, backend, path):
-    with Sandbox(path, mode="record"):
+def test_an_unknown_request_is_a_miss_even_if_the_agent_swallows_errors(fetch, backend, cassette):
+    with Sandbox(cassette, mode="record"):
         fetch("GET", f"{backend.url}/orders/A100")
 
-    with pytest.raises(CassetteMiss, match="B200"), Sandbox(path, mode="replay"):
+    with pytest.raises(CassetteMiss, match="B200"), Sandbox(cassette, mode="replay"):
         try:  # noqa: SIM105
             fetch("GET", f"{backend.url}/orders/B200")
         except Exception:
@@ -100,13 +79,13 @@ def test_an_unknown_request_is_a_miss_even_if_the_agent_swallows_errors(fetch, b
 
 
 @every_client
-def test_catching_up_sends_a_replayed_write_after_its_client_has_closed(fetch, backend, path):
+def test_catching_up_sends_a_replayed_write_after_its_client_has_closed(fetch, backend, cassette):
     order = f"{backend.url}/orders/A100"
-    with Sandbox(path, mode="record", setup=backend.orders.clear):
+    with Sandbox(cassette, mode="record", setup=backend.orders.clear):
         fetch("POST", order, b"{}")
     backend.seen.clear()
 
-    with Sandbox(path, mode="record", setup=backend.orders.clear):
+    with Sandbox(cassette, mode="record", setup=backend.orders.clear):
         fetch("POST", order, b"{}")
         assert backend.seen == []
         status = fetch("GET", order).json()["status"]
@@ -115,35 +94,35 @@ def test_catching_up_sends_a_replayed_write_after_its_client_has_closed(fetch, b
 
 
 @every_client
-def test_a_failing_backend_is_an_outage_when_recording_and_passes_through_when_live(fetch, backend, path):
-    with pytest.raises(SandboxError, match="503"), Sandbox(path, mode="record"):
+def test_a_failing_backend_is_an_outage_when_recording_and_passes_through_when_live(fetch, backend, cassette):
+    with pytest.raises(SandboxError, match="503"), Sandbox(cassette, mode="record"):
         fetch("POST", f"{backend.url}/status/503", b"{}")
-    assert "problem" not in path.read_text()
+    assert "problem" not in cassette.read_text()
 
-    with Sandbox(path, mode="live"):
+    with Sandbox(cassette, mode="live"):
         got, streamed = fetch("GET", f"{backend.url}/status/503"), fetch("GET", f"{backend.url}/stream")
     assert (got.status, got.json(), streamed.body.count(b"data")) == (503, {"problem": True}, 3)
 
 
 @every_client
-def test_a_dropped_connection_is_an_outage_not_an_answer(fetch, backend, path):
+def test_a_dropped_connection_is_an_outage_not_an_answer(fetch, backend, cassette):
     backend.routes["/cut"] = lambda handler: handler.stream([b"half"], whole=False)
 
-    with pytest.raises(SandboxError, match="/cut failed"), Sandbox(path, mode="record"):
+    with pytest.raises(SandboxError, match="/cut failed"), Sandbox(cassette, mode="record"):
         fetch("POST", f"{backend.url}/cut", b"{}")
 
 
 @every_client
-def test_http_inside_a_recorded_tool_is_part_of_that_call(fetch, backend, path):
+def test_http_inside_a_recorded_tool_is_part_of_that_call(fetch, backend, cassette):
     @tool(read_only=True)
     def status_of(order_id):
         return fetch("GET", f"{backend.url}/orders/{order_id}").json()["status"]
 
-    assert record_then_replay(path, backend, lambda: status_of("A100")) == "paid"
-    assert "127.0.0.1" not in path.read_text()
+    assert record_then_replay(cassette, backend, lambda: status_of("A100")) == "paid"
+    assert "127.0.0.1" not in cassette.read_text()
 
 
-def test_connections_pooled_before_the_sandbox_carry_nothing_in_replay(backend, path):
+def test_connections_pooled_before_the_sandbox_carry_nothing_in_replay(backend, cassette):
     url = f"{backend.url}/orders/A100"
     session, client, pool = requests.Session(), httpx.Client(verify=False), urllib3.PoolManager()
     connection, loop = http.client.HTTPConnection(backend.address), asyncio.new_event_loop()
@@ -162,7 +141,7 @@ def test_connections_pooled_before_the_sandbox_carry_nothing_in_replay(backend, 
     async_client, async_session = loop.run_until_complete(open_async())
     plain = agent()
 
-    assert record_then_replay(path, backend, agent) == plain
+    assert record_then_replay(cassette, backend, agent) == plain
     assert agent() == plain and len(backend.seen) == 6
     loop.run_until_complete(async_session.close())
     loop.run_until_complete(async_client.aclose())
@@ -191,16 +170,16 @@ def _cookies_with_aiohttp(urls):
     ],
     ids=["requests", "httpx", "urllib", "aiohttp"],
 )
-def test_cookies_work_through_a_jar_and_never_reach_the_disk(visit, backend, path):
+def test_cookies_work_through_a_jar_and_never_reach_the_disk(visit, backend, cassette):
     urls = [f"{backend.url}/{page}" for page in ("me", "login", "me")]
 
-    answers = record_then_replay(path, backend, lambda: visit(urls))
+    answers = record_then_replay(cassette, backend, lambda: visit(urls))
 
     assert answers == [{"known": False}, {"ok": True}, {"known": True}]
-    assert SESSION not in path.read_text()
+    assert SESSION not in cassette.read_text()
 
 
-def test_streamed_uploads_and_downloads_replay(backend, path):
+def test_streamed_uploads_and_downloads_replay(backend, cassette):
     async def with_aiohttp():
         async def parts():
             yield b"ab"
@@ -222,13 +201,13 @@ def test_streamed_uploads_and_downloads_replay(backend, path):
         lines = list(requests.get(f"{backend.url}/stream", stream=True).iter_lines())
         return sizes, lines, asyncio.run(with_aiohttp())
 
-    sizes, lines, (size, aiohttp_lines) = record_then_replay(path, backend, agent)
+    sizes, lines, (size, aiohttp_lines) = record_then_replay(cassette, backend, agent)
 
     assert (sizes, size) == ([3, 3, 3], 3)
     assert (lines[::2], aiohttp_lines[0]) == ([b"data: 0", b"data: 1", b"data: 2"], b"data: 0\n")
 
 
-def test_a_clients_own_certificate_settings_hold_when_recording(path, tmp_path):
+def test_a_clients_own_certificate_settings_hold_when_recording(cassette, tmp_path):
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=loopback")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     certificate = (
@@ -256,12 +235,12 @@ def test_a_clients_own_certificate_settings_hold_when_recording(path, tmp_path):
         ]
 
     with Backend(served) as backend:
-        orders = record_then_replay(path, backend, agent, clock="2001-01-01T00:00:00Z")
+        orders = record_then_replay(cassette, backend, agent, clock="2001-01-01T00:00:00Z")
 
     assert [order["id"] for order in orders] == ["1", "2", "3", "4"]
 
 
-def test_a_request_through_a_proxy_is_recorded_under_its_own_address(backend, path):
+def test_a_request_through_a_proxy_is_recorded_under_its_own_address(backend, cassette):
     def agent():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({"http": backend.url}))
         return [
@@ -270,11 +249,11 @@ def test_a_request_through_a_proxy_is_recorded_under_its_own_address(backend, pa
             json.load(opener.open("http://shop.test/orders/3"))["id"],
         ]
 
-    assert record_then_replay(path, backend, agent) == ["1", "2", "3"]
-    assert backend.address not in path.read_text()
+    assert record_then_replay(cassette, backend, agent) == ["1", "2", "3"]
+    assert backend.address not in cassette.read_text()
 
 
-def test_a_pool_job_belongs_to_its_trial_and_a_bare_thread_never_goes_live(backend, path):
+def test_a_pool_job_belongs_to_its_trial_and_a_bare_thread_never_goes_live(backend, cassette):
     def agent():
         with ThreadPoolExecutor() as pool:
             return [got.json() for got in pool.map(requests.get, [f"{backend.url}/orders/{n}" for n in range(4)])]
@@ -283,8 +262,8 @@ def test_a_pool_job_belongs_to_its_trial_and_a_bare_thread_never_goes_live(backe
         with pytest.raises(SandboxError):
             requests.get(f"{backend.url}/orders/1")
 
-    record_then_replay(path, backend, agent)
-    with pytest.raises(SandboxError, match="outside any running trial"), Sandbox(path, mode="replay"):
+    record_then_replay(cassette, backend, agent)
+    with pytest.raises(SandboxError, match="outside any running trial"), Sandbox(cassette, mode="replay"):
         thread = threading.Thread(target=stray)
         thread.start()
         thread.join()
@@ -292,32 +271,32 @@ def test_a_pool_job_belongs_to_its_trial_and_a_bare_thread_never_goes_live(backe
 
 
 @every_client
-def test_a_users_own_vcr_cassette_never_makes_replay_go_live(fetch, backend, path, tmp_path):
-    with Sandbox(path, mode="record"):
+def test_a_users_own_vcr_cassette_never_makes_replay_go_live(fetch, backend, cassette, tmp_path):
+    with Sandbox(cassette, mode="record"):
         fetch("GET", f"{backend.url}/orders/A100")
 
     with vcr.use_cassette(str(tmp_path / "theirs.yaml"), record_mode="all"):
-        with Sandbox(path, mode="replay"):
+        with Sandbox(cassette, mode="replay"):
             assert fetch("GET", f"{backend.url}/orders/A100").json()["status"] == "paid"
-        with pytest.raises(CassetteMiss), Sandbox(path, mode="replay"):
+        with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay"):
             fetch("GET", f"{backend.url}/orders/B200")
 
     assert len(backend.seen) == 1
 
 
 @every_client
-def test_a_users_own_vcr_cassette_can_be_the_backend(fetch, backend, path, tmp_path):
+def test_a_users_own_vcr_cassette_can_be_the_backend(fetch, backend, cassette, tmp_path):
     url = f"{backend.url}/orders/A100"
     with vcr.use_cassette(str(tmp_path / "theirs.yaml")):
         fetch("GET", url)
 
-    with vcr.use_cassette(str(tmp_path / "theirs.yaml")), Sandbox(path, mode="record"):
+    with vcr.use_cassette(str(tmp_path / "theirs.yaml")), Sandbox(cassette, mode="record"):
         assert fetch("GET", url).json()["status"] == "paid"
 
     assert len(backend.seen) == 1
 
 
-def test_respx_is_a_backend_and_a_mock_transport_is_just_code(backend, path):
+def test_respx_is_a_backend_and_a_mock_transport_is_just_code(backend, cassette):
     mocked = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, text="mocked")))
     with respx.mock(assert_all_called=False) as routes:
         routes.get(f"{backend.url}/price").respond(json={"price": 7})
@@ -326,18 +305,18 @@ def test_respx_is_a_backend_and_a_mock_transport_is_just_code(backend, path):
         def agent():
             return CLIENTS["httpx"]("GET", f"{backend.url}/price").json(), mocked.get(backend.url).text
 
-        assert record_then_replay(path, backend, agent) == ({"price": 7}, "mocked")
-        with pytest.raises(CassetteMiss), Sandbox(path, mode="replay"):
+        assert record_then_replay(cassette, backend, agent) == ({"price": 7}, "mocked")
+        with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay"):
             CLIENTS["httpx"]("GET", f"{backend.url}/live")
 
-    assert backend.seen == [] and "mocked" not in path.read_text()
+    assert backend.seen == [] and "mocked" not in cassette.read_text()
 
 
-def test_clients_imported_inside_a_trial_are_hooked_and_vcrpy_waits_until_it_is_needed(backend, path):
+def test_clients_imported_inside_a_trial_are_hooked_and_vcrpy_waits_until_it_is_needed(backend, cassette):
     program = f"""
 import sys
 from replaybox import Sandbox
-with Sandbox({str(path)!r}, mode="record") as box:
+with Sandbox({str(cassette)!r}, mode="record") as box:
     assert not {{"vcr", "httpx", "urllib3", "aiohttp"}} & set(sys.modules)
     import httpx, requests
     requests.get("{backend.url}/a"), httpx.get("{backend.url}/b")
