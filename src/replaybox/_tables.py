@@ -22,12 +22,15 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SandboxError(f"{path} is larger than {MAX_BYTES // 1_000_000} MB. Split it into several files.")
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SandboxError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise SandboxError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if text.startswith("```"):
+        raise SandboxError(f"{path}, line 1: remove the Markdown fence (```) at the start and the end of the file.")
+    return text
 
 
 def read_table(path: str | Path, required_columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:

@@ -16,7 +16,7 @@ from replaybox._sandbox.world import World
 SERVER = "mcp_server"
 """The argument that names the server in a call that could have gone to another."""
 TOOL_LIST = "tools/list"
-TOOL_LIST_AFTER_CHANGE = "tools/list (changed)"
+TOOL_LIST_AFTER_CHANGE = "tools/list/changed"
 
 _TWINS = (
     "Two MCP servers that run {!r} differ only in paths, ports or environment, so the cassette cannot tell which is "

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any, Protocol, TypeVar
 
 import anyio
@@ -21,7 +21,7 @@ from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types import METHOD_NOT_FOUND
 
-from replaybox._sandbox.mcp.servers import Transport, http_statuses
+from replaybox._sandbox.mcp.servers import Transport
 from replaybox._sandbox.outage import Outage
 
 Data = dict[str, Any]
@@ -30,6 +30,9 @@ _T = TypeVar("_T")
 
 _GREETING_SECONDS = 60.0
 _DISCOVERY_SECONDS = 30.0  # Longer than the SDK allows, since a slow start would be recorded as an old server.
+
+http_statuses: ContextVar[list[int]] = ContextVar("replaybox_mcp_statuses")
+"""Collects the statuses of one request's responses: the SDK reports a 503 as if it were the server's own answer."""
 
 
 class Peer(Protocol):

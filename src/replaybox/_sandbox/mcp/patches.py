@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -25,13 +25,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server import Server as LowLevelServer
 from mcp.server.mcpserver import MCPServer
 from mcp.shared.dispatcher import CallOptions
+from mcp.shared.message import SessionMessage
+from mcp_types import JSONRPCRequest
 
 from replaybox._errors import SandboxError
 from replaybox._sandbox import spawning
-from replaybox._sandbox.context import Backstage, place
+from replaybox._sandbox.context import Backstage, Stray, place
 from replaybox._sandbox.mcp import servers
 from replaybox._sandbox.mcp.connection import HANDSHAKES, Connection
-from replaybox._sandbox.mcp.link import Data, run_on
+from replaybox._sandbox.mcp.link import Data, http_statuses, run_on
 from replaybox._sandbox.mcp.route import Borrowed, backstage
 from replaybox._sandbox.mcp.servers import Server
 from replaybox._sandbox.world import World
@@ -52,11 +54,19 @@ def apply() -> None:
     wrapt.wrap_function_wrapper(ClientSession, "_run_middleware", _request)
     wrapt.wrap_function_wrapper(ClientSession, "_notify_raw", _notify)
     wrapt.wrap_function_wrapper(ClientSession, "__aexit__", _close)
+    for module in ("mcp.shared._httpx_utils", "mcp.client.streamable_http"):
+        wrapt.wrap_function_wrapper(module, "stream_within_origin", _http_exchange)
 
 
-def _in_a_trial() -> bool:
-    here = place.get()
-    return here is not None and not isinstance(here, Backstage)
+@asynccontextmanager
+async def _http_exchange(exchange: Any, _: None, args: Any, kwargs: Any) -> AsyncIterator[httpx2.Response]:
+    """A transport's HTTP is never an agent's own call, not even what it sends unasked: its event stream and goodbye."""
+    async with AsyncExitStack() as stack:
+        with backstage(place.get()):
+            response = await stack.enter_async_context(exchange(*args, **kwargs))
+        if response.request.method == "POST":
+            http_statuses.get([]).append(response.status_code)
+        yield response
 
 
 @dataclass
@@ -64,9 +74,13 @@ class _DeadEnd:
     """The write stream of a transport that was not opened."""
 
     server: Server
+    opened_in: World
 
-    async def send(self, item: object) -> None:
-        """Only notifications get this far, and no server is there to hear them."""
+    async def send(self, item: SessionMessage) -> None:
+        """No server is there to hear a notification. A request that gets this far would wait forever."""
+        if isinstance(item.message, JSONRPCRequest):
+            advice = "In a trial, hand the streams of an MCP transport straight to ClientSession."
+            self.opened_in.fail(SandboxError(f"{item.message.method} was sent past the MCP SDK's session. {advice}"))
 
     async def aclose(self) -> None:
         pass
@@ -86,13 +100,14 @@ def _defer(opener: Any, describe: Callable[..., Server]) -> None:
 
     async def deferred(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         in_process = isinstance(getattr(kwargs.get("http_client"), "_transport", None), httpx2.ASGITransport)
-        if not _in_a_trial() or in_process:
+        here = place.get()
+        if not isinstance(here, World | Stray) or in_process:
             async with open_for_real(*args, **kwargs) as streams:
                 yield streams
             return
         silence, read = anyio.create_memory_object_stream[Any]()
         with silence, read:
-            yield read, _DeadEnd(describe(*args, **kwargs))
+            yield read, _DeadEnd(describe(*args, **kwargs), here.world if isinstance(here, Stray) else here)
 
     cell.cell_contents = _replacements[original] = deferred
 
@@ -186,11 +201,8 @@ def _refuse_namesakes(world: World, connection: Connection) -> None:
 
 
 async def _notify(notify: Any, session: ClientSession, args: Any, kwargs: Any) -> None:
-    if not _in_a_trial():
+    if not isinstance(place.get(), World | Stray) or args[0]["method"] == "notifications/initialized":
         await notify(*args, **kwargs)
-    elif args[0]["method"] == "notifications/initialized":
-        with backstage(place.get()):
-            await notify(*args, **kwargs)
 
 
 async def _close(close: Any, session: ClientSession, args: Any, kwargs: Any) -> Any:

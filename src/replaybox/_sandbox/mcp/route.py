@@ -34,8 +34,8 @@ class Borrowed:
 
 
 @contextmanager
-def backstage(world: object) -> Iterator[None]:
-    token = place.set(Backstage(world if isinstance(world, World) else None))
+def backstage(here: object) -> Iterator[None]:
+    token = place.set(here if isinstance(here, Backstage) else Backstage(here if isinstance(here, World) else None))
     try:
         yield
     finally:

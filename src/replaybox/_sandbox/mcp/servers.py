@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import PureWindowsPath
@@ -33,9 +32,6 @@ _LAUNCHER_WORDS = {"run", "exec", "tool", "x", "dlx", "-m", "-y"}
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|cookie|signature|bearer|(^|[_-])pat$", re.I)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
-
-http_statuses: ContextVar[list[int]] = ContextVar("replaybox_mcp_statuses")
-"""Collects the statuses of one request's responses: the SDK reports a 503 as if it were the server's own answer."""
 
 
 @dataclass(frozen=True)
@@ -132,13 +128,12 @@ def _at_url(url: str, headers: Mapping[str, Any], connect: Callable[[], Transpor
 
 def _own_client(theirs: httpx2.AsyncClient | None, headers: dict[str, str] | None) -> httpx2.AsyncClient:
     """A client set up like the user's, which may be closed by now and whose connections belong to another loop."""
-    client = create_mcp_http_client(headers) if theirs is None else copy.copy(theirs)
-    if theirs is not None:
-        client._state = type(theirs._state).UNOPENED
-        client._transport = _with_empty_pool(theirs._transport)
-        client._mounts = {pattern: _with_empty_pool(transport) for pattern, transport in theirs._mounts.items()}
-    hooks = client.event_hooks
-    client.event_hooks = {"request": hooks["request"], "response": [_note_status, *hooks["response"]]}
+    if theirs is None:
+        return create_mcp_http_client(headers)
+    client = copy.copy(theirs)
+    client._state = type(theirs._state).UNOPENED
+    client._transport = _with_empty_pool(theirs._transport)
+    client._mounts = {pattern: _with_empty_pool(transport) for pattern, transport in theirs._mounts.items()}
     return client
 
 
@@ -148,11 +143,6 @@ def _with_empty_pool(transport: Any) -> Any:
         pool = transport._pool = copy.copy(transport._pool)
         pool._connections, pool._requests = [], []
     return transport
-
-
-async def _note_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST":
-        http_statuses.get([]).append(response.status_code)
 
 
 def _without_secrets(pairs: Iterable[tuple[str, str]], secrets: dict[str, str]) -> list[str]:

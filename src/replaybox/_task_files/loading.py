@@ -1,0 +1,132 @@
+"""Make a `Task` of each node in a task file."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from replaybox._errors import SandboxError
+from replaybox._sandbox.task import Kind, Task
+from replaybox._task_files.formats import TASK_KEYS, check_keys, task_nodes
+from replaybox._task_files.named_graders import GraderBuilder
+from replaybox._task_files.nodes import Node, Problem
+from replaybox._validation import suggestion
+
+KINDS: tuple[str, ...] = get_args(Kind)
+
+
+def load_tasks(path: str | os.PathLike[str], *, graders: Sequence[Callable[..., Any]] = ()) -> list[Task]:
+    """The tasks in a `.yaml`, `.json`, `.jsonl` or `.csv` file, in order.
+
+    Args:
+        path: The file. A relative path that is not in the working folder is looked for beside the calling file.
+        graders: Added to each task's own.
+    """
+    file = _locate(Path(path))
+    builder = GraderBuilder(file.absolute().parent)
+    tasks: list[Task] = []
+    first_lines: dict[str, int] = {}
+    try:
+        for node in task_nodes(file):
+            task = _task(node, file.absolute().parent, builder, graders)
+            if task.id in first_lines:
+                raise Problem(node.line, f"the id {task.id!r} is already used on line {first_lines[task.id]}.")
+            first_lines[task.id] = node.line
+            tasks.append(task)
+    except Problem as problem:
+        raise SandboxError(f"{file}, line {problem.line}: {problem}") from problem.__cause__
+    if not tasks:
+        raise SandboxError(f"{file} holds no tasks.")
+    return tasks
+
+
+def _locate(path: Path) -> Path:
+    caller = sys._getframe(2).f_globals.get("__file__")
+    # Unlike Path.exists, this never raises.
+    beside = Path(caller).parent / path if caller else path
+    return beside if not os.path.exists(path) and os.path.exists(beside) else path  # noqa: PTH110
+
+
+def _task(node: Node, folder: Path, builder: GraderBuilder, shared_graders: Sequence[Callable[..., Any]]) -> Task:
+    if not isinstance(node.value, dict):
+        raise Problem(node.line, "a task is a mapping with the keys id, prompt and graders.")
+    check_keys(node, TASK_KEYS)
+    given = {key: child for key, child in node.value.items() if child.value is not None}
+    for key in ("id", "prompt"):
+        if key not in given:
+            raise Problem(node.line, f"this task has no {key}.")
+    own_graders = builder.build(given.pop("graders")) if "graders" in given else []
+    fields = {key: _READERS[key](key, child) for key, child in given.items()}
+    if isinstance(fields.get("files"), str):
+        fields["files"] = folder / fields["files"]
+    try:
+        return Task(graders=[*own_graders, *shared_graders], **fields)
+    except (SandboxError, OSError, ValueError) as error:
+        named = (child.line for key, child in given.items() if key != "id" and re.search(rf"\b{key}[`=\[]", str(error)))
+        raise Problem(next(named, node.line), str(error)) from None
+
+
+def _text(key: str, node: Node) -> str:
+    if node.text is None:
+        raise Problem(node.line, f"{key} must be text. Put quotes around text that holds ': ' or starts with [ or {{.")
+    return node.text
+
+
+def _name(key: str, node: Node) -> str:
+    return _text(key, node).strip()
+
+
+def _prompt(key: str, node: Node) -> Any:
+    """Text, or a structure such as a list of messages."""
+    return node.plain() if node.text is None else node.text
+
+
+def _kind(key: str, node: Node) -> str:
+    kind = _name(key, node).lower()
+    if kind not in KINDS:
+        raise Problem(node.line, f"unknown kind {node.text!r}. {suggestion(kind, KINDS)}")
+    return kind
+
+
+def _tags(key: str, node: Node) -> list[str]:
+    if isinstance(node.value, list):
+        return [_name("a tag", item) for item in node.value]
+    return [tag.strip() for tag in re.split(r"[,;|\n]", _text(key, node)) if tag.strip()]
+
+
+def _trials(key: str, node: Node) -> int:
+    # Spreadsheets write 8 as 8.0 or 8,00. Three zeros could be a thousand.
+    whole = re.fullmatch(r"\+?0*([1-9][0-9]{0,8})([.,]00?)?", _name(key, node))
+    if not whole:
+        raise Problem(node.line, f"trials must be a whole number from 1 up, not {node.text!r}.")
+    return int(whole[1])
+
+
+def _mapping(key: str, node: Node) -> dict[str, Any]:
+    if not isinstance(node.value, dict):
+        raise Problem(node.line, f'{key} must be a mapping, such as {{"name": "value"}}.')
+    mapping: dict[str, Any] = node.plain()
+    return mapping
+
+
+def _files(key: str, node: Node) -> str | dict[str, str]:
+    if isinstance(node.value, dict):
+        return {name: _text(f"the content of {name!r}", content) for name, content in node.value.items()}
+    return _text(key, node)
+
+
+_READERS: dict[str, Callable[[str, Node], Any]] = {
+    "id": _name,
+    "prompt": _prompt,
+    "kind": _kind,
+    "tags": _tags,
+    "trials": _trials,
+    "clock": _name,
+    "state": _mapping,
+    "files": _files,
+    "metadata": _mapping,
+}
