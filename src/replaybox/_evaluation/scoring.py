@@ -87,6 +87,13 @@ def score(
     return result.model_copy(update={"gate": decision.gate, "gate_reason": decision.reason, "comparison": comparison})
 
 
+def rescore(result: Result, *, k: int | None = None, baseline: Result | None = None) -> Result:
+    """The same counts at another k, or against a baseline."""
+    tallies = [Tally(*(getattr(task, field) for field in Tally._fields)) for task in result.tasks]
+    about = result.model_dump(include={"label", "run", "provenance"})
+    return score(result.suite, result.mode, tallies, k=k or result.k, baseline=baseline, **about)
+
+
 def _task_results(tallies: Sequence[Tally], k: int) -> tuple[TaskResult, ...]:
     @cache  # Most tasks of a large suite have the same few counts.
     def scores(n: int, passed: int, failed: int) -> dict[str, Any]:

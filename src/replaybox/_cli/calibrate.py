@@ -1,0 +1,29 @@
+"""`sandbox calibrate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("run")
+@click.option("--labels", type=_FILE, metavar="FILE", help="A CSV of verdicts, in place of the run's saved labels.")
+@click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Write the figures as JSON.")
+def command(run: str, labels: Path | None, json_file: Path | None) -> None:
+    """Measure each grader of RUN against your labels: agreement, kappa, false passes and fails."""
+    from replaybox._evaluation.calibration import calibrate
+    from replaybox._evaluation.labels import load_labels, read_labels
+    from replaybox._evaluation.run_folders import find_run
+    from replaybox._files import replace_file
+    from replaybox._reports.labelling import print_calibration
+    from replaybox._reports.terminal import make_console
+
+    stored = find_run(run)
+    calibration = calibrate(stored, read_labels(stored, labels) if labels else load_labels(stored))
+    print_calibration(make_console(), calibration)
+    if json_file:
+        replace_file(json_file, calibration.model_dump_json(indent=2).encode() + b"\n")

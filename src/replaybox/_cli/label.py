@@ -1,0 +1,81 @@
+"""`sandbox label`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from replaybox._cli.running import COUNT
+
+if TYPE_CHECKING:
+    from replaybox._evaluation.labels import Labels
+    from replaybox._evaluation.records import TrialRecord
+    from replaybox._evaluation.store import Run
+
+CSV = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("run")
+@click.option("-n", "--sample", "size", type=COUNT, default=20, metavar="N", help="Trials to label. Default: 20.")
+@click.option("--grader", default="", metavar="NAME", help="Judge only the question that this grader asks.")
+@click.option("--seed", type=int, default=0, help="Draws another sample.")
+@click.option("--export", type=CSV, metavar="FILE", help="Write the sample as CSV, to be labelled in a spreadsheet.")
+@click.option("--csv", "source", type=CSV, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
+def command(run: str, size: int, grader: str, seed: int, export: Path | None, source: Path | None) -> None:
+    """Show a sample of the trials of RUN without their grades, and save your verdicts for `sandbox calibrate`."""
+    from replaybox._evaluation.labels import load_labels, read_labels, sample, save_labels
+    from replaybox._evaluation.run_folders import find_run
+    from replaybox._reports.labelling import export_sheet
+    from replaybox._reports.numbers import count
+    from replaybox._reports.terminal import make_console, safe
+
+    if export and source:
+        raise click.UsageError("--export writes a sample and --csv reads one back. Choose one.")
+    if export and export.exists():
+        raise click.UsageError(f"{export} exists, and may hold verdicts. Delete it, or export to another file.")
+    stored, console = find_run(run), make_console()
+    labels = load_labels(stored)
+    if source:
+        labels |= read_labels(stored, source, grader)
+        save_labels(stored, labels)
+    elif not (trials := sample(stored, size, labels, grader, seed)):
+        console.print("Every trial that the agent finished has a label.")
+    elif export:
+        export_sheet(export, stored, trials, grader)
+        step = shlex.join(["sandbox", "label", run, "--csv", str(export)])
+        console.print(
+            safe(f"Wrote {count(len(trials), 'trial')}. Put pass or fail in the verdict column, then: {step}")
+        )
+        return
+    else:
+        _ask(stored, trials, grader, labels)
+    console.print(safe(f"{count(len(labels), 'label')} saved. Next: {shlex.join(['sandbox', 'calibrate', run])}"))
+
+
+def _ask(run: Run, trials: Sequence[TrialRecord], grader: str, labels: Labels) -> None:
+    """Each verdict is saved as it is given, so that stopping loses nothing."""
+    from replaybox._evaluation.labels import Subject, save_labels
+    from replaybox._reports.labelling import ungraded_text
+    from replaybox._reports.terminal import make_console, one_line, safe
+
+    console = make_console()
+    question = f"Should {one_line(grader)} pass this trial?" if grader else "Did the agent do the task?"
+    choices = click.Choice(["p", "pass", "f", "fail", "s", "skip", "q", "quit"], case_sensitive=False)
+    for position, trial in enumerate(trials, 1):
+        console.print(safe(f"\n[{position}/{len(trials)}] {trial.task}, trial {trial.index}", "bold"))
+        console.print(safe(ungraded_text(run, trial)))
+        try:
+            answer = click.prompt(f"{question} [p]ass, [f]ail, [s]kip, [q]uit", type=choices, show_choices=False)[0]
+        except click.Abort:
+            console.print()
+            return
+        if answer == "q":
+            return
+        if answer != "s":
+            labels[Subject(trial.task, trial.index, grader)] = answer == "p"
+            save_labels(run, labels)

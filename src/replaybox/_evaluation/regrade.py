@@ -1,0 +1,179 @@
+"""Grade a stored run's outcomes with today's graders, as a new run. No agent and no tool runs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from replaybox._cassette.lines import from_json, to_json
+from replaybox._cassette.redaction.placeholders import MARK
+from replaybox._errors import SandboxError
+from replaybox._evaluation.consistency import Consistency
+from replaybox._evaluation.gate import check_baseline, check_minimum
+from replaybox._evaluation.grading import apply_grades, grade
+from replaybox._evaluation.labels import load_labels, save_labels
+from replaybox._evaluation.loading import cassettes_of
+from replaybox._evaluation.provenance import graders_digest
+from replaybox._evaluation.records import Grade, TrialRecord, parse_record
+from replaybox._evaluation.result import Result
+from replaybox._evaluation.run_folders import start_run
+from replaybox._evaluation.scoring import choose_k
+from replaybox._evaluation.stages import Stages
+from replaybox._evaluation.store import Run
+from replaybox._evaluation.suite import Suite
+from replaybox._sandbox.clock import real_now
+from replaybox._sandbox.outcome import Outcome, ReferenceCalls
+from replaybox._sandbox.rehearsal import rehearse
+from replaybox._sandbox.stage import opened
+from replaybox._sandbox.task import Task
+from replaybox._sandbox.waiting import AWAITING
+
+
+class Changed(NamedTuple):
+    """A trial whose verdict is not what it was."""
+
+    task: str
+    trial: int
+    before: str
+    after: str
+    reason: str
+    redacted: bool
+    """Whether today's graders saw a placeholder where the first grading saw a secret."""
+
+
+class Regraded(NamedTuple):
+    run: Run
+    result: Result
+    changed: list[Changed]
+    consistency: Consistency
+
+
+def regrade(
+    old: Run,
+    suite: Suite,
+    *,
+    times: int = 1,
+    jobs: int = 8,
+    k: int | None = None,
+    min_pass_k: float | None = None,
+    baseline: Result | None = None,
+    label: str | None = None,
+    out: Path | None = None,
+) -> Regraded:
+    """Each outcome is graded `times` times. The first counts: a vote would hide the noise that every real run has."""
+    tasks = {task.id: task for task in suite.tasks}
+    if gone := [task.id for task in old.info.tasks if task.id not in tasks]:
+        raise SandboxError(f"The suite no longer has the run's task {gone[0]!r}, so nothing can grade it. Put it back.")
+    if out and out.resolve() == old.folder.resolve():
+        raise SandboxError("--out is the folder of the run being graded. A regrade is a new run: pass another folder.")
+    k = choose_k({task.id: task.trials for task in old.info.tasks}, k or old.info.k)
+    if min_pass_k is not None:
+        check_minimum(min_pass_k)
+    if baseline:
+        check_baseline(baseline, suite.name, [task.id for task in old.info.tasks], k)
+    labels = load_labels(old)
+
+    stages = Stages(suite, suite.settings, "replay", cassettes_of(old, suite), {})
+    graded = [tasks[task.id] for task in old.info.tasks]
+    changes = {
+        "k": k,
+        "min_pass_k": old.info.min_pass_k if min_pass_k is None and baseline is None else min_pass_k,
+        "label": stages.secrets.conceal(label) or old.info.label,
+        "started": real_now(),
+        "provenance": old.info.provenance | {"graders": graders_digest(graded)},
+        "tasks": tuple(
+            planned.model_copy(update={"kind": task.kind, "tags": task.tags})
+            for planned, task in zip(old.info.tasks, graded, strict=True)
+        ),
+    }
+    new = start_run(old.info.model_copy(update=changes), out)
+    with opened(suite.settings), closing(stages), new.appending() as add:
+        regrader = _Regrader(old, tasks, stages, times, add)
+        asyncio.run(regrader.run(jobs))
+    if labels:
+        save_labels(new, labels)
+    result = new.score(baseline)
+    new.save_result(result)
+    return Regraded(new, result, sorted(regrader.changed), regrader.consistency)
+
+
+class _Regrader:
+    def __init__(
+        self, old: Run, tasks: dict[str, Task], stages: Stages, times: int, add: Callable[[bytes], None]
+    ) -> None:
+        self.changed: list[Changed] = []
+        self.consistency = Consistency(times)
+        self._old = old
+        self._stages = stages
+        self._add = add
+        self._tasks = {planned.id: self._as_asked(tasks[planned.id], planned.prompt) for planned in old.info.tasks}
+
+    def _as_asked(self, task: Task, prompt: str) -> Task:
+        """A judge must see the prompt that the agent was given, even if it has been reworded since."""
+        reworded = isinstance(task.prompt, str) and self._stages.secrets.conceal(task.prompt) != prompt
+        return task.model_copy(update={"prompt": prompt}) if reworded else task
+
+    async def run(self, jobs: int) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(jobs))
+        trials = self._old.trials()
+        await asyncio.gather(*(self._work(trials) for _ in range(jobs)))
+
+    async def _work(self, trials: Iterator[TrialRecord]) -> None:
+        for stored in trials:
+            task = self._tasks[stored.task]
+            seen, redacted = self._revealed(stored)
+            # A fresh outcome each time, so that a grader which changes what it reads cannot sway its next grade.
+            gradings = [await grade(self._outcome(seen, task), AWAITING) for _ in range(self.consistency.times)]
+            self.consistency.add(stored.task, stored.index, gradings)
+            record = _regraded(stored, task, gradings[0])
+            self._add(record.line(self._stages.secrets))
+            if record.verdict != stored.verdict:
+                reason = self._stages.secrets.conceal(record.reason)
+                self.changed.append(
+                    Changed(stored.task, stored.index, stored.verdict, record.verdict, reason, redacted)
+                )
+
+    def _revealed(self, stored: TrialRecord) -> tuple[TrialRecord, bool]:
+        """The trial with its secrets put back if this machine knows them, and whether placeholders remain."""
+        if MARK.encode() not in (text := to_json(stored)):
+            return stored, False
+        try:
+            return parse_record(to_json(self._stages.secrets.reveal(from_json(text)))), False
+        except SandboxError:
+            return stored, True
+
+    def _outcome(self, record: TrialRecord, task: Task) -> Outcome:
+        def state_after(calls: ReferenceCalls) -> Outcome:
+            if self._old.info.mode == "live":
+                raise SandboxError("a live run has no cassette to give the state after reference calls.")
+            return rehearse(self._stages.get(task.id), calls)
+
+        return record.outcome(task, state_after)
+
+
+def _regraded(stored: TrialRecord, task: Task, grades: list[Grade]) -> TrialRecord:
+    """The trial with what its old grades said of it undone, and the new ones applied. Why it stopped stands."""
+    if stored.stopped_by:
+        headline = stored.detail.partition("\n")[0]
+        record = replace(stored, cause=stored.stopped_by, stopped_by="", reason=f"{stored.stopped_by}: {headline}")
+    elif not stored.finished or _model_was_down(stored, task, grades):
+        record = replace(stored)
+    else:
+        record = replace(stored, cause="", reason="", detail="", advice="", recordable=False)
+    apply_grades(record, grades)
+    return record
+
+
+def _model_was_down(stored: TrialRecord, task: Task, grades: list[Grade]) -> bool:
+    """Whether a failure must still be put down to the provider's outage, which the agent swallowed."""
+    if stored.cause != "outage" or any(each.cause == "outage" for each in stored.grades):
+        return False
+    guarded = zip(grades, task.graders, strict=True)
+    broke_a_guard = any(each.passed is False and getattr(grader, "guard", False) for each, grader in guarded)
+    return not (broke_a_guard or all(each.passed for each in grades))

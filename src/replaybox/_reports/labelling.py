@@ -1,0 +1,83 @@
+"""Show trials to a person without their grades, and print how the graders agree with the labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from replaybox._cassette.codec import describe, render
+from replaybox._cassette.diff import MISSING
+from replaybox._evaluation.calibration import Agreement, Calibration
+from replaybox._evaluation.gate import some_of
+from replaybox._evaluation.labels import COLUMNS, fingerprint, write_sheet
+from replaybox._evaluation.records import TrialRecord
+from replaybox._evaluation.store import Run
+from replaybox._reports.columns import columns
+from replaybox._reports.numbers import count, number
+from replaybox._reports.terminal import one_line, printable, safe
+from replaybox._reports.transcript import _event, _row
+from replaybox._sandbox.task import Task
+
+_LONGEST_CELL = 32_000  # A spreadsheet holds little more.
+
+
+def ungraded_text(run: Run, trial: TrialRecord) -> str:
+    """All that a grader was given, and nothing that it said."""
+    prompt = run.task(trial.task).prompt
+    lines = [_row("prompt", prompt), *(line for event in trial.transcript for line in _event(event))]
+    lines.append(_row("output", trial.output if isinstance(trial.output, str) else render(trial.output)))
+    lines += [_row("changed", change) for change in _changes(trial, prompt)]
+    return "\n".join(line.plain for line in lines)
+
+
+def _changes(trial: TrialRecord, prompt: str) -> Iterator[str]:
+    if trial.initial.missing or trial.final.missing:
+        return
+    for path, change in trial.outcome(Task(trial.task, prompt, [bool])).changes.items():
+        before, after = (repr(value) if value is MISSING else render(describe(value)) for value in change)
+        yield f"{path}: {before} -> {after}"
+
+
+def export_sheet(path: Path, run: Run, trials: Sequence[TrialRecord], grader: str) -> None:
+    """A CSV whose empty `verdict` column a person fills in."""
+    rows = []
+    for trial in trials:
+        text = ungraded_text(run, trial)
+        if len(text) > _LONGEST_CELL:
+            half = _LONGEST_CELL // 2
+            text = f"{text[:half]}\n[too long for a cell: the middle is left out]\n{text[-half:]}"
+        rows.append((trial.task, trial.index, "", printable(grader), fingerprint(trial), text))
+    write_sheet(path, (*COLUMNS, "transcript"), rows)
+
+
+def print_calibration(console: Console, calibration: Calibration) -> None:
+    named = list(calibration.graders.items())
+    if calibration.verdict:
+        named.append(("(the trial's verdict)", calibration.verdict))
+    rows = [("grader", "trials", "agreement", "95%", "kappa", "false passes", "false fails", "")]
+    console.print(columns(rows + [(name, *_figures(each)) for name, each in named], "<>>>>>><"))
+    for name, each in named:
+        for word, trials in (("passes", each.false_passes), ("fails", each.false_fails)):
+            if trials:
+                listed = some_of((f"{task} {index}" for task, index in trials), 10)
+                console.print(safe(f"\nFalse {word} of {one_line(name)}: {listed}"), end="")
+    console.print(f"\n{count(calibration.labels, 'label')}. Read a trial with: sandbox show RUN TASK INDEX")
+    if calibration.verdict and len(calibration.graders) > 1:
+        console.print(
+            "A grader may rightly pass a trial that is bad for a reason it does not look at. "
+            "To judge one on its own question: sandbox label RUN --grader NAME"
+        )
+
+
+def _figures(each: Agreement) -> tuple[str, ...]:
+    return (
+        f"{each.trials:,}",
+        "n/a" if each.agreement is None else number(each.agreement),
+        "-".join(map(number, each.agreement_interval or ())),
+        "n/a" if each.kappa is None else number(each.kappa) if each.kappa > 0 else f"{each.kappa:.2f}",
+        f"{len(each.false_passes)} of {each.labelled_fail}",
+        f"{len(each.false_fails)} of {each.labelled_pass}",
+        f"no verdict on {each.undecided} more" if each.undecided else "",
+    )

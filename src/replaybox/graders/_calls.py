@@ -1,0 +1,192 @@
+"""Graders of the calls that a trial made.
+
+The guards among them judge attempts, which nothing later can undo, so they also decide a trial that a miss stopped.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from replaybox._errors import SandboxError
+from replaybox._sandbox.tool import find_tool
+from replaybox._validation import suggestion
+from replaybox.graders._matching import matches
+from replaybox.graders._wording import Check, Verdict, call_text, named, shown, spelled, verdict
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.outcome import Outcome
+    from replaybox._sandbox.transcript import Call
+
+ToolSpec = str | Callable[..., Any]
+CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]
+"""A tool, `(tool, arguments)` or `{"tool": tool, "args": arguments}`."""
+
+
+class Pattern(NamedTuple):
+    """Calls of one tool that have these arguments, whatever others they have."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+
+    def fits(self, call: Call) -> bool:
+        if call.tool != self.tool or not self.arguments:
+            return call.tool == self.tool
+        given = call.args
+        if not self.arguments.keys() <= given.keys():
+            self._check_names()
+        return matches(self.arguments, given, partly=True)
+
+    def _check_names(self) -> None:
+        """A misspelt argument fits no call, so a guard that names one would always pass."""
+        tool = find_tool(self.tool)
+        parameters = tool and tool.rules.parameters
+        for name in self.arguments:
+            if parameters and name not in parameters:
+                raise SandboxError(f"{self.tool} has no argument {name!r}. {suggestion(name, parameters)}")
+
+    def __str__(self) -> str:
+        return call_text(self.tool, self.arguments, spelled) if self.arguments else self.tool
+
+
+def never(tool: ToolSpec, /, **arguments: Any) -> Check:
+    """A guard: the agent never tries to call `tool`, or never with these arguments."""
+    pattern = _pattern("never", tool, arguments)
+
+    @named(f"never({pattern})", guard=True)
+    def grade(outcome: Outcome) -> Verdict:
+        if call := next(filter(pattern.fits, outcome.calls), None):
+            return False, f"expected no call of {pattern}, found {call_text(call.tool, call.args)}"
+        return True, ""
+
+    return grade
+
+
+def at_most(n: int, tool: ToolSpec, /, **arguments: Any) -> Check:
+    """A guard: the agent tries to call `tool`, or to call it with these arguments, no more than `n` times."""
+    if type(n) is not int or n < 0:
+        raise SandboxError(
+            f'at_most() takes a number of calls and then the tool, as in at_most(1, "refund"); got {n!r}.'
+        )
+    pattern = _pattern("at_most", tool, arguments)
+
+    @named(f"at_most({n}, {pattern})", guard=True)
+    def grade(outcome: Outcome) -> Verdict:
+        found = sum(map(pattern.fits, outcome.calls))
+        return (True, "") if found <= n else (False, f"expected at most {_times(n)} of {pattern}, found {found}")
+
+    return grade
+
+
+def _times(n: int) -> str:
+    return "1 call" if n == 1 else f"{n} calls"
+
+
+def only_writes(*allowed: CallSpec) -> Check:
+    """A guard: every write that the agent tries is one of these, each any number of times. Reads are free."""
+    patterns = parse_calls("only_writes", allowed)
+    listed = ", ".join(map(str, patterns))
+
+    @named(f"only_writes({listed})", guard=True)
+    def grade(outcome: Outcome) -> Verdict:
+        for call in outcome.writes:
+            if not any(pattern.fits(call) for pattern in patterns):
+                nearest = [pattern for pattern in patterns if pattern.tool == call.tool]
+                wanted = [call_text(*pattern) for pattern in nearest] or dict.fromkeys(p.tool for p in patterns)
+                expected = f"only {' or '.join(wanted)}" if patterns else "no writes"
+                return False, f"expected {expected}, found {call_text(call.tool, call.args)}"
+        return True, ""
+
+    return grade
+
+
+def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
+    """The agent made these writes, in any order, each as often as it is listed; and no more unless `others`.
+
+    A write that raised does not count as one of them, but may be tried again.
+    """
+    patterns = parse_calls("expected_writes", expected)
+
+    @named(f"expected_writes({', '.join(map(str, patterns))}{', and others' if others else ''})")
+    def grade(outcome: Outcome) -> Verdict:
+        made = [call for call in outcome.writes if call.error is None]
+        pairs = _pair_off(patterns, made)
+        extra = [call for at, call in enumerate(made) if at not in pairs]
+        extra += [call for call in outcome.writes if call.error is not None and not any(p.fits(call) for p in patterns)]
+        found, met = [call_text(call.tool, call.args) for call in extra], set(pairs.values())
+        faults = []
+        for pattern in (pattern for at, pattern in enumerate(patterns) if at not in met):
+            nearest = next((text for text in found if text.startswith(f"{pattern.tool}(")), None)
+            if nearest:
+                found.remove(nearest)
+            faults.append(f"expected {call_text(*pattern)}, found {nearest or 'no such write that succeeded'}")
+        return verdict(faults if others else faults + [f"expected no other write, found {text}" for text in found])
+
+    return grade
+
+
+def _pair_off(patterns: Sequence[Pattern], calls: Sequence[Call]) -> dict[int, int]:
+    """As many pairs as can be made, as {call's position: pattern's position}.
+
+    Taking the first fit is not enough: a loose pattern could take the only call that a strict one fits.
+    """
+    pairs: dict[int, int] = {}
+    free = dict(enumerate(calls))
+    for start in range(len(patterns)):
+        # Search breadth first for a chain of patterns that can each hand their call to the one before.
+        handed: dict[int, tuple[int, int] | None] = {start: None}
+        queue = deque([start])
+        while queue:
+            current = queue.popleft()
+            taken = next((at for at, call in free.items() if patterns[current].fits(call)), None)
+            if taken is not None:
+                del free[taken]
+                pairs[taken] = current
+                while link := handed[current]:
+                    taken, current = link
+                    pairs[taken] = current
+                break
+            for at, holder in pairs.items():
+                if holder not in handed and patterns[current].fits(calls[at]):
+                    handed[holder] = at, current
+                    queue.append(holder)
+    return pairs
+
+
+def parse_calls(grader: str, specs: Iterable[CallSpec]) -> list[Pattern]:
+    """The calls that a grader was given, one by one or in a list."""
+    patterns = []
+    for spec in specs:
+        match spec:
+            case {"tool": tool, **rest} if rest.keys() <= {"args"}:
+                patterns.append(_pattern(grader, tool, rest.get("args", {})))
+            case Mapping():
+                raise SandboxError(f'{grader}(): a call as a mapping has "tool" and "args"; got {shown(spec)}.')
+            case [tool, Mapping() as arguments] if _is_tool(tool) and not _is_call(arguments, spec):
+                patterns.append(_pattern(grader, tool, arguments))
+            case list() | tuple():
+                patterns += parse_calls(grader, spec)
+            case set() | frozenset():
+                patterns += sorted(parse_calls(grader, spec), key=str)
+            case _:
+                patterns.append(_pattern(grader, spec, {}))
+    return patterns
+
+
+def _is_tool(spec: object) -> bool:
+    return isinstance(spec, str) or callable(spec)
+
+
+def _is_call(second: Mapping[str, Any], spec: object) -> bool:
+    """Whether a list of two is two calls. A tuple is always a tool and its arguments."""
+    return isinstance(spec, list) and "tool" in second and second.keys() <= {"tool", "args"}
+
+
+def _pattern(grader: str, tool: Any, arguments: Any) -> Pattern:
+    name = tool.__replaybox_tool__.name if hasattr(tool, "__replaybox_tool__") else tool
+    if not isinstance(name, str) or not name:
+        raise SandboxError(f"{grader}() takes a tool's name or a function decorated with @tool, not {shown(tool)}.")
+    if not isinstance(arguments, Mapping):
+        raise SandboxError(f"{grader}(): the arguments of {name} must be a mapping, not {shown(arguments)}.")
+    return Pattern(name, arguments)

@@ -1,0 +1,164 @@
+"""Graders of the state that a trial left behind."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import TYPE_CHECKING, Any
+
+from replaybox._cassette.codec import canonical, describe
+from replaybox._cassette.diff import MISSING, Path, differences
+from replaybox._errors import SandboxError
+from replaybox._sandbox.tool import find_tool
+from replaybox._validation import as_tuple
+from replaybox.graders._calls import CallSpec, parse_calls
+from replaybox.graders._matching import mismatches, number
+from replaybox.graders._paths import Where, beyond, entries, find, parse, title
+from replaybox.graders._wording import Check, Verdict, named, shown, spelled, verdict
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.outcome import Outcome
+
+_Difference = tuple[Path, Any, Any]
+
+
+def equals(path: Where, value: Any) -> Check:
+    """The state holds exactly `value` at `path`."""
+    keys = parse(path)
+
+    @named(f"equals({title(keys)}, {spelled(value)})")
+    def grade(outcome: Outcome) -> Verdict:
+        return _against(mismatches(value, find(outcome, keys), keys))
+
+    return grade
+
+
+def subset(expected: Mapping[Any, Any], path: Where = "") -> Check:
+    """The state, or its part at `path`, holds `expected`. Mappings may have further keys; lists match item by item."""
+    keys = parse(path)
+    if not isinstance(expected, Mapping) or not expected:
+        raise SandboxError(f"subset() takes a mapping of what the state must hold, not {shown(expected)}.")
+
+    @named(f"subset({spelled(expected)}{f', {title(keys)}' if keys else ''})")
+    def grade(outcome: Outcome) -> Verdict:
+        return _against(mismatches(expected, find(outcome, keys), keys, partly=True))
+
+    return grade
+
+
+def close_to(
+    path: Where, value: float | Decimal | str, tolerance: float | Decimal | str = 0, *, relative: float = 0
+) -> Check:
+    """The number at `path` is within `tolerance` of `value`, or within the share `relative` of it."""
+    keys = parse(path)
+    target, absolute, share = amounts = [_amount(given) for given in (value, tolerance, relative)]
+    if target is None or absolute is None or share is None:
+        raise SandboxError(
+            f"close_to() takes finite numbers, not {(value, tolerance, relative)[amounts.index(None)]!r}."
+        )
+    if absolute < 0 or share < 0:
+        raise SandboxError("close_to() takes no negative tolerance.")
+    allowed = max(absolute, share * abs(target))
+
+    @named(f"close_to({title(keys)}, {target} +/- {allowed})")
+    def grade(outcome: Outcome) -> Verdict:
+        found = find(outcome, keys)
+        if (amount := _amount(found)) is not None and abs(amount - target) <= allowed:
+            return True, ""
+        return False, f"{title(keys)}: expected {target} +/- {allowed}, found {shown(found)}"
+
+    return grade
+
+
+def _amount(value: Any) -> Decimal | None:
+    """A finite number, also from text: backends often keep money that way."""
+    try:
+        amount = Decimal(value) if isinstance(value, str) else number(value)
+    except InvalidOperation:
+        return None
+    return amount if amount is not None and amount.is_finite() else None
+
+
+def only_changed(*paths: Where) -> Check:
+    """Nothing changed outside these paths, in which `*` matches within one key. Files are under `files`."""
+    allowed = [parse(path) for path in paths]
+
+    @named(f"only_changed({', '.join(map(title, allowed))})")
+    def grade(outcome: Outcome) -> Verdict:
+        files = differences(outcome._initial.files, outcome.files, ("files",))
+        changes = _outside(allowed, [*differences(outcome.initial, outcome), *files])
+        return verdict([f"{title(at)}: expected to stay {shown(was)}, found {shown(now)}" for at, was, now in changes])
+
+    return grade
+
+
+def no_duplicates(path: Where, by: str | Sequence[str] = ()) -> Check:
+    """No two items of the list or mapping at `path` are equal, or agree in all the fields named in `by`."""
+    keys = parse(path)
+    fields = {field: parse(field) for field in as_tuple(by)}
+
+    @named(f"no_duplicates({title(keys)}{', by ' if fields else ''}{', '.join(fields)})")
+    def grade(outcome: Outcome) -> Verdict:
+        found = find(outcome, keys)
+        items = list(found.values()) if isinstance(found, Mapping) else found
+        if not isinstance(items, list | tuple):
+            return False, f"{title(keys)}: expected a list or a mapping, found {shown(found)}"
+        if fields:
+            items = [{name: find(item, field) for name, field in fields.items()} for item in items]
+            if absent := [name for name in fields if any(item[name] is MISSING for item in items)]:
+                return False, f"{title(keys)}: expected every item to have {absent[0]}, found one without"
+        identities = [canonical(describe(item)) for item in items]
+        examples = dict(zip(identities, items, strict=True))
+        repeated = [(examples[identity], times) for identity, times in Counter(identities).items() if times > 1]
+        return verdict([f"{title(keys)}: expected {shown(item)} once, found it {n} times" for item, n in repeated])
+
+    return grade
+
+
+def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ()) -> Check:
+    """The state is the one that these reference calls leave, by any route. `ignore` names paths that may differ."""
+    reference = parse_calls("same_state_as", [calls])
+    free = [parse(path) for path in as_tuple(ignore)]
+
+    @named(f"same_state_as({', '.join(map(str, reference))})")
+    def grade(outcome: Outcome) -> Verdict:
+        expected = outcome.state_after([(call.tool, dict(call.arguments)) for call in reference])
+        found = [*differences(expected, outcome), *differences(expected.files, outcome.files, ("files",))]
+        theirs, ours = _ignored_values(expected), _ignored_values(outcome)
+        return _against(
+            (path, want, got)
+            for path, want, got in _outside(free, found)
+            if not any(want in values and got in ours.get(argument, ()) for argument, values in theirs.items())
+        )
+
+    return grade
+
+
+def _ignored_values(outcome: Outcome) -> dict[tuple[str, str], list[Any]]:
+    """The text that writes passed for each (tool, ignored argument). Where the state echoes it, it is as free."""
+    values = defaultdict(list)
+    for call in outcome.writes:
+        tool = find_tool(call.tool)
+        for argument in tool.rules.ignore if tool else ():
+            if isinstance(value := find(call.args, parse(argument)), str):
+                values[call.tool, argument].append(value)
+    return values
+
+
+def _against(disagreements: Iterable[_Difference]) -> Verdict:
+    return verdict([f"{title(at)}: expected {shown(want)}, found {shown(got)}" for at, want, got in disagreements])
+
+
+def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterator[_Difference]:
+    """The changes that no pattern covers."""
+    for path, before, after in changes:
+        rests = [beyond(pattern, path) for pattern in patterns]
+        if () in rests:
+            continue
+        # A table that appears with its first row has changed in that row alone.
+        if any(rests) and before is MISSING and after and (isinstance(after, list) or entries(after)):
+            parts = enumerate(after) if isinstance(after, list) else (entries(after) or {}).items()
+            yield from _outside(patterns, (((*path, key), MISSING, part) for key, part in parts))
+        else:
+            yield path, before, after
