@@ -7,7 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from shop import Shop
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 os.environ.update(

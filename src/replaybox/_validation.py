@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, GetPydanticSchema, ValidationError
+from pydantic_core import core_schema
 
 from replaybox._errors import SandboxError
 
@@ -16,6 +18,8 @@ def as_tuple(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
+# pydantic does not recognise `datetime` in a model that is defined while freezegun runs.
+Timestamp = Annotated[datetime, GetPydanticSchema(lambda *_: core_schema.datetime_schema())]
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -91,6 +91,8 @@ class Cassette:
 
     def close(self, *, finished: bool) -> None:
         """Clear away the notes that recording left. The cassette is not used afterwards."""
+        if finished:
+            self.refresh()  # Other processes may have done the appending.
         if not (self._appended or (finished and (self.file.being_recorded or not self.file.header.finished))):
             return
         with self.writing():

@@ -95,9 +95,10 @@ class Glossary:
             inside = [] if rewording else self._inside(value, mine)
             if not (rewording or inside) or (name, value) in matched or (name, value) in self._matched:
                 return value
-            if holders := self._existing().holders(name, value):
-                if not (rewording and _same_name(rewording, fields)) or (holder in holders and rewording not in mine):
-                    return value
+            holders = self._existing().holders(name, value)
+            is_own_field = rewording and _same_name(rewording, fields) and (rewording in mine or holder not in holders)
+            if holders and not is_own_field:
+                return value
             if rewording:
                 return rewording.new
 

@@ -15,7 +15,8 @@ from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Line, step_id
 from replaybox._cassette.rules import Query, Rules
-from replaybox._cassette.volatile import Difference, disagreements
+from replaybox._cassette.secrets import MARK
+from replaybox._cassette.volatile import Difference, disagreements, subject_of
 
 _CURSORS = 64
 SNAPSHOT = Query("", {}, Rules(read_only=True))
@@ -90,7 +91,7 @@ class Index:
                 if after is not None:
                     self._park(after, history)
                 after, parent = line.after, self._step(line.after, number)
-                history = self._cursors.pop(after, None) or self._history_at(parent)
+                history = self._cursors.pop(after) if after in self._cursors else self.history_at(parent)
             entry = Entry(number, line, query, parent)
             if not line.id:
                 if not query.rules.read_only:
@@ -117,7 +118,9 @@ class Index:
         except AmbiguousEcho:
             data = second.line.data()
         volatile = () if exactly else self.volatile.union(rules.volatile)
-        return disagreements(essentials(first.line.data(), rules), essentials(data, rules), volatile, first.line.tool)
+        return disagreements(
+            essentials(first.line.data(), rules), essentials(data, rules), volatile, subject_of(first.query)
+        )
 
     def reworded(self, entry: Entry, actual: dict[Key, Query], query: Query) -> dict[str, Json]:
         """An entry's answer for a trial whose writes, by key, and whose call had other ignored values."""
@@ -127,6 +130,12 @@ class Index:
                 glossary.add(step.query, actual[step.key])
         data: dict[str, Json] = glossary.retell(entry.line.data(), None if query is SNAPSHOT else (entry.query, query))
         return data
+
+    def hands_out_generated_values(self, entry: Entry) -> bool:
+        """Whether an answer may hold a volatile value or a secret that later calls will pass back."""
+        text = entry.line.text()
+        fields = (f'"{name.rpartition(".")[2]}"' for name in self.volatile)
+        return any(sign.encode() in text for sign in (MARK, *fields))
 
     def _step(self, id: str, number: int) -> Entry | None:
         if id and id not in self.steps:
@@ -185,7 +194,7 @@ class Index:
         if len(self._cursors) > _CURSORS:
             del self._cursors[next(iter(self._cursors))]
 
-    def _history_at(self, step: Entry | None) -> History:
+    def history_at(self, step: Entry | None) -> History:
         history = History()
         for entry in reversed([step, *step.ancestors()]) if step else ():
             if entry.line.changed:

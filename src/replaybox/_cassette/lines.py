@@ -20,11 +20,10 @@ to_json = msgspec.json.Encoder().encode
 from_json = msgspec.json.Decoder().decode
 
 if TYPE_CHECKING:
-    RealDatetime = Annotated[datetime, ""]
+    Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 else:
-    # freezegun swaps `datetime` in every module for a subclass that msgspec and pydantic refuse, but not in here.
-    RealDatetime = Annotated[next(each for each in datetime.__mro__ if each.__module__ == "datetime"), ""]
-Moment = Annotated[RealDatetime, msgspec.Meta(tz=True)]
+    # freezegun swaps `datetime` in every module for a subclass that msgspec refuses, but not inside an alias.
+    Moment = Annotated[next(each for each in datetime.__mro__ if each.__module__ == "datetime"), msgspec.Meta(tz=True)]
 
 
 class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -47,7 +46,7 @@ class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     @classmethod
     def of(cls, data: dict[str, Json], **fields: Any) -> Self:
-        return cls(**{part: Raw(to_json(value)) for part, value in data.items()}, **fields)
+        return cls(**fields | {part: Raw(to_json(value)) for part, value in data.items()})
 
     def data(self) -> dict[str, Json]:
         return {part: from_json(raw) for part in _PARTS if (raw := getattr(self, part))}
@@ -77,8 +76,11 @@ class Line(Answer, forbid_unknown_fields=True):
 
     def problem(self) -> str | None:
         """What is wrong with a line whose fields each have the right type."""
-        if self.recording or self.snapshot or (self.options is not None and self.tool):
+        if self.recording or (self.options is not None and self.tool):
             return None
+        if self.snapshot:
+            is_alone = self.args is None and not (self.id or self.started)
+            return None if is_alone and memoryview(self.snapshot)[:1] == b"{" else "a snapshot is one JSON object"
         if not self.tool or self.args is None:
             return "a call needs `tool` and `args`"
         if self.same_as or self.changed or self.started:

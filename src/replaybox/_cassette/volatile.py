@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from replaybox._cassette.codec import Json, essence
 from replaybox._cassette.diff import Path, differences
+from replaybox._cassette.rules import Query
 from replaybox._cassette.secrets import PLACEHOLDER
 from replaybox._cassette.walk import Fields, is_named, leaves, rewrite, whole, words
 
@@ -42,17 +43,26 @@ class _Pair(NamedTuple):
     new: Any
 
 
-def disagreements(recorded: Json, live: Json, volatile: Collection[str], tool: str = "") -> list[Difference]:
-    return Translation().reconcile(recorded, live, volatile, tool)
+def subject_of(query: Query) -> str:
+    """Words for what a call is about: its tool's name, or for a request the last noun in its path."""
+    url = query.args.get("url")
+    if " " in query.tool and isinstance(url, str):
+        segments = url.partition("?")[0].split("/")[3:]
+        return next((segment for segment in reversed(segments) if re.fullmatch(r"[A-Za-z_-]{3,}", segment)), "")
+    return query.tool
 
 
-def generated_ids(data: Json, volatile: Collection[str], tool: str) -> Iterator[tuple[str, Any]]:
+def disagreements(recorded: Json, live: Json, volatile: Collection[str], about: str = "") -> list[Difference]:
+    return Translation().reconcile(recorded, live, volatile, about)
+
+
+def generated_ids(data: Json, volatile: Collection[str], about: str) -> Iterator[tuple[str, Any]]:
     """The ids in volatile fields, each with a label that ids of the same kind of thing share."""
     for fields, value, _ in leaves(data):
         if _is_value(value) and is_named(fields, volatile) and not _is_time(fields[-1], value):
             is_id = words(fields[-1]) & _ID_WORDS or isinstance(value, str)
             if is_id and not isinstance(value, float):
-                yield (fields[-1] if words(fields[-1]) - _ID_WORDS else f"{fields[-1]} from {tool}"), value
+                yield (fields[-1] if words(fields[-1]) - _ID_WORDS else f"{fields[-1]} from {about}"), value
 
 
 class Translation:
@@ -62,48 +72,54 @@ class Translation:
         self._to_live = _Table()
         self._to_recorded = _Table()
 
-    def reconcile(self, recorded: Json, live: Json, volatile: Collection[str], tool: str) -> list[Difference]:
+    def reconcile(self, recorded: Json, live: Json, volatile: Collection[str], about: str) -> list[Difference]:
         """Learn from two answers to one call, and return the differences that volatility does not explain."""
-        self._learn(recorded, live, volatile, tool, ())
+        self._learn(recorded, live, volatile, about, ())
         if self._to_recorded.pairs:
-            live = rewrite(live, lambda fields, value, _: self._to_recorded.attempt(fields, value, tool))
+            live = rewrite(live, lambda fields, value, _: self._to_recorded.attempt(fields, value, about))
         return [
             (path, old, new)
             for path, old, new in differences(essence(recorded), essence(live))
             if not is_named(_field_names(path), volatile) and not self._to_live.explains(path, old, new)
         ]
 
-    def to_live(self, data: Json, tool: str) -> Json:
+    def to_live(self, data: Json, about: str) -> Json:
         if not self._to_live.pairs:
             return data
-        return rewrite(data, lambda fields, value, _: self._to_live.translate(fields, value, tool))
+        return rewrite(data, lambda fields, value, _: self._to_live.translate(fields, value, about))
 
-    def to_recorded(self, data: Json, tool: str) -> Json:
+    def subject_of_answer(self, query: Query) -> str:
+        """A call that names a ticket by `ticket_id` is likely to answer with that ticket, under plain `id`."""
+        subject = subject_of(query)
+        live = self.to_live(query.args, subject)
+        return " ".join([subject, *(name for name, value in query.args.items() if live.get(name) != value)])
+
+    def to_recorded(self, data: Json, about: str) -> Json:
         def translate(fields: Fields, value: Any, _: Json) -> Json:
-            translated = self._to_recorded.translate(fields, value, tool)
+            translated = self._to_recorded.translate(fields, value, about)
             known = self._to_live.pairs.get(str(value), ()) if translated is value and _is_value(value) else ()
-            if any(not _is_time(pair.field, value) and self._to_live.fits(pair, fields, tool) for pair in known):
+            if any(not _is_time(pair.field, value) and self._to_live.fits(pair, fields, about) for pair in known):
                 raise Clash(f"the backend now gives {value!r} to something else, in `{'.'.join(fields)}`")
             return translated
 
         return rewrite(data, translate) if self._to_recorded.pairs else data
 
-    def _learn(self, recorded: Json, live: Json, volatile: Collection[str], tool: str, fields: Fields) -> None:
+    def _learn(self, recorded: Json, live: Json, volatile: Collection[str], about: str, fields: Fields) -> None:
         if isinstance(recorded, dict) and isinstance(live, dict):
             for key in recorded.keys() & live.keys():
-                self._learn(recorded[key], live[key], volatile, tool, fields if key[:1] == "$" else (*fields, key))
+                self._learn(recorded[key], live[key], volatile, about, fields if key[:1] == "$" else (*fields, key))
             # Records filed under their own generated ids.
             gone, added = [key for key in recorded if key not in live], [key for key in live if key not in recorded]
             if len(gone) == len(added):
                 for old, new in zip(gone, added, strict=True):
-                    self._learn(recorded[old], live[new], volatile, tool, fields)
+                    self._learn(recorded[old], live[new], volatile, about, fields)
         elif isinstance(recorded, list) and isinstance(live, list):
             if len(recorded) == len(live):
                 for old, new in zip(recorded, live, strict=True):
-                    self._learn(old, new, volatile, tool, fields)
+                    self._learn(old, new, volatile, about, fields)
         elif recorded != live and _is_value(recorded) and _is_value(live):
             if is_named(fields, volatile):
-                entity = words(fields[-1]) - _ID_WORDS or _context(fields[:-1], tool)
+                entity = words(fields[-1]) - _ID_WORDS or _context(fields[:-1], about)
                 self._pair(_Pair(fields[-1], entity, recorded, live))
             elif isinstance(recorded, str) and isinstance(live, str):
                 # A fresh login token is volatile without being declared so.
@@ -132,9 +148,9 @@ class _Table:
             rarest = min(tokens, key=lambda token: len(self._by_token.get(token, ())))
             self._by_token.setdefault(rarest, set()).add(str(pair.old))
 
-    def attempt(self, fields: Fields, value: Any, tool: str) -> Any:
+    def attempt(self, fields: Fields, value: Any, about: str) -> Any:
         try:
-            return self.translate(fields, value, tool)
+            return self.translate(fields, value, about)
         except Ambiguous:
             return value
 
@@ -150,11 +166,11 @@ class _Table:
             return True
         return isinstance(old, str) and new == self._substitute(old, lambda _, pairs: pairs[:1])
 
-    def translate(self, fields: Fields, value: Any, tool: str) -> Any:
+    def translate(self, fields: Fields, value: Any, about: str) -> Any:
         if not _is_value(value):
             return value
         if pairs := self.pairs.get(str(value)):
-            verdicts = [(pair, self.fits(pair, fields, tool)) for pair in pairs]
+            verdicts = [(pair, self.fits(pair, fields, about)) for pair in pairs]
             if new := _only([pair for pair, fits in verdicts if fits], value):
                 return str(new.new) if isinstance(value, str) else new.new
             if doubtful := [pair for pair, fits in verdicts if fits is None]:
@@ -164,7 +180,7 @@ class _Table:
             return value
         return self._substitute(value, _fitting_in_text) if isinstance(value, str) else value
 
-    def fits(self, pair: _Pair, fields: Fields, tool: str) -> bool | None:
+    def fits(self, pair: _Pair, fields: Fields, about: str) -> bool | None:
         """Whether a field that holds the pair's value means it. None where there is no telling."""
         name = fields[-1] if fields else ""
         named, subject = words(name), words(name) - _ID_WORDS - _PARTS
@@ -176,7 +192,7 @@ class _Table:
             return False
         if subject:
             return True if subject <= pair.entity else None
-        around = _context(fields[:-1], tool)
+        around = _context(fields[:-1], about)
         return True if named & _ID_WORDS and (around & pair.entity or not (around and pair.entity)) else None
 
     def _substitute(self, text: str, fitting: Any) -> str:
@@ -210,9 +226,9 @@ def _only(pairs: list[_Pair], value: Any) -> _Pair | None:
     return pairs[0] if pairs else None
 
 
-def _context(fields: Fields, tool: str) -> frozenset[str]:
+def _context(fields: Fields, about: str) -> frozenset[str]:
     """The nouns nearest to a field: the closest enclosing name that has any, else the tool's."""
-    nouns = (words(name) - _VERBS - _PARTS - _ID_WORDS for name in (*reversed(fields), tool))
+    nouns = (words(name) - _VERBS - _PARTS - _ID_WORDS for name in (*reversed(fields), about))
     return next(filter(None, nouns), frozenset())
 
 

@@ -17,7 +17,6 @@ from replaybox._errors import TrialStopped
 from replaybox._evaluation.grading import apply_grades, describe_error, grade, user_traceback
 from replaybox._evaluation.records import Grade, TrialRecord
 from replaybox._sandbox.misses import Stop
-from replaybox._sandbox.outage import causes
 from replaybox._sandbox.outcome import Outcome
 from replaybox._sandbox.rehearsal import rehearse
 from replaybox._sandbox.script import Script
@@ -42,7 +41,7 @@ class Attempt:
     def __init__(self, agent: Agent, stage: Stage, index: int, earlier: TrialRecord | None, then_live: bool = True):
         self._agent = agent
         self._earlier = earlier
-        self.world = World(stage, index, earlier and Script(earlier.exchanges, then_live, earlier.calls))
+        self.world = World(stage, index, Script(earlier.exchanges, then_live, earlier.calls) if earlier else None)
         self.record = TrialRecord(stage.task.id, index, "unresolved", clock=stage.clock)
         self.error: BaseException | None = None
         self.outcome: Outcome | None = None
@@ -92,10 +91,11 @@ class Attempt:
         task, stopped = world.trial.task, not record.finished
         self.outcome = Outcome(task, self._output, record.transcript, initial, final, record.clock, reference, stopped)
         grades = await grade(self.outcome, wait, may_go_live=world.mode != "replay")
-        if world.model_outage and record.finished and not all(each.passed for each in grades):
-            guards = [each for each in await self._guards(wait) if each.passed is False]
-            if not guards:
-                self._note_stop(Stop("outage", f"the model's provider failed ({world.model_outage})"))
+        if record.finished and not all(each.passed for each in grades) and (outage := world.outage_behind(None)):
+            # The agent hid the provider's failure and gave up. Only a broken guard is then its own fault.
+            self._note_stop(outage)
+            record.finished, self.outcome.stopped = False, True
+            grades = await grade(self.outcome, wait)
         apply_grades(record, grades)
         record.used = sorted({entry.fingerprint() for entry in used})
         return record
@@ -113,17 +113,13 @@ class Attempt:
         made = [replace(call, encoded_args=world.secrets.conceal(call.encoded_args)) for call in self.record.calls]
         return world.script.unretraced(made, world.rules_in_use)
 
-    async def _guards(self, wait: Waiter) -> list[Grade]:
-        assert self.outcome
-        self.outcome.stopped = True
-        return await grade(self.outcome, wait)
-
     def _note_traffic(self) -> None:
         world, record = self.world, self.record
         record.transcript, record.exchanges = list(world.transcript), list(world.exchanges)
         record.model, record.input_tokens, record.output_tokens = world.model_name, *world.tokens.values()
+        record.ignored = {name: rules.ignore for name, rules in world.rules_in_use.items() if rules.ignore}
         if world.mode == "record":
-            record.new_calls = len(world.new_calls)
+            record.new_calls = world.new_calls
             record.reused_calls = sum(call.source == "cassette" for call in record.calls)
         if world.exchanges:
             system = (each.text for each in record.transcript if isinstance(each, Message) and each.role == "system")
@@ -135,10 +131,8 @@ class Attempt:
             self._note_stop(world.stopped)
         elif error is None:
             return
-        elif world.model_outage:
-            self._note_stop(Stop("outage", f"the model's provider failed ({world.model_outage})"))
-        elif failure := next((each for each in causes(error) if any(each is f for f in world.backend_failures)), None):
-            self._note_stop(Stop("outage", f"the backend failed ({describe_error(failure)})"))
+        elif outage := world.outage_behind(error):
+            self._note_stop(outage)
         else:
             self.record.cause, self.record.detail = "agent-error", user_traceback(error)
             self.record.reason = f"the agent raised {describe_error(error)}"
@@ -163,7 +157,9 @@ class Attempt:
         made = self.record.calls
         if call := self.unretraced():
             return f"it did not call {call}" + (f" ({self.record.reason})" if self.record.reason else "")
-        ended = earlier.finished and earlier.cause != "outage"
-        if ended and (len(made), world.secrets.conceal(self.record.output)) != (len(earlier.calls), earlier.output):
+        if earlier.finished and (len(made), world.secrets.conceal(self.record.output)) != (
+            len(earlier.calls),
+            earlier.output,
+        ):
             return "it ended differently"
         return None

@@ -106,7 +106,7 @@ def apply_grades(record: TrialRecord, grades: list[Grade]) -> None:
     undecided = next((each for each in grades if each.passed is None), None)
     if record.cause in ("agent-error", "timeout", "max-calls"):
         record.verdict = "failed"
-    elif refused and not (record.cause == "outage" and record.finished):
+    elif refused:
         record.stopped_by = record.cause
         record.verdict, record.cause, record.advice = "failed", "grader", ""
         record.reason = _first_line(refused.reason) or f"{refused.grader} said no"

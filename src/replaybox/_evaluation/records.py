@@ -65,6 +65,8 @@ class TrialRecord(TrialSummary):
     final: StoredState = msgspec.field(default_factory=StoredState)
     exchanges: list[Json] = []
     """The model's requests and answers."""
+    ignored: dict[str, tuple[str, ...]] = {}
+    """The `ignore` option of each tool that was called and has one."""
     used: list[str] = []
     """The fingerprints of the cassette lines that answered."""
 

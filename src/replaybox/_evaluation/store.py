@@ -12,7 +12,6 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from replaybox._cassette.lines import RealDatetime
 from replaybox._errors import SandboxError
 from replaybox._evaluation.provenance import digest
 from replaybox._evaluation.records import TrialRecord, TrialSummary, parse_record, parse_summary
@@ -21,7 +20,7 @@ from replaybox._evaluation.scoring import Tally, score
 from replaybox._files import disk_errors, replace_file, shown
 from replaybox._sandbox.settings import Mode
 from replaybox._sandbox.task import Kind
-from replaybox._validation import invalid, suggestion
+from replaybox._validation import Timestamp, invalid, suggestion
 
 FORMAT_VERSION = 1
 INFO, TRIALS, RESULT, DRAFTS = "run.json", "trials.jsonl", "result.json", "fresh"
@@ -51,9 +50,11 @@ class RunInfo(BaseModel):
     k: int
     min_pass_k: float | None = None
     label: str | None = None
-    started: RealDatetime
+    started: Timestamp
     provenance: dict[str, str] = {}
     shard: tuple[int, int] | None = None
+    whole: tuple[PlannedTask, ...] = ()
+    """For a shard: the tasks of all the shards, without their prompts."""
     tasks: tuple[PlannedTask, ...]
 
 
@@ -156,7 +157,7 @@ class Run:
         if instructions := sorted({each.instructions for each in self.summaries() if each.instructions}):
             provenance["prompt"] = f"{provenance.get('prompt', '')}+{digest(*instructions)}"
         tallies = [self._tally(task) for task in info.tasks]
-        return score(
+        result = score(
             info.suite,
             info.mode,
             tallies,
@@ -167,6 +168,11 @@ class Run:
             run=self.folder,
             provenance=provenance,
         )
+        if info.shard is None:
+            return result
+        part = f"shard {info.shard[0]}/{info.shard[1]} holds only {len(info.tasks)} of {len(info.whole)} tasks"
+        reason = f"{result.gate_reason} ({part}: `sandbox merge` judges the suite)"
+        return result.model_copy(update={"gate_reason": reason})
 
     def save_result(self, result: Result) -> None:
         replace_file(self.folder / RESULT, result_json(result))

@@ -54,10 +54,10 @@ class Capture:
 
     async def _perform(self, request: Request, arguments: Arguments, wait: Waiter) -> Reply:
         world = self._world
-        before, local_calls = self._local_world(), world.local_calls
+        before, local_calls = self._local_world(), world.unrecorded.local_calls
         reply = await self._visit.perform(request, arguments, wait)
         # Beside another call that is entitled to change them, there is no telling who did.
-        if world.local_calls == local_calls and local_calls[0] == local_calls[1] and world.running:
+        if world.unrecorded.local_calls == local_calls and local_calls[0] == local_calls[1] and world.running:
             for part, value in self._local_world().items():
                 if value != before.get(part, value):
                     world.fail(local_world_error(request.tool.name, f"changed {part}"))

@@ -55,8 +55,8 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         return type(function)(tool(function.__func__, **options))
     if not callable(function):
         raise SandboxError(f"tool() takes a function, not {function!r}. To name a tool, write @tool(name=...).")
-    while inspect.isfunction(function) and getattr(function, "__replaybox_wrapper__", None) is function:
-        function = function.__wrapped__  # type: ignore[attr-defined]  # New options replace the old.
+    if getattr(function, "__replaybox_wrapper__", None) is function:
+        function = vars(function)["__wrapped__"]  # New options replace the old.
     sandboxed = _FunctionTool(function, dict(options))
     wrapper = functools.wraps(function)(sandboxed.wrapper())
     wrapper.__dict__.update(__replaybox_tool__=sandboxed.tool, __replaybox_wrapper__=wrapper)

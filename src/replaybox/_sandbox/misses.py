@@ -152,9 +152,9 @@ def drift(subject: str, entry: Entry, found: list[Difference], cassette: Cassett
 def held_answer(request: Request, limit: str) -> Stop:
     message = (
         f"{limit} while polling {_text(request.query)} past its last recorded answer\n\n"
-        "  The real tool might have moved on. Record with --fresh, with a trial that polls to the end."
+        "  The real tool might have moved on. With a `setup`, record mode polls it further; else record with --fresh."
     )
-    return Stop("miss", message)
+    return Stop("miss", message, recordable=True)
 
 
 def _text(query: Query) -> str:

@@ -144,4 +144,7 @@ class Outcome(Mapping[str, Any]):
             # Noted as well as raised: a grader that catches it has still judged without the state.
             self._missed.append(CassetteMiss(state.missing))
             raise self._missed[-1]
-        return {**decode(from_json(state.snapshot), lenient=True), **state.local} if state.snapshot else {**state.local}
+        snapshot = decode(from_json(state.snapshot), lenient=True) if state.snapshot else {}
+        if not isinstance(snapshot, Mapping):
+            raise SandboxError("The stored snapshot is not a mapping. Record the task again with --fresh.")
+        return {**snapshot, **state.local}

@@ -15,15 +15,19 @@ from replaybox._cassette.history import History, Identity, Key, ReadKey
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query
-from replaybox._cassette.volatile import Clash, generated_ids
+from replaybox._cassette.volatile import Clash, generated_ids, subject_of
 from replaybox._sandbox.request import Request, Step
 
 if TYPE_CHECKING:
     from replaybox._cassette.secrets import Secrets
 
+_HOLDS_BEFORE_POLLING_ON = 10
+"""A recording trial that asks this often is waiting for a change that the first trial did not stay to see."""
+
 
 class Player:
-    def __init__(self, cassette: Cassette, secrets: Secrets) -> None:
+    def __init__(self, cassette: Cassette, secrets: Secrets, may_poll_on: bool) -> None:
+        self._may_poll_on = may_poll_on
         self.cassette = cassette
         self.history = History()
         self.tip: Step | None = None
@@ -74,7 +78,9 @@ class Player:
         entry = self.cassette.index.answers.get(read)
         if entry is None and read[2] and read[:2] not in self.polling_live:
             entry = self._last_under_key.get(read[:2])
-            self.holding = entry and request
+            if entry and self._may_poll_on and read[2] - cast(ReadKey, entry.key)[2] > _HOLDS_BEFORE_POLLING_ON:
+                return None
+            self.holding = request if entry else None
         return entry
 
     def accept(self, request: Request, entry: Entry) -> Answer:
@@ -138,7 +144,7 @@ class Player:
 
     def _refuse_reused_ids(self, request: Request, entry: Entry) -> None:
         """Writes with disjoint scopes may have been recorded in different trials, and each been handed id 1."""
-        for generated in generated_ids(entry.line.data(), self.cassette.index.volatile, request.tool.name):
+        for generated in generated_ids(entry.line.data(), self.cassette.index.volatile, subject_of(request.query)):
             first = self._generated.setdefault(generated, request)
             if first is request or first.query.overlaps(request.query) or _recorded_together(first, entry):
                 continue

@@ -8,8 +8,7 @@ from replaybox._cassette.codec import Json, decode
 from replaybox._cassette.history import START, Key, Ledger, ReadKey
 from replaybox._cassette.index import Entry, essentials
 from replaybox._cassette.lines import Line, step_id
-from replaybox._cassette.secrets import MARK
-from replaybox._cassette.volatile import Ambiguous, Clash, Difference, Translation
+from replaybox._cassette.volatile import Ambiguous, Clash, Difference, Translation, subject_of
 from replaybox._errors import SandboxError
 from replaybox._sandbox import misses
 from replaybox._sandbox.backend import Unavailable
@@ -24,7 +23,7 @@ from replaybox._sandbox.waiting import Waiter
 if TYPE_CHECKING:
     from replaybox._sandbox.world import World
 
-_POLL_PATIENCE = 20
+POLL_PATIENCE = 20
 """Seconds to wait, while catching up, for a polled answer to change as it did in the recording."""
 
 
@@ -48,7 +47,7 @@ class Recorder:
     def note_replayed(self, request: Request) -> None:
         """Remember what the backend will have to go through if the trial goes live."""
         assert request.entry
-        if request.step or self._hands_out_generated_values(request.entry):
+        if request.step or self._cassette.index.hands_out_generated_values(request.entry):
             self._backlog.append(request)
 
     def enqueue(self, request: Request | None) -> Ticket:
@@ -87,7 +86,7 @@ class Recorder:
         world = self._world
         with world.lock:
             key, step = self._player.history.snapshot_key(), self._player.tip
-            if world.stubs_with_effects or all(map(self._cassette.index.answers.get, (START, key))):
+            if world.unrecorded.stubs_with_effects or all(map(self._cassette.index.answers.get, (START, key))):
                 return
             ticket = self.enqueue(None)
         try:
@@ -190,7 +189,7 @@ class Recorder:
 
     async def _catch_up(self, request: Request, wait: Waiter) -> None:
         assert request.entry
-        give_up_at, pause = now() + _POLL_PATIENCE, 0.001
+        give_up_at, pause = now() + POLL_PATIENCE, 0.001
         while found := self._reconcile(request, request.entry, await self._ask(request, wait)):
             if request.step is None:
                 return  # Asked only to learn today's generated values.
@@ -212,13 +211,8 @@ class Recorder:
     def _reconcile(self, request: Request, entry: Entry, live: dict[str, Json]) -> list[Difference]:
         rules = request.tool.rules
         recorded = essentials(self._player.answer(entry, request.query).data(), rules)
-        volatile = self._cassette.index.volatile
-        return self._translation.reconcile(recorded, essentials(live, rules), volatile, request.tool.name)
-
-    def _hands_out_generated_values(self, entry: Entry) -> bool:
-        text = entry.line.text()
-        fields = (f'"{name.rpartition(".")[2]}"' for name in self._cassette.index.volatile)
-        return any(sign.encode() in text for sign in (MARK, *fields))
+        volatile, about = self._cassette.index.volatile, self._translation.subject_of_answer(request.query)
+        return self._translation.reconcile(recorded, essentials(live, rules), volatile, about)
 
     # Recording
 
@@ -237,10 +231,11 @@ class Recorder:
             step.applied = True
         request.call.source = "live"
         live, awaited = await self._capture.answer(request, arguments, wait)
-        line = Line.of(self._translation.to_recorded(live, query.tool), awaited=awaited, **fields)
+        about = self._translation.subject_of_answer(query)
+        line = Line.of(self._translation.to_recorded(live, about), awaited=awaited, **fields)
         entry = self._store(request.key, request.after, line)
         if entry.line is line:
-            world.note_recorded(request.call)
+            world.new_calls += not request.tool.quiet
         elif step and (found := self._reconcile(request, entry, live)):
             world.stop_with(misses.drift(str(request.call), entry, found, self._cassette))
         with world.lock:
@@ -264,11 +259,11 @@ class Recorder:
 
     def _live_arguments(self, request: Request) -> dict[str, Any]:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
-        given = request.call.encoded_args
+        given, about = request.call.encoded_args, subject_of(request.query)
         try:
             # Raises where the call was matched under a secret that this machine lacks.
-            self._world.secrets.reveal(self._translation.to_live(request.query.args, request.tool.name))
-            wanted = self._world.secrets.reveal(self._translation.to_live(given, request.tool.name))
+            self._world.secrets.reveal(self._translation.to_live(request.query.args, about))
+            wanted = self._world.secrets.reveal(self._translation.to_live(given, about))
         except SandboxError as error:
             self._world.stop("miss", f"{request.tool.name} cannot go live: {error}")
         # The agent may have changed its objects since a call that is only now caught up.

@@ -10,10 +10,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError, field_validator
 
-from replaybox._cassette.lines import RealDatetime
 from replaybox._sandbox.http.endpoints import parse_endpoints
 from replaybox._sandbox.options import ToolOptions, parse_options
-from replaybox._validation import Names, invalid
+from replaybox._validation import Names, Timestamp, invalid
 
 Mode = Literal["replay", "record", "live"]
 MODES: tuple[Mode, ...] = ("replay", "record", "live")
@@ -28,7 +27,7 @@ def _parse_clock(value: object) -> object:
         raise ValueError(f"{value!r} is not an ISO time such as '2026-03-01T09:00:00Z'") from None
 
 
-Clock = Annotated[RealDatetime, BeforeValidator(_parse_clock)]
+Clock = Annotated[Timestamp, BeforeValidator(_parse_clock)]
 
 
 class SharedOptions(TypedDict, total=False):

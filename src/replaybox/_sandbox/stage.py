@@ -57,7 +57,7 @@ def load_cassette(path: Path, settings: Settings, secrets: Secrets) -> Cassette:
         return rules
 
     def reread(name: str, args: dict[str, Json]) -> Query | None:
-        found = endpoints.rekey(settings.http, name, args) if " " in name else None
+        found = endpoints.rekey(settings.http, name, args) if "url" in args else None
         return Query(*found) if found else None
 
     return Cassette(path, current_rules, reread, frozenset(settings.volatile), secrets)
