@@ -187,7 +187,9 @@ def test_an_endpoint_shares_scopes_with_function_tools(backend, cassette):
 def test_a_field_of_the_path_can_be_ignored(backend, cassette):
     endpoints = {"PUT /uploads/{key}": {"ignore": "key"}}
 
-    record_then_replay(cassette, backend, lambda: requests.put(f"{backend.url}/uploads/{uuid.uuid4()}").json(), http=endpoints)
+    record_then_replay(
+        cassette, backend, lambda: requests.put(f"{backend.url}/uploads/{uuid.uuid4()}").json(), http=endpoints
+    )
 
 
 def test_a_generated_id_is_translated_in_later_urls_and_bodies(backend, cassette):
@@ -303,7 +305,9 @@ def test_a_recorded_request_can_be_sent_again_with_no_agent(backend, cassette):
     _, invoke = http.rebuild(None, call.tool, call.args)
 
     assert invoke(call.args)["json"] == {"refunded": "A100"}
-    first, again = ((s.method, s.target, json.loads(s.body), s.headers["X-Tenant"], s.headers["Content-Type"]) for s in backend.seen)
+    first, again = (
+        (s.method, s.target, json.loads(s.body), s.headers["X-Tenant"], s.headers["Content-Type"]) for s in backend.seen
+    )
     assert first == again
     assert http.rebuild(None, "fetch", call.args) is None
 
@@ -331,7 +335,9 @@ def test_boto3_records_and_replays_and_its_signatures_are_accepted(backend, cass
     def bucket(handler):
         if handler.command == "PUT":
             objects[handler.path] = handler.body
-        handler.reply(objects[handler.path] * (handler.command == "GET"), 200 if has_true_signature(handler, "s3") else 403)
+        handler.reply(
+            objects[handler.path] * (handler.command == "GET"), 200 if has_true_signature(handler, "s3") else 403
+        )
 
     backend.routes["*"] = bucket
     s3 = aws("s3", backend)

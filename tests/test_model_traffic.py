@@ -5,7 +5,6 @@ import itertools
 import json
 import struct
 import threading
-import time
 import urllib.request
 from base64 import b64encode
 from contextlib import suppress
@@ -44,7 +43,9 @@ def replay(cassette):
 
 
 def gpt(model, retries=0):
-    return openai.OpenAI(base_url=model.openai_url, api_key=KEY, max_retries=retries, http_client=httpx2.Client(verify=False))
+    return openai.OpenAI(
+        base_url=model.openai_url, api_key=KEY, max_retries=retries, http_client=httpx2.Client(verify=False)
+    )
 
 
 def claude(model):
@@ -250,7 +251,9 @@ def _stream_with_claude(model):
     "talk",
     [
         lambda model: ask(gpt(model)),
-        lambda model: list(gpt(model).chat.completions.create(**CHAT, stream=True, stream_options={"include_usage": True})),
+        lambda model: list(
+            gpt(model).chat.completions.create(**CHAT, stream=True, stream_options={"include_usage": True})
+        ),
         lambda model: gpt(model).responses.create(model="m", input="Hello"),
         lambda model: list(gpt(model).responses.create(model="m", input=HELLO, stream=True)),
         lambda model: claude(model).messages.create(**CHAT, max_tokens=5),
@@ -292,7 +295,11 @@ USAGE = {"usage": {"inputTokens": 12, "outputTokens": 3}}
         ("/model/m/converse-stream", BEDROCK, frames({"delta": {"text": "H"}}, {"delta": {"text": "i"}}, USAGE)),
         ("/model/m/invoke-with-response-stream", BEDROCK, frames(wrapped({"delta": {"text": "Hi"}}), wrapped(USAGE))),
         ("/api/chat", CHAT, b'{"message":{"content":"Hi"}}\n{"done":true,"prompt_eval_count":12,"eval_count":3}\n'),
-        ("/api/generate", {"model": "m", "prompt": "Hello"}, {"response": "Hi", "prompt_eval_count": 12, "eval_count": 3}),
+        (
+            "/api/generate",
+            {"model": "m", "prompt": "Hello"},
+            {"response": "Hi", "prompt_eval_count": 12, "eval_count": 3},
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -345,7 +352,10 @@ def test_record_model_replays_with_no_server_and_no_key(cassette):
     def agent():
         return [ask(gpt(model)), ask(gpt(model)), _stream_with_claude(model)]
 
-    with ScriptedModel(lambda chat: f"Reply {next(turns)}") as model, Sandbox(cassette, mode="record", record_model=True):
+    with (
+        ScriptedModel(lambda chat: f"Reply {next(turns)}") as model,
+        Sandbox(cassette, mode="record", record_model=True),
+    ):
         assert agent() == ["Reply 0", "Reply 1", "Reply 2"]
     with Sandbox(cassette, mode="replay", record_model=True) as box:
         assert agent() == ["Reply 0", "Reply 1", "Reply 2"]
@@ -375,7 +385,13 @@ def test_200_concurrent_trials_that_mix_replay_and_live_streams_keep_apart(backe
     def echo(handler):
         handler.stream(map(event, json.loads(handler.body)["messages"][0]["content"]))
 
-    suite = Suite("s", agent, [Task("t", "", [lambda outcome: outcome.output])], setup=lambda task: backend.orders.clear(), timeout=60)
+    suite = Suite(
+        "s",
+        agent,
+        [Task("t", "", [lambda outcome: outcome.output])],
+        setup=lambda task: backend.orders.clear(),
+        timeout=60,
+    )
     with Backend() as model:
         model.routes["*"], replaying = echo, False
         suite.run(mode="record", trials=2)

@@ -53,7 +53,7 @@ def install() -> None:
         "asyncio": _hook_asyncio,
         "uvloop": _hook_uvloop,
         "psycopg": _hook_psycopg,
-        "psycopg2": lambda module: _guard(module, "_connect", lambda *_, **__: "PostgreSQL, through psycopg2"),
+        "psycopg2": _hook_psycopg2,
     }.items():
         register_post_import_hook(hook, module)
 
@@ -191,8 +191,17 @@ def _hook_uvloop(uvloop: Any) -> None:
     _guard(asyncio.StreamWriter, "write writelines", lambda writer, _: _transport_peer(writer.transport))
 
 
+def _postgres_address(parameters: Any) -> Any:
+    return parameters.get("host") or "localhost", parameters.get("port") or 5432
+
+
+def _hook_psycopg2(psycopg2: Any) -> None:
+    _guard(psycopg2, "_connect", lambda dsn, **_: _postgres_address(psycopg2.extensions.parse_dsn(dsn)))
+
+
 def _hook_psycopg(psycopg: Any) -> None:
-    """libpq has sockets of its own. Connecting and every query wait in these two places."""
-    _guard(psycopg.waiting, "wait_conn wait_conn_async", lambda *_, **__: "PostgreSQL, through psycopg")
+    """libpq has sockets of its own, so connecting and querying are guarded above it."""
+    _guard(psycopg.connection, "conninfo_attempts", _postgres_address)
+    _guard(psycopg.connection_async, "conninfo_attempts_async", _postgres_address)
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
         _guard(connection, "wait", lambda self, *_, **__: (self.info.host, self.info.port))

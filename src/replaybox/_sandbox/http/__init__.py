@@ -5,13 +5,18 @@ Each module of `clients` hooks one library and hands its requests to `router`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from replaybox._sandbox.http.endpoints import Endpoints
+    from replaybox._sandbox.settings import Settings
     from replaybox._sandbox.tool import Tool
+
+open_settings: list[Settings] = []
+"""Those of the open sandboxes, for a request from a thread that belongs to none of them."""
 
 _HOOKS = {
     "aiohttp": "clients.aiohttp:hook",
@@ -35,6 +40,15 @@ def install() -> None:
     network.install()
     for library, hook in _HOOKS.items():
         register_post_import_hook(f"{__name__}.{hook}", library)
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator[None]:
+    open_settings.append(settings)
+    try:
+        yield
+    finally:
+        open_settings.remove(settings)
 
 
 def rebuild(

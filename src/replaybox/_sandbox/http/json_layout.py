@@ -29,7 +29,11 @@ def layout_of(body: bytes, value: Any) -> Layout:
     layout: Layout = {}
     if body.isascii() and not compact.isascii():
         layout["ascii"] = True
-    if escaped := "".join(plain for plain, escape in _ESCAPES.items() if escape in body and plain.encode() not in body):
+    if b"\\" in body and (
+        escaped := "".join(
+            plain for plain, escape in _ESCAPES.items() if 0 < body.count(escape) == compact.count(plain.encode())
+        )
+    ):
         layout["escaped"] = escaped
     usual = dict(layout)
     if end := body[len(body.rstrip()) :]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from replaybox._errors import SandboxError
 from replaybox._sandbox import spawning
 from replaybox._sandbox.context import Backstage, Stray, place
-from replaybox._sandbox.http import answers, signing
+from replaybox._sandbox.http import answers, open_settings, signing
 from replaybox._sandbox.http.arguments import amend, describe_request
 from replaybox._sandbox.http.bodies import Fields
 from replaybox._sandbox.http.endpoints import Endpoints
@@ -93,20 +93,29 @@ def _route(request: Request, line: Line) -> Call | Exchange:
     here = place.get()
     assert not isinstance(here, Backstage)
     world = here.world if isinstance(here, Stray) else here
-    endpoints: Endpoints = world.settings.http if world else Endpoints()
     arguments = describe_request(request)
-    kind = recognition.classify(request, arguments, world.settings.live_hosts if world else ())
+    if world is None or isinstance(here, Stray):
+        return _route_without_trial(request, line, world, arguments)
+    endpoints: Endpoints = world.settings.http
+    kind = recognition.classify(request, arguments, world.settings.live_hosts)
     if kind == "tool" or endpoints.declares(request.method, arguments["url"]):
         return Call(request, line, world, endpoints, arguments)
-    if kind == "telemetry" or world is None:
+    if kind == "telemetry":
         return Exchange.unkept(None)
     stores_model = world.settings.record_model and world.mode != "live"
-    if isinstance(here, Stray):
-        if stores_model or world.script is not None:
-            return Call(request, line, world, endpoints, arguments)  # Refused, as every call from such a thread is.
-        return Exchange.unkept(world)
     exchange = Exchange.of(world, request, arguments, kind)
     return _StoredModelCall(request, line, world, exchange) if stores_model and not exchange.is_played else exchange
+
+
+def _route_without_trial(request: Request, line: Line, starter: World | None, arguments: Fields) -> Call | Exchange:
+    """A bare thread may reach the model and `live_hosts`. Anything else becomes a call, which is refused."""
+    settings = [starter.settings] if starter else open_settings[:]
+    kind = recognition.classify(request, arguments, tuple(host for each in settings for host in each.live_hosts))
+    is_offline = any(each.record_model for each in settings) or (starter and starter.running and starter.script)
+    is_declared = any(each.http.declares(request.method, arguments["url"]) for each in settings)
+    if kind == "tool" or is_declared or (kind == "model" and is_offline):
+        return Call(request, line, starter, Endpoints(), arguments)
+    return Exchange.unkept(starter if kind == "model" else None)
 
 
 def _outgoing(request: Request) -> Request:
@@ -144,20 +153,21 @@ class Call:
         return self.tool.recorded and (self.world is None or self.world.mode != "live")
 
     def invoke(self, arguments: Fields) -> Fields:
-        with self._noticing_outages():
+        with self._sending():
             return self._describe(self.line.send(self._amend(arguments), self.late))
 
     async def invoke_async(self, arguments: Fields) -> Fields:
-        with self._noticing_outages():
+        with self._sending():
             return self._describe(await self.line.send(self._amend(arguments), self.late))
 
     def _amend(self, arguments: Fields) -> Request:
         return amend(self.request, self.arguments, arguments)
 
     @contextmanager
-    def _noticing_outages(self) -> Iterator[None]:
+    def _sending(self) -> Iterator[None]:
         try:
-            yield
+            with backstage():  # An `always_run` tool is invoked in the agent's own place.
+                yield
         except self.line.failures as error:
             if not self._is_stored:
                 raise

@@ -189,6 +189,12 @@ class Exchange:
         if not self._over:
             self._chunks.append(chunk)
 
+    @property
+    def is_wanted_whole(self) -> bool:
+        """Whether to read on although the agent will not: a miss in mid-stream is resumed from the whole answer."""
+        stop = self._world.stopped
+        return not self._over and self._world.running and stop is not None and stop.cause == "miss"
+
     def finish(self) -> None:
         if not self._over:
             self._end(self._received(), None)
@@ -203,7 +209,8 @@ class Exchange:
         """The agent, or the trial, ended before the response did."""
         if self._over:
             return
-        if self._head is None or self._world.stopped or self._world.running:
+        stop = self._world.stopped
+        if self._head is None or self._world.running or (stop and stop.cause == "timeout"):
             self.record.update(abandoned=round(stopwatch.now() - self._began, 2), unsettled=True)
         self._end(self._received(), None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from copy import copy
 from functools import wraps
 from typing import Any, ClassVar
@@ -192,22 +193,23 @@ class _TappedStream:
     def __init__(self, stream: Any, exchange: Exchange) -> None:
         self._stream = stream
         self._exchange = exchange
+        self._chunks: Any = None
 
     def __iter__(self) -> Iterator[bytes]:
-        chunks = iter(self._stream)
+        self._chunks = self._chunks or iter(self._stream)
         while True:
             with self._exchange.watching(), backstage():
-                chunk = next(chunks, None)
+                chunk = next(self._chunks, None)
             if chunk is None:
                 return self._exchange.finish()
             self._exchange.feed(chunk)
             yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
+        self._chunks = self._chunks or aiter(self._stream)
         while True:
             with self._exchange.watching(), backstage():
-                chunk = await anext(chunks, None)
+                chunk = await anext(self._chunks, None)
             if chunk is None:
                 self._exchange.finish()
                 return
@@ -215,11 +217,19 @@ class _TappedStream:
             yield chunk
 
     def close(self) -> None:
+        if self._exchange.is_wanted_whole:
+            with suppress(Exception):
+                for _ in self:
+                    pass
         self._exchange.finish()
         with backstage():
             self._stream.close()
 
     async def aclose(self) -> None:
+        if self._exchange.is_wanted_whole:
+            with suppress(Exception):
+                async for _ in self:
+                    pass
         self._exchange.finish()
         with backstage():
             await self._stream.aclose()
