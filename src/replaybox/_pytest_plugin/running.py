@@ -16,7 +16,6 @@ from replaybox._pytest_plugin.opening import PROGRESS, Progress, in_pytest_terms
 from replaybox._pytest_plugin.tally import Tally, read_marker
 from replaybox._sandbox.context import place
 from replaybox._sandbox.freezing import setting
-from replaybox._sandbox.outage import causes
 
 __tracebackhide__ = True
 
@@ -71,7 +70,7 @@ def _count(tally: Tally, progress: Progress, error: BaseException | None) -> boo
     ):
         return False
     else:
-        outage = world and (world.model_outage or any(each in world.backend_failures for each in causes(error)))
+        outage = world and not world.stopped and world.outage_behind(error)
         (tally.unresolved if outage else tally.failed)[tally.done] = error
     return True
 
