@@ -300,13 +300,13 @@ def test_a_lone_server_may_move_to_another_port(tape, log):
 
 
 def test_paths_may_differ_between_machines_but_arguments_may_not(tape, log):
-    run(tape, "record", status, over_stdio(log, "eu", "--data", "/here/shop"))
-    elsewhere = over_stdio(log.with_name("other"), "eu", "--data", "/there/shop")
+    run(tape, "record", status, over_stdio(log, "--keyspace", "eu", "--data", "/here/shop"))
+    elsewhere = over_stdio(log.with_name("other"), "--keyspace", "eu", "--data", "/there/shop")
     elsewhere.command = "/nowhere/bin/python3.13"
 
     assert run(tape, "replay", status, elsewhere)[0] == "paid"
     with pytest.raises(CassetteMiss):
-        run(tape, "replay", status, over_stdio(log, "us", "--data", "/here/shop"))
+        run(tape, "replay", status, over_stdio(log, "--keyspace", "us", "--data", "/here/shop"))
 
 
 async def whoami(client):

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from mcp_shop import Shop, events, over_stdio
 from scripted_model import Call, ScriptedModel, steps
 
-from replaybox import CassetteMiss, Sandbox
+from replaybox import CassetteMiss, Sandbox, Suite, Task, graders
 from replaybox._cli.group import sandbox
 
 REFUND = steps(Call("get_order", order_id="A100"), Call("refund", order_id="A100"), Call("get_order", order_id="A100"))
@@ -91,6 +91,27 @@ def test_a_client_that_is_kept_alive_gives_each_trial_a_server_and_a_whole_casse
         alone = asyncio.run(trial(tmp_path / "second.jsonl", "replay", pydantic_ai(over_stdio(log), model)))
 
     assert first == second == alone
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_one_agent_object_serves_many_trials_at_once(tmp_path, transport):
+    shop = Shop(tmp_path / "log")
+    tasks = [Task(name, "Refund A100.", [graders.answer_matches("paid.*done.*refunded")]) for name in "ab"]
+
+    def passed(mode):
+        shared = pydantic_ai(url if transport == "http" else over_stdio(shop.log), model)
+
+        async def agent(trial):
+            return await shared()
+
+        suite = Suite("shared", agent, tasks, cassettes=tmp_path, setup=shop.reset, timeout=60)
+        return [task.passed for task in suite.run(mode=mode, trials=3, out=tmp_path / mode).tasks]
+
+    with ScriptedModel(REFUND) as model, shop.over_http() as url:
+        assert passed("record") == [3, 3]
+        events(shop.log)
+        assert passed("replay") == [3, 3]
+    assert events(shop.log) == []
 
 
 def test_the_example_records_and_then_replays_without_its_server(tmp_path, monkeypatch):

@@ -195,3 +195,16 @@ def test_a_bad_definition_is_an_error(tape, servers):
 def test_a_configuration_needs_a_trial():
     with pytest.raises(SandboxError, match="belongs to a trial"):
         mcp_config({"shop": ["python", "shop.py"]})
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without a signal")
+def test_a_fresh_recording_is_kept_when_the_client_ends_it_with_a_signal(tape, shop):
+    with shop.over_http() as url:
+        command = [SANDBOX, "mcp", "--cassette", str(tape), "--fresh", "--", url]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+            hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+            print(json.dumps(hello), file=server.stdin, flush=True)
+            server.stdout.readline()
+            server.terminate()
+            assert server.wait(30) == 0
+    assert '"tool":"initialize"' in tape.read_text()

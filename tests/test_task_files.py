@@ -257,7 +257,6 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] *
         ("t.yaml", "[" * 1_000_000, "nest"),
         ("t.yaml", f"defaults: {{tags: [{'a,' * 5000}]}}\ntasks: [{'a,' * 5000}]", "copied into every task"),
         ("t.json", "[" * 1_000_000, "nest"),
-        ("t.yaml", f"defaults: {{tags: [{'a,' * 5000}]}}\ntasks: [{'a,' * 5000}]", "copied into every task"),
         ("t.json", "[" + "9" * 100_000 + "]", "too long"),
         ("t.csv", " " * 10_000_001, "larger than 10 MB"),
     ],

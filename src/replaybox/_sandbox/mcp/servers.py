@@ -20,6 +20,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 
+from replaybox._cassette.redaction.names import rule_for, rule_for_variable
 from replaybox._sandbox.context import place
 
 Transport = AbstractAsyncContextManager[TransportStreams]
@@ -29,7 +30,6 @@ STAND_INS = "mcp stand-ins"
 """Where a world keeps the servers behind its `mcp_config`, by token."""
 _LAUNCHER = re.compile(r"python[\d.]*w?|py|node|npx|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|docker|podman|java|(ba|z)?sh")
 _LAUNCHER_WORDS = {"run", "exec", "tool", "x", "dlx", "-m", "-y"}
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|cookie|signature|bearer|(^|[_-])pat$", re.I)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
@@ -145,11 +145,15 @@ def _with_empty_pool(transport: Any) -> Any:
     return transport
 
 
+def _names_a_secret(name: str) -> bool:
+    return not name.startswith("--no-") and bool(rule_for_variable(name) or rule_for(name))
+
+
 def _without_secrets(pairs: Iterable[tuple[str, str]], secrets: dict[str, str]) -> list[str]:
     """The pairs as text, less those that are secret, which go into `secrets`: replay runs without them."""
     kept = []
     for name, value in pairs:
-        if _SECRET_NAME.search(name):
+        if _names_a_secret(name):
             secrets[name.lstrip("-")] = re.sub(r"(?i)^(bearer|basic|token) ", "", value)
         else:
             kept.append(f"{name}={_without_password(value, name, secrets)}")
@@ -165,7 +169,7 @@ def _without_password(text: str, name: str, secrets: dict[str, str]) -> str:
 def _command_words(words: list[str], secrets: dict[str, str]) -> list[str]:
     kept: list[str] = []
     for previous, word in zip(["", *words], words, strict=False):
-        if re.fullmatch(r"--?[\w-]+", previous) and _SECRET_NAME.search(previous) and not word.startswith("--"):
+        if re.fullmatch(r"--?[\w-]+", previous) and _names_a_secret(previous) and not word.startswith("--"):
             _without_secrets([(previous, word)], secrets)
         elif setting := re.fullmatch(r"([\w-]+)(?:=|: )(.*)", word):
             kept += _without_secrets([(setting[1], setting[2])], secrets)
