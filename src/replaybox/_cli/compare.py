@@ -32,15 +32,12 @@ def command(old: str, new: str, k: int | None, json_file: Path | None) -> None:
     from replaybox._evaluation.scoring import rescore
     from replaybox._evaluation.store import result_json
     from replaybox._files import replace_file
-    from replaybox._reports.comparison import print_comparison
-    from replaybox._reports.terminal import STYLES, make_console, safe
+    from replaybox._reports.summary import print_gate
+    from replaybox._reports.terminal import make_console
 
     baseline = find_result(old)
     result = rescore(find_result(new), k=k, baseline=baseline)
-    assert result.comparison
-    console = make_console()
-    print_comparison(console, result.comparison)
-    console.print(safe(f"\nGate {result.gate}", f"bold {STYLES[result.gate]}") + safe(f": {result.gate_reason}."))
+    print_gate(make_console(), result)
     if json_file:
         replace_file(json_file, result_json(result))
     raise click.exceptions.Exit(result.exit_code)

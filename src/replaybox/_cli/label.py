@@ -12,7 +12,6 @@ import click
 from replaybox._cli.running import COUNT
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.labels import Labels
     from replaybox._evaluation.records import TrialRecord
     from replaybox._evaluation.store import Run
 
@@ -28,7 +27,7 @@ CSV = click.Path(dir_okay=False, path_type=Path)
 @click.option("--csv", "source", type=CSV, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
 def command(run: str, size: int, grader: str, seed: int, export: Path | None, source: Path | None) -> None:
     """Show a sample of the trials of RUN without their grades, and save your verdicts for `sandbox calibrate`."""
-    from replaybox._evaluation.labels import load_labels, read_labels, sample, save_labels
+    from replaybox._evaluation.labels import add_labels, load_labels, read_labels, sample
     from replaybox._evaluation.run_folders import find_run
     from replaybox._reports.labelling import export_sheet
     from replaybox._reports.numbers import count
@@ -39,11 +38,9 @@ def command(run: str, size: int, grader: str, seed: int, export: Path | None, so
     if export and export.exists():
         raise click.UsageError(f"{export} exists, and may hold verdicts. Delete it, or export to another file.")
     stored, console = find_run(run), make_console()
-    labels = load_labels(stored)
     if source:
-        labels |= read_labels(stored, source, grader)
-        save_labels(stored, labels)
-    elif not (trials := sample(stored, size, labels, grader, seed)):
+        add_labels(stored, read_labels(stored, source, grader))
+    elif not (trials := sample(stored, size, load_labels(stored), grader, seed)):
         console.print("Every trial that the agent finished has a label.")
     elif export:
         export_sheet(export, stored, trials, grader)
@@ -53,13 +50,13 @@ def command(run: str, size: int, grader: str, seed: int, export: Path | None, so
         )
         return
     else:
-        _ask(stored, trials, grader, labels)
-    console.print(safe(f"{count(len(labels), 'label')} saved. Next: {shlex.join(['sandbox', 'calibrate', run])}"))
+        _ask(stored, trials, grader)
+    console.print(safe(f"{count(len(load_labels(stored)), 'label')} saved. Next: sandbox calibrate {shlex.quote(run)}"))
 
 
-def _ask(run: Run, trials: Sequence[TrialRecord], grader: str, labels: Labels) -> None:
+def _ask(run: Run, trials: Sequence[TrialRecord], grader: str) -> None:
     """Each verdict is saved as it is given, so that stopping loses nothing."""
-    from replaybox._evaluation.labels import Subject, save_labels
+    from replaybox._evaluation.labels import Subject, add_labels
     from replaybox._reports.labelling import ungraded_text
     from replaybox._reports.terminal import make_console, one_line, safe
 
@@ -77,5 +74,4 @@ def _ask(run: Run, trials: Sequence[TrialRecord], grader: str, labels: Labels) -
         if answer == "q":
             return
         if answer != "s":
-            labels[Subject(trial.task, trial.index, grader)] = answer == "p"
-            save_labels(run, labels)
+            add_labels(run, {Subject(trial.task, trial.index, grader): answer == "p"})

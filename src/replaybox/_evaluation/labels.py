@@ -1,31 +1,30 @@
-"""A person's verdicts on trials: pick the trials to label, and keep the labels as CSV in the run's folder."""
+"""A person's verdicts on trials: pick the trials to label, read labels from CSV, and keep them in the run's folder."""
 
 from __future__ import annotations
 
-import csv
-import io
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._errors import SandboxError
 from replaybox._evaluation.provenance import digest
 from replaybox._evaluation.records import TrialRecord
 from replaybox._evaluation.store import Run
-from replaybox._files import replace_file, shown
+from replaybox._files import disk_errors, shown
 from replaybox._tables import read_table
 from replaybox._validation import suggestion
 
-LABELS = "labels.csv"
+LABELS = "labels.jsonl"
 COLUMNS = ("task", "trial", "verdict", "grader", "fingerprint")
 _VERDICTS = dict.fromkeys(("pass", "passed", "p", "yes", "y", "true", "1"), True) | dict.fromkeys(
     ("fail", "failed", "f", "no", "n", "false", "0"), False
 )
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})([.,]0{1,2})?")
-_FORMULA = re.compile(r"\s*[=+\-@']")
 
 
 class Subject(NamedTuple):
@@ -37,6 +36,14 @@ class Subject(NamedTuple):
 
 
 Labels = dict[Subject, bool]
+
+
+class _Saved(msgspec.Struct, omit_defaults=True):
+    task: str
+    trial: int
+    passed: bool
+    fingerprint: str
+    grader: str = ""
 
 
 def fingerprint(trial: TrialRecord) -> str:
@@ -57,56 +64,49 @@ def sample(run: Run, size: int, labelled: Labels, grader: str = "", seed: int = 
 
 
 def load_labels(run: Run) -> Labels:
-    """The run's saved labels, but for those of an earlier run that had the same folder."""
+    """The run's saved labels, but for those of an earlier run that had the same folder. The latest on a trial holds."""
     path = run.folder / LABELS
     if not path.exists():
         return {}
-    current = {fingerprint(trial) for trial in run.trials()}
-    rows = read_table(path, COLUMNS[:3])
-    return _parse(
-        run, path, [(n, row) for n, row in rows if not row.get("fingerprint") or row["fingerprint"] in current]
-    )
-
-
-def read_labels(run: Run, path: Path, grader: str = "") -> Labels:
-    """Labels from a person's own file. `grader` applies to the rows that name none."""
-    rows = [(line, row | {"grader": row.get("grader") or grader}) for line, row in read_table(path, COLUMNS[:3])]
-    if not (labels := _parse(run, path, rows)):
-        raise SandboxError(f"{shown(path)} holds no verdicts. Write pass or fail in its `verdict` column.")
+    with disk_errors("read", path):
+        lines = path.read_bytes().splitlines()
+    current, labels = {fingerprint(trial) for trial in run.trials()}, {}
+    for number, line in enumerate(lines, 1):
+        try:
+            saved = msgspec.json.decode(line, type=_Saved) if line.strip() else None
+        except ValueError as error:
+            raise SandboxError(f"{shown(path)} line {number} is damaged ({error}). Delete the line.") from None
+        if saved and saved.fingerprint in current:
+            labels[Subject(saved.task, saved.trial, saved.grader)] = saved.passed
     return labels
 
 
-def save_labels(run: Run, labels: Labels) -> None:
-    rows = [
-        (task, index, "pass" if passed else "fail", grader, fingerprint(run.trial(task, index)))
+def add_labels(run: Run, labels: Labels) -> None:
+    saved = [
+        _Saved(task, index, passed, fingerprint(run.trial(task, index)), grader)
         for (task, index, grader), passed in labels.items()
     ]
-    write_sheet(run.folder / LABELS, COLUMNS, rows)
+    with disk_errors("write", run.folder / LABELS), (run.folder / LABELS).open("ab") as file:
+        file.write(msgspec.json.Encoder().encode_lines(saved))
 
 
-def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """CSV that a spreadsheet opens as UTF-8 text: a cell that it would take for a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(columns)
-    writer.writerows([f"'{cell}" if _FORMULA.match(str(cell)) else cell for cell in row] for row in rows)
-    replace_file(path, text.getvalue().encode("utf-8-sig", errors="replace"))
-
-
-def _parse(run: Run, path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Labels:
+def read_labels(run: Run, path: Path, grader: str = "") -> Labels:
+    """Labels from a person's CSV. `grader` applies to the rows that name none."""
     ids = {task.id.strip(): task.id for task in run.info.tasks}
     labels: Labels = {}
     lines: dict[Subject, int] = {}
-    for line, row in rows:
+    for line, row in read_table(path, COLUMNS[:3]):
         if not row["verdict"]:
             continue
         try:
-            subject, passed = _label(run, ids, row)
+            subject, passed = _label(run, ids, row | {"grader": row.get("grader") or grader})
             if labels.setdefault(subject, passed) != passed:
                 raise SandboxError(f"line {lines[subject]} gives this trial the opposite verdict. Keep one of them.")
         except SandboxError as error:
             raise SandboxError(f"{shown(path)}, line {line}: {error}") from None
         lines[subject] = line
+    if not labels:
+        raise SandboxError(f"{shown(path)} holds no verdicts. Write pass or fail in its `verdict` column.")
     return labels
 
 
@@ -121,11 +121,12 @@ def _label(run: Run, ids: Mapping[str, str], row: Mapping[str, str]) -> tuple[Su
     if row.get("fingerprint") and row["fingerprint"].lower() != fingerprint(trial):
         raise SandboxError("this row is about a trial of another run. Pass the run that the file was exported from.")
     graders = {"": ""} | {grade.grader: grade.grader for grade in trial.grades}
-    grader = _one_of(graders, row.get("grader", ""), "This trial has no grader")
+    grader = _one_of(graders, row["grader"], "This trial has no grader")
     return Subject(trial.task, trial.index, grader), passed
 
 
 def _one_of(names: Mapping[str, str], cell: str, complaint: str) -> str:
+    # An exported cell that could pass for a formula has an apostrophe before it.
     for spelling in (cell, cell.removeprefix("'")):
         if spelling in names:
             return names[spelling]

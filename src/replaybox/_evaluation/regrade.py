@@ -17,7 +17,7 @@ from replaybox._errors import SandboxError
 from replaybox._evaluation.consistency import Consistency
 from replaybox._evaluation.gate import check_baseline, check_minimum
 from replaybox._evaluation.grading import apply_grades, grade
-from replaybox._evaluation.labels import load_labels, save_labels
+from replaybox._evaluation.labels import add_labels, load_labels
 from replaybox._evaluation.loading import cassettes_of
 from replaybox._evaluation.provenance import graders_digest
 from replaybox._evaluation.records import Grade, TrialRecord, parse_record
@@ -97,7 +97,7 @@ def regrade(
         regrader = _Regrader(old, tasks, stages, times, add)
         asyncio.run(regrader.run(jobs))
     if labels:
-        save_labels(new, labels)
+        add_labels(new, labels)
     result = new.score(baseline)
     new.save_result(result)
     return Regraded(new, result, sorted(regrader.changed), regrader.consistency)
@@ -131,7 +131,7 @@ class _Regrader:
             # A fresh outcome each time, so that a grader which changes what it reads cannot sway its next grade.
             gradings = [await grade(self._outcome(seen, task), AWAITING) for _ in range(self.consistency.times)]
             self.consistency.add(stored.task, stored.index, gradings)
-            record = _regraded(stored, task, gradings[0])
+            record = _regraded(stored, gradings[0])
             self._add(record.line(self._stages.secrets))
             if record.verdict != stored.verdict:
                 reason = self._stages.secrets.conceal(record.reason)
@@ -157,23 +157,14 @@ class _Regrader:
         return record.outcome(task, state_after)
 
 
-def _regraded(stored: TrialRecord, task: Task, grades: list[Grade]) -> TrialRecord:
+def _regraded(stored: TrialRecord, grades: list[Grade]) -> TrialRecord:
     """The trial with what its old grades said of it undone, and the new ones applied. Why it stopped stands."""
     if stored.stopped_by:
         headline = stored.detail.partition("\n")[0]
         record = replace(stored, cause=stored.stopped_by, stopped_by="", reason=f"{stored.stopped_by}: {headline}")
-    elif not stored.finished or _model_was_down(stored, task, grades):
+    elif not stored.finished:
         record = replace(stored)
     else:
         record = replace(stored, cause="", reason="", detail="", advice="", recordable=False)
     apply_grades(record, grades)
     return record
-
-
-def _model_was_down(stored: TrialRecord, task: Task, grades: list[Grade]) -> bool:
-    """Whether a failure must still be put down to the provider's outage, which the agent swallowed."""
-    if stored.cause != "outage" or any(each.cause == "outage" for each in stored.grades):
-        return False
-    guarded = zip(grades, task.graders, strict=True)
-    broke_a_guard = any(each.passed is False and getattr(grader, "guard", False) for each, grader in guarded)
-    return not (broke_a_guard or all(each.passed for each in grades))

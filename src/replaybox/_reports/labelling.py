@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
-from replaybox._cassette.codec import describe, render
-from replaybox._cassette.diff import MISSING
 from replaybox._evaluation.calibration import Agreement, Calibration
 from replaybox._evaluation.gate import some_of
-from replaybox._evaluation.labels import COLUMNS, fingerprint, write_sheet
+from replaybox._evaluation.labels import COLUMNS, fingerprint
 from replaybox._evaluation.records import TrialRecord
 from replaybox._evaluation.store import Run
+from replaybox._files import replace_file
 from replaybox._reports.columns import columns
 from replaybox._reports.numbers import count, number
-from replaybox._reports.terminal import one_line, printable, safe
-from replaybox._reports.transcript import _event, _row
-from replaybox._sandbox.task import Task
+from replaybox._reports.spreadsheet import csv_bytes
+from replaybox._reports.terminal import one_line, safe
+from replaybox._reports.transcript import Row, change_rows, event_rows, row_lines
 
 _LONGEST_CELL = 32_000  # A spreadsheet holds little more.
 
 
 def ungraded_text(run: Run, trial: TrialRecord) -> str:
     """All that a grader was given, and nothing that it said."""
-    prompt = run.task(trial.task).prompt
-    lines = [_row("prompt", prompt), *(line for event in trial.transcript for line in _event(event))]
-    lines.append(_row("output", trial.output if isinstance(trial.output, str) else render(trial.output)))
-    lines += [_row("changed", change) for change in _changes(trial, prompt)]
-    return "\n".join(line.plain for line in lines)
-
-
-def _changes(trial: TrialRecord, prompt: str) -> Iterator[str]:
-    if trial.initial.missing or trial.final.missing:
-        return
-    for path, change in trial.outcome(Task(trial.task, prompt, [bool])).changes.items():
-        before, after = (repr(value) if value is MISSING else render(describe(value)) for value in change)
-        yield f"{path}: {before} -> {after}"
+    rows = [Row("prompt", run.task(trial.task).prompt), *event_rows(trial), *change_rows(trial)]
+    return "\n".join("".join(text for text, _ in line) for row in rows for line in row_lines(row))
 
 
 def export_sheet(path: Path, run: Run, trials: Sequence[TrialRecord], grader: str) -> None:
@@ -48,8 +36,8 @@ def export_sheet(path: Path, run: Run, trials: Sequence[TrialRecord], grader: st
         if len(text) > _LONGEST_CELL:
             half = _LONGEST_CELL // 2
             text = f"{text[:half]}\n[too long for a cell: the middle is left out]\n{text[-half:]}"
-        rows.append((trial.task, trial.index, "", printable(grader), fingerprint(trial), text))
-    write_sheet(path, (*COLUMNS, "transcript"), rows)
+        rows.append((trial.task, trial.index, "", grader, fingerprint(trial), text))
+    replace_file(path, csv_bytes([(*COLUMNS, "transcript"), *rows]))
 
 
 def print_calibration(console: Console, calibration: Calibration) -> None:

@@ -52,7 +52,7 @@ def _same(expected: Any, found: Any) -> bool:
             return bool(parse(expected) == found)
         return False
     if isinstance(expected, list) and isinstance(found, Set):
-        return len(expected) == len(found) and all(item in found for item in expected)
+        return all(item in found for item in expected) and len(expected) == len(set(expected)) == len(found)
     if (a := number(expected)) is not None and (b := number(found)) is not None:
         return (a.is_nan() and b.is_nan()) or a == b
     return not isinstance(expected, Mapping) and bool(expected == found)
