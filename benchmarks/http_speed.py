@@ -29,7 +29,9 @@ def answer(shape: str, number: int) -> dict[str, object]:
     words = random.Random(number).choices(["order", "paid", "parcel", "blue", "shipped", "kettle", "late"], k=160)
     if shape == "flat":
         return {"id": number, "text": " ".join(words)}
-    items = [{"sku": f"{word}-{number}-{at}", "count": at, "tags": [word, "sale"]} for at, word in enumerate(words[:15])]
+    items = [
+        {"sku": f"{word}-{number}-{at}", "count": at, "tags": [word, "sale"]} for at, word in enumerate(words[:15])
+    ]
     return {"id": number, "customer": {"name": f"Customer {number}", "city": "Lyon"}, "items": items}
 
 

@@ -70,7 +70,7 @@ def test_an_unknown_request_is_a_miss_even_if_the_agent_swallows_errors(fetch, b
         fetch("GET", f"{backend.url}/orders/A100")
 
     with pytest.raises(CassetteMiss, match="B200"), Sandbox(cassette, mode="replay"):
-        try:  # noqa: SIM105
+        try:
             fetch("GET", f"{backend.url}/orders/B200")
         except Exception:
             pass

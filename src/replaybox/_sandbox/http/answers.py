@@ -11,7 +11,7 @@ from replaybox._errors import SandboxError
 from replaybox._sandbox.http import bodies, json_layout
 from replaybox._sandbox.http.bodies import Fields
 from replaybox._sandbox.http.endpoints import INCIDENTAL
-from replaybox._sandbox.http.messages import Headers, Request, Response, compress, decompress, header, without
+from replaybox._sandbox.http.messages import Headers, Request, Response, compress, decompress, without
 
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 _ANSWER_FIELDS = frozenset({"status", "location", "json", "text", "base64", *INCIDENTAL})
@@ -23,18 +23,19 @@ def describe_response(response: Response) -> Fields:
     if response.reason != _REASONS.get(response.status):
         answer["reason"] = response.reason
     body = response.body
+    named = {name.lower(): value for name, value in response.headers}
     headers = without(response.headers, "transfer-encoding", "connection", "keep-alive", "location")
-    if location := header(response.headers, "location"):
+    if location := named.get("location"):
         # Not among the headers, which are never compared: it decides what the client does next.
         answer["location"] = location
-    if (plain := decompress(body, header(headers, "content-encoding"))) is not None:
-        body, answer["compressed"] = plain, header(headers, "content-encoding")
+    if (plain := decompress(body, named.get("content-encoding", ""))) is not None:
+        body, answer["compressed"] = plain, named.get("content-encoding", "")
         # Compressing again need not give the bytes that these were computed from.
         headers = [pair for pair in without(headers, "content-encoding") if "checksum" not in pair[0].lower()]
     answer.update(bodies.read_body(body))
     if "json" in answer and (layout := json_layout.layout_of(body, answer["json"])):
         answer["layout"] = layout
-    elif "base64" in answer and header(headers, "content-type").startswith("text/") and b"\0" not in body:
+    elif "base64" in answer and named.get("content-type", "").startswith("text/") and b"\0" not in body:
         del answer["base64"]  # Text in an older encoding must stay open to redaction.
         answer.update(text=body.decode("latin-1"), layout={"charset": "latin-1"})
     answer["headers"] = bodies.gather(headers)
@@ -67,7 +68,7 @@ def make_response(answer: Any, request: Request) -> Response:
             body = compress(body, encoding)
             headers.append(("Content-Encoding", encoding))
         bodiless = request.method == "HEAD" or status in _BODILESS
-        for name, value in bodies.spread(stored):
+        for name, value in bodies.spread(stored) if list in map(type, stored.values()) else stored.items():
             lower = name.lower()
             # Redaction, or an edit, may have changed the body since these two were computed.
             if lower == "content-length" and not bodiless:

@@ -51,7 +51,7 @@ def describe_request(request: Request) -> Fields:
     arguments: Fields = {"method": request.method, "url": request.address}
     if query := request.target.partition("?")[2]:
         arguments["query"] = _split_query(query)[0]
-    headers = _matched_headers(request)
+    headers = dict(_matched_headers(tuple(request.headers), request.origin.authority))
     content_type = headers.pop("content-type", "")
     body: Fields = {}
     if request.body:
@@ -82,13 +82,14 @@ def _split_query(query: str) -> tuple[Fields, Fields]:
     return matched, {name: matched.pop(name) for name in names}
 
 
-def _matched_headers(request: Request) -> dict[str, str]:
+@lru_cache(maxsize=64)
+def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mapping[str, str]:
     headers: dict[str, str] = {}
-    for sent_name, value in request.headers:
+    for sent_name, value in sent:
         name = _matched_name(sent_name)
         if name is None or (name == "accept" and value == "*/*"):
             continue
-        if name == "host" and value.lower() == request.origin.authority:
+        if name == "host" and value.lower() == authority:
             continue
         if name == "cookie":
             value = "; ".join(sorted(value.split("; "), key=lambda cookie: cookie.partition("=")[0]))

@@ -107,6 +107,7 @@ def as_text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
+@lru_cache(maxsize=64)
 def _readable(accepted: str) -> str:
     offers = [offer.strip() for offer in accepted.split(",")]
     return ", ".join(offer for offer in offers if offer.partition(";")[0] in _READABLE_ENCODINGS) or "identity"

@@ -174,10 +174,14 @@ class Call:
             raise Outage(f"{self.request.label} failed: {type(error).__name__}: {error}") from error
 
     def _describe(self, response: Response) -> Fields:
+        if is_outage_status(response.status):
+            outage = Outage(f"{self.request.label} answered {response.status} {response.reason}".rstrip())
+            if self._is_stored:
+                raise outage
+            if self.world:
+                self.world.unrecorded.backend_failures.append(outage)
         if not self._is_stored:
             self._sent = response
-        elif is_outage_status(response.status):
-            raise Outage(f"{self.request.label} answered {response.status} {response.reason}".rstrip())
         return answers.describe_response(response)
 
     def deliver(self, answer: Any) -> Any:

@@ -89,10 +89,10 @@ def hook_botocore(auth: Any) -> None:
 
 def hook_aws_credentials(credentials: Any) -> None:
     """Temporary credentials must be refreshed when they truly expire."""
-    wrap_function_wrapper(credentials.RefreshableCredentials, "_seconds_remaining", _at_real_time)
+    wrap_function_wrapper(credentials.RefreshableCredentials, "_seconds_remaining", at_real_time)
 
 
-def _at_real_time(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def at_real_time(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     if place.get() is None:
         return wrapped(*args, **kwargs)
     with real_time():
@@ -100,7 +100,7 @@ def _at_real_time(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _add_auth(wrapped: Any, signer: Any, args: Any, kwargs: Any) -> Any:
-    result = _at_real_time(wrapped, signer, args, kwargs)
+    result = at_real_time(wrapped, signer, args, kwargs)
     if place.get() is not None and args and (signature := _SIGV4.match(args[0].headers.get("Authorization", ""))):
         _signers[signature[1]] = signer
     return result

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from copy import copy
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, ClassVar
 
 from replaybox._sandbox.http import router
-from replaybox._sandbox.http.messages import Headers, Request, Response, origin_of
+from replaybox._sandbox.http.messages import Headers, Origin, Request, Response, origin_of
 from replaybox._sandbox.model.exchange import Exchange
 from replaybox._sandbox.network import backstage
 
@@ -40,6 +40,19 @@ def hook(httpx: Any) -> None:
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
     for client in (httpx.Client, httpx.AsyncClient):
         _hook_client(client, library)
+    _skip_absent_cookies(httpx.Cookies)
+
+
+def _skip_absent_cookies(cookies: Any) -> None:
+    """httpx spends a third of a replayed request on readying the standard library to look for cookies."""
+    extract = cookies.extract_cookies
+
+    @wraps(extract)
+    def extract_cookies(jar: Any, response: Any) -> None:
+        if getattr(response, "_replaybox_sets_cookies", True):
+            extract(jar, response)
+
+    cookies.extract_cookies = extract_cookies
 
 
 def _hook_client(client: Any, library: _Library) -> None:
@@ -85,17 +98,30 @@ class _Detour:
 
 
 def _read_headers(headers: Any) -> Headers:
-    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
+    return list(map(_header_pair, headers._list))
 
 
-def _raw_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
-    return [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers]
+# Most headers are the same in every request and response.
+@lru_cache(maxsize=256)
+def _header_pair(entry: tuple[bytes, bytes, bytes]) -> tuple[str, str]:
+    return entry[0].decode("latin-1"), entry[2].decode("latin-1")
+
+
+@lru_cache(maxsize=256)
+def _header_entry(pair: tuple[str, str]) -> tuple[bytes, bytes, bytes]:
+    """A header as httpx keeps it: its name, its name in lower case, and its value."""
+    name = pair[0].encode("latin-1")
+    return name, name.lower(), pair[1].encode("latin-1", "replace")
+
+
+def _read_address(url: Any) -> tuple[Origin, str]:
+    parts = url._uri_reference  # Its public properties encode what would only have to be decoded again.
+    target = parts.path or "/"
+    return origin_of(parts.scheme, parts.host, parts.port), target if parts.query is None else f"{target}?{parts.query}"
 
 
 def _read_request(native: Any, body: bytes) -> Request:
-    url = native.url
-    origin = origin_of(url.scheme, url.raw_host.decode(), url.port)
-    return Request(native.method, origin, url.raw_path.decode(), _read_headers(native.headers), body)
+    return Request(native.method, *_read_address(native.url), _read_headers(native.headers), body)
 
 
 class _Line:
@@ -113,23 +139,24 @@ class _Line:
 
     def build(self, response: Response) -> Any:
         httpx = self.library.httpx
-        return httpx.Response(
+        built = httpx.Response(
             response.status,
-            headers=_raw_headers(response.headers),
             stream=(self.library.cut_off if response.cut_off else httpx.ByteStream)(response.body),
             extensions={"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")},
         )
+        built.headers._list = entries = list(map(_header_entry, response.headers))
+        built._replaybox_sets_cookies = any(name.startswith(b"set-cookie") for _, name, _ in entries)
+        return built
 
     def _outgoing(self, request: Request) -> Any:
-        httpx, url = self.library.httpx, self.native.url
-        if (url.raw_path.decode(), origin_of(url.scheme, url.raw_host.decode(), url.port)) != (
-            request.target,
-            request.origin,
-        ):
-            url = request.url
-        headers, stream = _raw_headers(request.headers), httpx.ByteStream(request.body)
-        outgoing = httpx.Request(request.method, url, headers=headers, stream=stream, extensions=self.native.extensions)
-        outgoing.read()
+        httpx, native = self.library.httpx, self.native
+        outgoing = object.__new__(type(native))
+        vars(outgoing).update(vars(native))
+        if _read_address(native.url) != (request.origin, request.target):
+            outgoing.url = httpx.URL(request.url)
+        outgoing.headers = httpx.Headers()
+        outgoing.headers._list = list(map(_header_entry, request.headers))
+        outgoing.stream, outgoing._content = httpx.ByteStream(request.body), request.body
         return outgoing
 
     def _tap(self, response: Any, exchange: Exchange | None) -> Any:

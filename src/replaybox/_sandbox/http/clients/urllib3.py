@@ -10,6 +10,7 @@ from wrapt import wrap_function_wrapper
 from replaybox._sandbox.http import router
 from replaybox._sandbox.http.clients import wire
 from replaybox._sandbox.http.messages import Request, Response, as_text, origin_of, split_url
+from replaybox._sandbox.http.signing import at_real_time
 from replaybox._sandbox.model.exchange import Exchange
 
 _SKIP_HEADER = "@@@SKIP_HEADER@@@"
@@ -24,6 +25,8 @@ def hook(urllib3: Any) -> None:
 
     wrap_function_wrapper(urllib3.HTTPConnectionPool, "_make_request", make_request)
     wrap_function_wrapper(urllib3.HTTPSConnectionPool, "_prepare_proxy", _open_tunnel_unless_intercepting)
+    # It warns of a broken system clock if the date is before its own release.
+    wrap_function_wrapper(urllib3.connection.HTTPSConnection, "connect", at_real_time)
 
 
 def _open_tunnel_unless_intercepting(wrapped: Any, _: Any, args: Any, kwargs: Any) -> None:
