@@ -26,7 +26,7 @@ _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _METHODS = _READS | {"POST", "PUT", "PATCH", "DELETE", "QUERY", "PROPFIND", "REPORT", "SEARCH", "TRACE"}
 _PARTS = ("json", "query", "form", "headers")
 """The arguments in which a bare name is looked for."""
-_ALWAYS_IGNORED = ("port", "headers.idempotency-key", "headers.x-idempotency-key")
+_ALWAYS_IGNORED = ("headers.idempotency-key", "headers.x-idempotency-key")
 
 _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
 _PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?((\[[^\]]*\]|[^\s/?#:]*)(?::(\d+|\*))?(/[^\s?#]*)?)")
@@ -102,8 +102,10 @@ class Endpoints:
             if endpoint.options.name == name or (
                 method and endpoint.method in (None, method) and endpoint.tool_name(method) == name
             ):
-                return self._tools.setdefault(name, _make_tool(name, endpoint.method or method, endpoint.options))
-        return self._tools.setdefault(name, _make_tool(name, method, ToolOptions())) if method else None
+                return self._tools.setdefault(
+                    name, _make_tool(name, endpoint.method or method, endpoint.options, self.entries)
+                )
+        return self._tools.setdefault(name, _make_tool(name, method, ToolOptions(), self.entries)) if method else None
 
 
 def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[str, Arguments, Rules] | None:
@@ -164,8 +166,8 @@ def _fields(endpoint: Endpoint, found: re.Match[str], arguments: Arguments) -> A
     return fields
 
 
-def _make_tool(name: str, method: str | None, options: ToolOptions) -> Tool:
-    ignore = list(_ALWAYS_IGNORED)
+def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tuple[Endpoint, ...]) -> Tool:
+    ignore = [*_ALWAYS_IGNORED, *(["port"] if any(each.port == "*" for each in entries) else [])]
     for ignored in options.ignore:
         if _names_an_argument(ignored):
             ignore.append(ignored.lower() if ignored.startswith("headers.") else ignored)
