@@ -21,7 +21,7 @@ def test_going_from_the_examples_version_b_to_a_fails_although_the_mean_is_uncha
     gated = project.sandbox("eval", *example, "--baseline", "b.json", env={"REFUNDS_PROMPT": "A"}, code=1).stdout
     compared = project.sandbox("compare", "b.json", "last", code=1).stdout
     for output in (gated, compared):
-        assert "pass rate 0.875 -> 0.875" in output
+        assert "Pass rate 0.875 -> 0.875" in output
         assert "Changed label: B -> (none)" in output
         assert "Gate failed: pass^8 of the critical tasks dropped from 1 to 0" in output
     back = project.sandbox("compare", "b.json", "b.json", code=0).stdout
@@ -34,9 +34,9 @@ def test_a_backend_that_fails_at_random_is_named_as_the_environment(project, exa
     project.sandbox("eval", "suite.py", "--live", *only, "--out", "live", env={"REFUNDS_FAILURE_RATE": "0.5"}, code=1)
     project.sandbox("eval", *example, *only, code=0)
     output = project.sandbox("compare", "live", "last", code=0).stdout
-    assert re.search(r"Environment .*: 1 task\n  broken-order: live \d+/40, replayed 40/40\n", output)
+    assert re.findall(r"(\S+) +the environment .* \d+/40 +40/40\n", output) == ["broken-order"]
     project.sandbox("eval", *example, *only, env={"REFUNDS_PROMPT": "A"}, code=1)
-    assert re.search(r"Model and prompt .*: 2 tasks", project.sandbox("compare", "live", "last").stdout)
+    assert project.sandbox("compare", "live", "last").stdout.count("the model and prompt") == 2
 
 
 def test_the_exit_code_tells_too_few_trials_from_an_unfit_baseline(project):

@@ -102,6 +102,11 @@ def test_a_drop_in_the_critical_tasks_fails_although_the_mean_rises():
     assert "critical tasks dropped" in new.gate_reason
 
 
+@pytest.mark.parametrize("each", [4, 5, 6, 7])
+def test_splitting_the_tasks_into_two_kinds_does_not_hide_a_drop_in_both(each):
+    assert scored([7] * each, critical=[7] * each, baseline=scored([8] * each, critical=[8] * each)).exit_code == 1
+
+
 def test_capability_tasks_and_improvements_never_fail_the_gate():
     assert scored(SOLID, capability=[0] * 9, baseline=scored([0] * 16, capability=[8] * 9)).exit_code == 0
 

@@ -1,3 +1,4 @@
+import asyncio
 import html
 import threading
 from pathlib import Path
@@ -68,6 +69,14 @@ def test_the_agent_and_its_tools_cannot_close_the_prompts_tags():
     assert all(text in prompt for text in ("The agent apologises.", "My mug broke.", "read_page(url='help')"))
 
 
+def test_credentials_do_not_reach_the_judge(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "zq81-Lk29-77fa-Hh03")
+    prompts = []
+    judged(prompts.append, {"note": "The key is zq81-Lk29-77fa-Hh03", "password": "correct-horse-9"})
+    assert "The key is REDACTED" in prompts[0]
+    assert "correct-horse-9" not in prompts[0]
+
+
 def test_the_transcript_can_be_kept_from_the_judge():
     prompts = []
     judged(prompts.append, transcript=False)
@@ -91,6 +100,16 @@ def test_judges_run_side_by_side(is_async):
         return "<verdict>pass</verdict>"
 
     assert judged(model, trials=4, is_async=is_async).passed == 4
+
+
+def test_an_async_judge_of_a_sync_agent_stays_on_one_loop_as_its_clients_connections_need():
+    loops = set()
+
+    async def model(prompt):
+        loops.add(asyncio.get_running_loop())
+        return "<verdict>pass</verdict>"
+
+    assert (judged(model, trials=4).passed, len(loops)) == (4, 1)
 
 
 @pytest.mark.parametrize("client", ["OpenAI", "AsyncOpenAI", "Anthropic", "AsyncAnthropic"])

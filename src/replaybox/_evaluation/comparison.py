@@ -4,10 +4,12 @@ The tests themselves are in `exact_tests`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from replaybox._evaluation.exact_tests import (
     LEVEL,
+    TOGETHER,
     Finding,
     Pair,
     find_drops,
@@ -86,29 +88,36 @@ def _judge(
     best = find_drops(best_pairs, k)
     worst = best if worst_pairs == best_pairs else find_drops(worst_pairs, k)
 
-    kinds, decisions = [], {}
+    if TOGETHER in best:
+        groups = {**gating, TOGETHER: [*chain(*gating.values())], **groups}
+
+    kinds: list[KindComparison] = []
+    decisions: dict[str, Decision] = {}
     for kind, group in groups.items():
         old, new = hat_range([task.old for task in group], k), hat_range([task.new for task in group], k)
         compared = KindComparison(kind=kind, tasks=len(group), old=old, new=new)
         if kind in gating:
             unseen = unseen_failures(worst_pairs[kind], [worst_pairs[other] for other in gating if other != kind])
-            too_few = [task.new.id for task in group if unseen[task.old.n, task.new.n] == task.new.n]
-            decisions[kind] = _decide(compared, group, k, best[kind], worst[kind], too_few)
-            tested = {
-                "gate": decisions[kind].gate,
-                "p": Range(low=min(worst[kind].p, best[kind].p), high=best[kind].p),
-                "unseen_drop": unseen_fall(worst_pairs[kind], k, worst[kind].level),
+            each_task = {
                 "unseen_task_drop": max(failures / new_n for (_, new_n), failures in unseen.items()),
-                "too_few_trials": tuple(too_few),
+                "too_few_trials": tuple(task.new.id for task in group if unseen[task.old.n, task.new.n] == task.new.n),
             }
-            compared = compared.model_copy(update=tested)
+            compared = compared.model_copy(update=each_task)
+        if kind in best:
+            decision = _decide(compared, group, k, best[kind], worst[kind])
+            if kind != TOGETHER or decision.gate not in (each.gate for each in decisions.values()):
+                decisions[kind] = decision
+            as_a_whole = {
+                "gate": decision.gate,
+                "p": Range(low=min(worst[kind].p, best[kind].p), high=best[kind].p),
+                "unseen_drop": unseen_fall([task.worst for task in group], k, worst[kind].level),
+            }
+            compared = compared.model_copy(update=as_a_whole)
         kinds.append(compared)
     return kinds, decisions, {group[at].new.id for kind, group in gating.items() for at in best[kind].dropped}
 
 
-def _decide(
-    compared: KindComparison, group: Sequence[_Shared], k: int, best: Finding, worst: Finding, too_few: Sequence[str]
-) -> Decision:
+def _decide(compared: KindComparison, group: Sequence[_Shared], k: int, best: Finding, worst: Finding) -> Decision:
     if best.dropped:
         return Decision("failed", f"a drop in {some_of(str(group[at]) for at in best.dropped)}")
     if best.alarm:
@@ -118,7 +127,7 @@ def _decide(
         open_tasks = some_of(task.new.id for task in group if task.old.unresolved or task.new.unresolved)
         culprits = f" in {open_tasks}" if open_tasks else ""
         return Decision("unresolved", f"unresolved trials{culprits} decide whether the {compared.kind} tasks dropped")
-    if too_few:
+    if too_few := compared.too_few_trials:
         return Decision(
             "unresolved",
             f"n is too small to detect even a dead task ({some_of(too_few)}); give both runs more trials with -n",

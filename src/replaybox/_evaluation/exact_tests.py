@@ -8,7 +8,7 @@ reading of runs and the wording of verdicts are in `comparison`.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import count
+from itertools import accumulate, chain, count
 from math import comb, lcm, prod, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
@@ -16,14 +16,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from replaybox._evaluation.statistics import all_pass
+from replaybox._evaluation.statistics import pass_hat_k
 
 LEVEL = 0.025
 """The false alarms allowed to each of the two tests, shared between the groups of tasks."""
 
+TOGETHER = "critical and regression"
+
 _FINEST_STEPS = 256
 _NEGLIGIBLE = 1e-13
 _remembered = lru_cache(maxsize=1 << 14)
+_pass_hat_k = _remembered(pass_hat_k)
 
 
 class Margins(NamedTuple):
@@ -66,14 +69,20 @@ def find_drops(groups: Mapping[str, Sequence[Pair]], k: int) -> dict[str, Findin
     """Test each group on its own, with at most 5% false alarms over all of them.
 
     A group whose margins rule out an alarm cannot raise a false one, so it leaves its share to the others.
+
+    Fisher's test can reach only a few p-values, so it uses less than its level. The rest goes to a permutation test of
+    the groups `TOGETHER`, which sees a fall that is spread too thinly for either group to show alone.
     """
-    findings = {}
+    findings, unused = {}, LEVEL
     for name, pairs in groups.items():
         others = [other for other_name, other in groups.items() if other_name != name]
         level = LEVEL / (1 + sum(_smallest_permutation_p(other, k) <= LEVEL for other in others))
         task_level = _tarone(_smallest_fisher_ps(pairs), _fisher_share(others))
         dropped = [position for position, pair in enumerate(pairs) if fisher_p(pair) <= task_level]
         findings[name] = Finding(permutation_p(pairs, k), level, dropped)
+        unused -= sum(_fisher_false_alarms(pair.margins, task_level) for pair in pairs)
+    if len(groups) > 1:
+        findings[TOGETHER] = Finding(permutation_p([*chain(*groups.values())], k), max(unused, _NEGLIGIBLE / 2), [])
     return findings
 
 
@@ -97,6 +106,12 @@ def _deals(margins: Margins) -> dict[int, float]:
 def fisher_p(pair: Pair) -> float:
     """The chance that the old run would get this many of the task's passes, or more, if the runs were alike."""
     return min(1.0, sum(chance for old, chance in _deals(pair.margins).items() if old >= pair.old_passed))
+
+
+@_remembered
+def _fisher_false_alarms(margins: Margins, level: float) -> float:
+    """The chance of an alarm on this task if the runs are alike: its largest possible p-value within `level`."""
+    return max((p for p in accumulate(reversed(_deals(margins).values())) if p <= level * (1 + 1e-9)), default=0)
 
 
 def _smallest_fisher_p(pair: Pair) -> float:
@@ -138,7 +153,7 @@ def unseen_failures(pairs: Sequence[Pair], others: Sequence[Sequence[Pair]]) -> 
 def _falls(margins: Margins, k: int) -> dict[int, float]:
     """The task's fall in pass^k for each number of passes in the old run."""
     old_n, new_n, passes = margins
-    return {old: float(all_pass(old_n, old, k) - all_pass(new_n, passes - old, k)) for old in _deals(margins)}
+    return {old: _pass_hat_k(old_n, old, k) - _pass_hat_k(new_n, passes - old, k) for old in _deals(margins)}
 
 
 def _fall(pair: Pair, k: int) -> float:

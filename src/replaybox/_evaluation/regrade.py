@@ -85,6 +85,7 @@ def regrade(
         "k": k,
         "min_pass_k": old.info.min_pass_k if min_pass_k is None and baseline is None else min_pass_k,
         "label": stages.secrets.conceal(label) or old.info.label,
+        "fresh": False,
         "started": real_now(),
         "provenance": old.info.provenance | {"graders": graders_digest(graded)},
         "tasks": tuple(

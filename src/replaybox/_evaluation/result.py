@@ -84,7 +84,7 @@ class TaskChange(_Frozen):
 
 
 class KindComparison(_Frozen):
-    """The tasks of one kind that both runs hold."""
+    """The tasks of one kind that both runs hold, or the "critical and regression" tasks together."""
 
     kind: str
     tasks: int

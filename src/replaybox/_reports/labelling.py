@@ -16,7 +16,7 @@ from replaybox._files import replace_file
 from replaybox._reports.columns import columns
 from replaybox._reports.numbers import count, number
 from replaybox._reports.spreadsheet import csv_bytes
-from replaybox._reports.terminal import one_line, safe
+from replaybox._reports.terminal import one_line, plain, safe
 from replaybox._reports.transcript import Row, change_rows, event_rows, row_lines
 
 _LONGEST_CELL = 32_000  # A spreadsheet holds little more.
@@ -25,7 +25,7 @@ _LONGEST_CELL = 32_000  # A spreadsheet holds little more.
 def ungraded_text(run: Run, trial: TrialRecord) -> str:
     """All that a grader was given, and nothing that it said."""
     rows = [Row("prompt", run.task(trial.task).prompt), *event_rows(trial), *change_rows(trial)]
-    return "\n".join("".join(text for text, _ in line) for row in rows for line in row_lines(row))
+    return plain(line for row in rows for line in row_lines(row))
 
 
 def export_sheet(path: Path, run: Run, trials: Sequence[TrialRecord], grader: str) -> None:

@@ -20,7 +20,7 @@ def answer_contains(*texts: str, match_case: bool = False) -> Check:
 
     @named(f"answer_contains({', '.join(map(repr, texts))})")
     def grade(outcome: Outcome) -> Verdict:
-        answer = fold(answer_text(outcome))
+        answer = fold(_answer_text(outcome))
         if absent := [text for text in texts if fold(text) not in answer]:
             return False, f"expected {' and '.join(map(repr, absent))} in the answer, found {shown(outcome.output)}"
         return True, ""
@@ -37,14 +37,14 @@ def answer_matches(pattern: str | re.Pattern[str]) -> Check:
 
     @named(f"answer_matches({regex.pattern})")
     def grade(outcome: Outcome) -> Verdict:
-        if regex.search(answer_text(outcome)):
+        if regex.search(_answer_text(outcome)):
             return True, ""
         return False, f"expected a match of /{regex.pattern}/ in the answer, found {shown(outcome.output)}"
 
     return grade
 
 
-def answer_text(outcome: Outcome) -> str:
+def _answer_text(outcome: Outcome) -> str:
     """The answer as text. No answer is empty, so that it does not contain "no"."""
     output = outcome.output
     return "" if output is None else output if isinstance(output, str) else spelled(output)

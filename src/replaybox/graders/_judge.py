@@ -9,11 +9,12 @@ from html import escape
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
+from replaybox._cassette.codec import describe, render
+from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
-from replaybox._sandbox.transcript import Call, Message
+from replaybox._sandbox.transcript import Call, Message, call_text
 from replaybox._sandbox.waiting import is_async
-from replaybox.graders._answer import answer_text
-from replaybox.graders._wording import Verdict, call_text, named, shown, spelled
+from replaybox.graders._wording import Verdict, named, shown
 
 if TYPE_CHECKING:
     from replaybox._sandbox.outcome import Outcome
@@ -85,19 +86,26 @@ def _as_grader_error() -> Iterator[None]:
 
 
 def _evidence(outcome: Outcome, transcript: bool) -> Iterator[str]:
+    secrets = Secrets()
+
+    def redacted(value: Any) -> str:
+        # The judge is often another company's service.
+        data = secrets.conceal(describe(value))
+        return data if isinstance(data, str) else render(data)
+
     if outcome.task.prompt:
-        yield _quoted("task", outcome.task.prompt)
+        yield _quoted("task", redacted(outcome.task.prompt))
     for event in outcome.transcript if transcript else ():
         if isinstance(event, Call):
-            yield _quoted("tool_call", call_text(event.tool, event.args, spelled))
-            yield _quoted("tool_result", event.result) if event.error is None else _quoted("tool_error", event.error)
+            yield _quoted("tool_call", call_text(event.tool, secrets.conceal(event.encoded_args)))
+            tag, answer = ("tool_result", event.result) if event.error is None else ("tool_error", event.error)
+            yield _quoted(tag, redacted(answer))
         elif isinstance(event, Message):
-            yield _quoted("message", f"{event.role}: {event.text}")
-    yield _quoted("answer", answer_text(outcome))
+            yield _quoted("message", f"{event.role}: {redacted(event.text)}")
+    yield _quoted("answer", "" if outcome.output is None else redacted(outcome.output))
 
 
-def _quoted(tag: str, value: Any) -> str:
-    text = value if isinstance(value, str) else spelled(value)
+def _quoted(tag: str, text: str) -> str:
     # Escaping is not enough for a verdict: a judge that quotes the agent may well unescape it.
     return f"<{tag}>{escape(_VERDICT_TAG.sub('[tag removed]', text), quote=False)}</{tag}>"
 
