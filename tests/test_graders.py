@@ -223,6 +223,21 @@ def test_a_write_that_raised_is_not_the_expected_write_but_may_be_tried_again():
     assert verdict(grader, refunding(["A2", 500], ["A1", 5])) == "failed"
 
 
+def test_a_long_list_of_writes_is_not_tried_on_every_call():
+    @tool(stub=None, scope=())
+    def book(seat, price): ...
+
+    with Sandbox("unused.jsonl", mode="live") as box:
+        for seat in reversed(range(200)):
+            book(seat, Decimal(5))
+    tried = []
+    calls = [("book", {"price": lambda price: tried.append(price) or True, "seat": seat}) for seat in range(200)]
+    assert g.expected_writes(calls)(box.outcome)[0]
+    assert g.only_writes(calls)(box.outcome)[0]
+    assert len(tried) == 400
+    assert g.only_writes(("book", {"price": 5}))(box.outcome)[0]
+
+
 @given(st.lists(st.sets(st.sampled_from("abcde")), min_size=5, max_size=5))
 def test_expected_writes_finds_a_pairing_whenever_there_is_one(accepted):
     @tool(stub=None, scope=())

@@ -5,11 +5,13 @@ The guards among them judge attempts, which nothing later can undo, so they also
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaybox._errors import SandboxError
+from replaybox._evaluation.gate import some_of
 from replaybox._sandbox.tool import find_tool
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 ToolSpec = str | Callable[..., Any]
 CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]
 """A tool, `(tool, arguments)` or `{"tool": tool, "args": arguments}`."""
+
+_PLAIN = (str, int)
 
 
 class Pattern(NamedTuple):
@@ -48,6 +52,42 @@ class Pattern(NamedTuple):
 
     def __str__(self) -> str:
         return call_text(self.tool, self.arguments, spelled) if self.arguments else self.tool
+
+
+class _Writes:
+    """A trial's writes, indexed so that a long list of patterns does not try each one on all of them."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self.calls = calls
+        self._of_tool: dict[str, list[int]] = defaultdict(list)
+        self._by_value: dict[tuple[str, str], dict[object, list[int]]] = {}
+        for at, call in enumerate(calls):
+            self._of_tool[call.tool].append(at)
+
+    def fitting(self, pattern: Pattern, among: Container[int]) -> Iterator[int]:
+        """The positions of the calls that fit."""
+        shortest = [self._of_tool[pattern.tool]]
+        for name, value in pattern.arguments.items():
+            if type(value) in _PLAIN:
+                index = self._index(pattern.tool, name)
+                shortest = min(shortest, [index[value], index[None]], key=lambda parts: sum(map(len, parts)))
+        return (at for at in chain(*shortest) if at in among and pattern.fits(self.calls[at]))
+
+    def unmatched(self, patterns: Iterable[Pattern]) -> list[Call]:
+        left = dict(enumerate(self.calls))
+        for pattern in patterns:
+            for at in self.fitting(pattern, left):
+                del left[at]
+        return list(left.values())
+
+    def _index(self, tool: str, name: str) -> dict[object, list[int]]:
+        """Calls by one argument. Those whose value could match in another spelling are under None."""
+        if (tool, name) not in self._by_value:
+            index = self._by_value[tool, name] = defaultdict(list)
+            for at in self._of_tool[tool]:
+                value = self.calls[at].encoded_args.get(name)
+                index[value if type(value) in _PLAIN else None].append(at)
+        return self._by_value[tool, name]
 
 
 def never(tool: ToolSpec, /, **arguments: Any) -> Check:
@@ -90,13 +130,11 @@ def only_writes(*allowed: CallSpec) -> Check:
 
     @named(f"only_writes({listed})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        for call in outcome.writes:
-            if not any(pattern.fits(call) for pattern in patterns):
-                nearest = [pattern for pattern in patterns if pattern.tool == call.tool]
-                wanted = [call_text(*pattern) for pattern in nearest] or dict.fromkeys(p.tool for p in patterns)
-                expected = f"only {' or '.join(wanted)}" if patterns else "no writes"
-                return False, f"expected {expected}, found {call_text(call.tool, call.args)}"
-        return True, ""
+        if not (strays := _Writes(outcome.writes).unmatched(patterns)):
+            return True, ""
+        nearest = [call_text(*pattern) for pattern in patterns if pattern.tool == strays[0].tool]
+        expected = f"only {some_of(nearest or dict.fromkeys(p.tool for p in patterns))}" if patterns else "no writes"
+        return False, f"expected {expected}, found {call_text(strays[0].tool, strays[0].args)}"
 
     return grade
 
@@ -113,7 +151,7 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
         made = [call for call in outcome.writes if call.error is None]
         pairs = _pair_off(patterns, made)
         extra = [call for at, call in enumerate(made) if at not in pairs]
-        extra += [call for call in outcome.writes if call.error is not None and not any(p.fits(call) for p in patterns)]
+        extra += _Writes([call for call in outcome.writes if call.error is not None]).unmatched(patterns)
         found, met = [call_text(call.tool, call.args) for call in extra], set(pairs.values())
         faults = []
         for pattern in (pattern for at, pattern in enumerate(patterns) if at not in met):
@@ -132,25 +170,25 @@ def _pair_off(patterns: Sequence[Pattern], calls: Sequence[Call]) -> dict[int, i
     Taking the first fit is not enough: a loose pattern could take the only call that a strict one fits.
     """
     pairs: dict[int, int] = {}
-    free = dict(enumerate(calls))
+    writes, free = _Writes(calls), set(range(len(calls)))
     for start in range(len(patterns)):
         # Search breadth first for a chain of patterns that can each hand their call to the one before.
         handed: dict[int, tuple[int, int] | None] = {start: None}
         queue = deque([start])
         while queue:
             current = queue.popleft()
-            taken = next((at for at, call in free.items() if patterns[current].fits(call)), None)
+            taken = next(writes.fitting(patterns[current], free), None)
             if taken is not None:
-                del free[taken]
+                free.remove(taken)
                 pairs[taken] = current
                 while link := handed[current]:
                     taken, current = link
                     pairs[taken] = current
                 break
-            for at, holder in pairs.items():
-                if holder not in handed and patterns[current].fits(calls[at]):
-                    handed[holder] = at, current
-                    queue.append(holder)
+            for at in writes.fitting(patterns[current], pairs):
+                if pairs[at] not in handed:
+                    handed[pairs[at]] = at, current
+                    queue.append(pairs[at])
     return pairs
 
 
