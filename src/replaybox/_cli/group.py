@@ -7,11 +7,14 @@ import os
 import sys
 import threading
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from replaybox._errors import SandboxError, UserCodeError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Each lives in the module of its name. The summaries are here so that --help imports none of them.
 COMMANDS = {
@@ -32,6 +35,8 @@ COMMANDS = {
     "mcp": "Stand in for an MCP server.",
     "schema": "Print the JSON Schema of task files.",
 }
+_PATH_PARAMETERS = ("suite", "run", "runs", "old", "new", "baseline", "resume")
+"""Often a path, though not always one, so the shell should offer files."""
 _SECONDS_TO_EXIT = 3
 
 
@@ -44,7 +49,26 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"replaybox._cli.{cmd_name}").command
         command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        for parameter in command.params:
+            if parameter.name in _PATH_PARAMETERS and parameter.type is click.STRING:
+                parameter.type = click.Path(readable=False)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from replaybox._validation import suggestion
+
+            ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        # Group's own method would import every command to ask for its summary.
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -64,6 +88,10 @@ def sandbox() -> None:
     """Record an agent's tools, replay them with the model live, and report pass^k.
 
     Exit codes: 0 passed, 1 failed, 2 bad usage, suite or file, 3 unresolved trials decide it.
+
+    \b
+    Shell completion (or zsh_source, fish_source):
+      eval "$(_SANDBOX_COMPLETE=bash_source sandbox)"
     """
 
 

@@ -19,6 +19,6 @@ def repro_command(run: Run, argument: str, task: str, index: int) -> str:
     return shlex.join(["sandbox", verb, argument, *["--"] * task.startswith("-"), task, str(index)])
 
 
-def resume_command(run: Run, *, record: bool = False) -> str:
+def resume_command(run: Run, *, record: bool = False, argument: str | None = None) -> str:
     suite = shown(local_path(run.info.source)) if run.info.source else "SUITE"
-    return shlex.join(["sandbox", "eval", suite, "--resume", run_argument(run), *["--record"] * record])
+    return shlex.join(["sandbox", "eval", suite, "--resume", argument or run_argument(run), *["--record"] * record])

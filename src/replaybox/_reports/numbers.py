@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from replaybox._evaluation.result import Range
+from replaybox._evaluation.result import Range, Scores
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -17,3 +17,9 @@ def span(metric: Range, digits: int = 2) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def tally(scores: Scores) -> str:
+    others = {"failed": scores.failed, "unresolved": scores.unresolved}
+    listed = [f"{amount:,} {verdict}" for verdict, amount in others.items() if amount]
+    return ", ".join([f"{scores.passed:,} of {count(scores.n, 'trial')} passed", *listed])

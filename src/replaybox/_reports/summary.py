@@ -2,63 +2,68 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 
-from rich.cells import cell_len
 from rich.console import Console
-from rich.text import Text
 
 from replaybox._evaluation.result import Result, Scores, TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command, resume_command, run_argument
+from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import count, number, span
-from replaybox._reports.terminal import STYLES, one_line, safe
+from replaybox._reports.ordering import worst_first
+from replaybox._reports.terminal import STYLES, Line, one_line, print_lines, safe, table
 from replaybox._reports.transcript import print_trial
 
 _MOST_SUGGESTIONS = 3
+_MOST_FLAKY_TASKS = 20
 
 
-def print_summary(console: Console, run: Run, result: Result) -> None:
+def print_summary(console: Console, run: Run, result: Result, most_flaky: int | None = _MOST_FLAKY_TASKS) -> None:
+    """`most_flaky` bounds the tasks whose trials are read to find where they part."""
     print_scores(console, result)
     _print_usage(console, run)
-    failing = _first_failing(result)
+    _print_divergences(console, run, result, most_flaky)
+    failing = next(iter(worst_first(task for task in result.tasks if task.first_failed is not None)), None)
+    step = ""
     if failing and failing.first_failed is not None:
         console.print()
-        print_trial(console, run.trial(failing.id, failing.first_failed), run.task(failing.id).prompt)
+        print_trial(console, run.trial(failing.id, failing.first_failed), run.task(failing.id).prompt, brief=True)
+        command = repro_command(run, run_argument(run), failing.id, failing.first_failed)
+        step = f" {'Read' if result.mode == 'live' else 'Replay'} the failure: {command}"
     print_unresolved(console, run, result)
+    print_gate(console, result, step)
+
+
+def print_gate(console: Console, result: Result, step: str = "") -> None:
     if result.comparison:
         from replaybox._reports.comparison import print_comparison
 
         console.print()
         print_comparison(console, result.comparison)
-    step = ""
-    if failing and failing.first_failed is not None:
-        command = repro_command(run, run_argument(run), failing.id, failing.first_failed)
-        step = f" {'Read' if result.mode == 'live' else 'Replay'} the failure: {command}"
     console.print()
     console.print(safe(f"Gate {result.gate}", f"bold {STYLES[result.gate]}") + safe(f": {result.gate_reason}.{step}"))
 
 
-def print_scores(console: Console, result: Result) -> None:
-    k = result.k
+def print_tasks(console: Console, tasks: Sequence[TaskResult], k: int) -> None:
     rows = [("task", "kind", "passed", f"pass@{k}", f"pass^{k}")]
-    rows += [(one_line(t.id), t.kind, f"{t.passed}/{t.n}", span(t.pass_at_k), span(t.pass_hat_k)) for t in result.tasks]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def cells(row: tuple[str, ...]) -> str:
-        padding = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        return "  ".join(c + pad if at < 2 else pad + c for at, (c, pad) in enumerate(zip(row, padding, strict=True)))
-
-    shape_width = max(len(task.shape) for task in result.tasks)
-    table = Text()
-    table.append(cells(rows[0]), "bold")
-    for task, row in zip(result.tasks, rows[1:], strict=True):
-        table.append(f"\n{cells(row)}  ")
-        table.append(task.shape, STYLES[task.shape] if console.is_terminal else None)
+    rows += [(one_line(t.id), t.kind, f"{t.passed}/{t.n}", span(t.pass_at_k), span(t.pass_hat_k)) for t in tasks]
+    header, *body = map("  ".join, table(rows, right=(2, 3, 4)))
+    shape_width = max(len(task.shape) for task in tasks)
+    lines: list[Line] = [[(header, "bold")]]
+    for task, row in zip(tasks, body, strict=True):
         notes = [f"{one_line(task.reason, 100)} ({task.reason_count})"] * bool(task.reason)
         notes += [f"{task.unresolved} unresolved"] * bool(task.unresolved and task.failed)
-        table.append(" " * (shape_width - len(task.shape) + 2) + "; ".join(notes) if notes else "")
-    console.print(table)
+        note = " " * (shape_width - len(task.shape) + 2) + "; ".join(notes) if notes else ""
+        lines.append([(f"{row}  ", ""), (task.shape, STYLES[task.shape]), (note, "")])
+    print_lines(console, lines)
+
+
+def print_scores(console: Console, result: Result) -> None:
+    k = result.k
+    print_tasks(console, result.tasks, k)
     console.print()
     console.print(_totals(result, k, result.pass_hat_k_interval), style="bold")
     for kind, scores in result.kinds.items() if len(result.kinds) > 1 else ():
@@ -93,6 +98,21 @@ def print_unresolved(console: Console, run: Run, result: Result) -> None:
         console.print(safe("\n".join(f"  {count(amount, 'trial')}: {edit}" for edit, amount in advice)))
 
 
+def _print_divergences(console: Console, run: Run, result: Result, most: int | None) -> None:
+    flaky = worst_first(task for task in result.tasks if task.shape == "flaky")
+    rows = [
+        ("" if at else one_line(task.id, 40), sentence)
+        for task in flaky[:most]
+        for at, sentence in enumerate(divergence(run.trials(task.id), live=result.mode == "live"))
+    ]
+    if rows:
+        console.print("\nWhere failures part from passes:", style="bold")
+        print_lines(console, ([(f"  {name}  {sentence.rstrip()}", "")] for name, sentence in table(rows)))
+    if most is not None and len(flaky) > most:
+        command = shlex.join(["sandbox", "show", run_argument(run)])
+        console.print(safe(f"  and {count(len(flaky) - most, 'more flaky task')}: {command}"))
+
+
 def _print_usage(console: Console, run: Run) -> None:
     trials = [each for each in run.summaries() if each.input_tokens or each.output_tokens]
     if trials:
@@ -105,9 +125,3 @@ def _totals(scores: Scores, k: int, interval: tuple[float, float]) -> str:
     metrics = {"pass rate": scores.pass_rate, f"pass@{k}": scores.pass_at_k, f"pass^{k}": scores.pass_hat_k}
     shown = "   ".join(f"{name} {span(metric, 3)}" for name, metric in metrics.items())
     return f"{shown}  (95%: {number(interval[0])} to {number(interval[1])})"
-
-
-def _first_failing(result: Result) -> TaskResult | None:
-    """Tasks that gate come before those that do not."""
-    candidates = [task for task in result.tasks if task.first_failed is not None]
-    return min(candidates, key=lambda task: task.kind == "capability", default=None)

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Container, Iterable, Sequence
+from typing import Literal
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
+
+Line = Sequence[tuple[str, str]]
+"""Pieces of text, each with its style."""
 
 STYLES = {
     "passed": "green",
@@ -15,11 +22,37 @@ STYLES = {
     "flaky": "yellow",
     "unresolved": "magenta",
 }
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def make_console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # Under NO_COLOR, rich by itself would still send bold and dim.
+    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(stderr=stderr, color_system=colours, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    """Rich's layout costs more than all the rest of a long report, so only its styles are used."""
+    render = (lambda text, style: console.get_style(style).render(text)) if console.color_system else None
+    for line in lines:
+        pieces = (render(printable(text), style) if render and style else printable(text) for text, style in line)
+        console.file.write("".join(pieces) + "\n")
+    console.file.flush()
+
+
+def plain(lines: Iterable[Line]) -> str:
+    return printable("\n".join("".join(text for text, _ in line) for line in lines))
+
+
+def table(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[list[str]]:
+    """The cells, padded to their columns' widths. `right` holds the columns that align right."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(at: int, cell: str) -> str:
+        padding = " " * (widths[at] - cell_len(cell))
+        return padding + cell if at in right else cell + padding
+
+    return [[padded(at, cell) for at, cell in enumerate(row)] for row in rows]
 
 
 def printable(text: str) -> str:
@@ -32,5 +65,8 @@ def safe(text: str, style: str = "") -> Text:
 
 
 def one_line(text: str, width: int | None = None) -> str:
-    line = printable(" ".join(text.split()))
-    return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
+    return clip(printable(" ".join(text.split())), width)
+
+
+def clip(text: str, width: int | None) -> str:
+    return text if width is None or len(text) <= width else f"{text[: width - 3]}..."

@@ -1,48 +1,112 @@
-"""Print one trial in full."""
+"""Tell one trial as rows of text, and print them. The page and JUnit show the same rows."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import lru_cache
 from textwrap import indent
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rich.console import Console
-from rich.text import Text
 
-from replaybox._cassette.codec import render
-from replaybox._cassette.lines import from_json
+from replaybox._cassette.codec import describe, render
+from replaybox._cassette.diff import MISSING
+from replaybox._cassette.lines import Answer, from_json
+from replaybox._errors import CassetteMiss
 from replaybox._evaluation.records import TrialRecord
-from replaybox._reports.terminal import STYLES, safe
-from replaybox._sandbox.transcript import Call, Event, Message
+from replaybox._reports.numbers import count
+from replaybox._reports.terminal import STYLES, Line, clip, print_lines
+from replaybox._sandbox.transcript import Call, Message
+
+if TYPE_CHECKING:
+    from replaybox._sandbox.task import Task
+
+_GRADE_WORDS = {True: "pass", False: "FAIL", None: "error"}
+_VERBS = {"yields": "yielded ", "result": "", "error": "raised "}
+_BRIEF_WIDTH = 300
+_BRIEF_ROWS = 30
 
 
-def answer_text(call: Call) -> str:
-    if call.answer is None:
+class Row(NamedTuple):
+    label: str
+    text: str
+    call: Call | None = None
+
+
+def answer_text(answer: Answer | None) -> str:
+    if answer is None:
         return "no answer"
-    verbs = {"yields": "yielded ", "result": "", "error": "raised "}
-    return ", ".join(
-        verb + render(from_json(raw)) for part, verb in verbs.items() if (raw := getattr(call.answer, part))
-    )
+    return ", ".join(verb + _rendered(bytes(raw)) for part, verb in _VERBS.items() if (raw := getattr(answer, part)))
 
 
-def print_trial(console: Console, trial: TrialRecord, prompt: str) -> None:
-    heading = safe(f"{trial.task}, trial {trial.index}: ", "bold") + safe(trial.verdict, STYLES[trial.verdict])
-    lines = [heading + safe(f": {trial.reason}" if trial.reason else ""), _row("prompt", prompt)]
-    lines += [line for event in trial.transcript for line in _event(event)]
+def event_rows(trial: TrialRecord) -> Iterator[Row]:
+    """The transcript, then the final answer."""
+    for event in trial.transcript:
+        if isinstance(event, Call):
+            yield Row("call", str(event), event)
+        else:
+            yield Row(event.role if isinstance(event, Message) else "note", event.text)
     if trial.finished:
-        lines.append(_row("output", trial.output if isinstance(trial.output, str) else render(trial.output)))
-    for grade in trial.grades:
-        word = {True: "pass", False: "FAIL", None: "error"}[grade.passed]
-        # A reason is usually worded for the failure, so beside a pass it would mislead.
-        lines.append(_row(word, grade.grader + (f": {grade.reason}" if grade.reason and not grade.passed else "")))
-    if trial.detail and trial.detail not in (trial.reason, *(grade.reason for grade in trial.grades)):
-        lines += [Text(), safe(indent(trial.detail, "  "))]
-    console.print(Text("\n").join(lines))
+        yield Row("output", trial.output if isinstance(trial.output, str) else render(trial.output))
 
 
-def _event(event: Event) -> list[Text]:
-    if isinstance(event, Call):
-        return [_row("call", str(event)), _row("", f"-> {answer_text(event)}") + Text(f"  [{event.source}]", "dim")]
-    return [_row(event.role if isinstance(event, Message) else "note", event.text)]
+def change_rows(trial: TrialRecord) -> list[Row]:
+    """How the final state differs from the first, or why that is not known."""
+    if trial.initial == trial.final and not trial.final.missing:
+        return [Row("state", "unchanged")] * bool(trial.final.snapshot or trial.final.local or trial.final.files)
+    try:
+        changes = trial.outcome(cast("Task", None)).changes  # Only graders read the task.
+    except CassetteMiss as miss:
+        return [Row("state", f"not known: {str(miss).splitlines()[0]}")]
+    rows = [Row("changed", f"{path}: {_value(old)} -> {_value(new)}") for path, (old, new) in changes.items()]
+    return rows or [Row("state", "unchanged")]
 
 
-def _row(label: str, text: str) -> Text:
-    return safe(f"  {label:9} ", "dim") + safe(text.replace("\n", "\n" + " " * 12))
+def grade_rows(trial: TrialRecord) -> list[Row]:
+    # A reason is usually worded for the failure, so beside a pass it would mislead.
+    return [
+        Row(_GRADE_WORDS[each.passed], each.grader + (f": {each.reason}" if each.reason and not each.passed else ""))
+        for each in trial.grades
+    ]
+
+
+def further_detail(trial: TrialRecord) -> str:
+    """A traceback or the whole story of a miss, unless it only repeats a reason."""
+    return "" if trial.detail in (trial.reason, *(grade.reason for grade in trial.grades)) else trial.detail
+
+
+def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False) -> Iterator[Line]:
+    """`brief` cuts long texts and the middle of a long transcript."""
+    reason = f": {trial.reason}" if trial.reason else ""
+    yield (f"{trial.task}, trial {trial.index}: ", "bold"), (trial.verdict, STYLES[trial.verdict]), (reason, "")
+    for rows in ([Row("prompt", prompt)], list(event_rows(trial)), change_rows(trial), grade_rows(trial)):
+        if brief and len(rows) > _BRIEF_ROWS + 1:
+            half = _BRIEF_ROWS // 2
+            rows[half:-half] = [Row("...", f"{count(len(rows) - _BRIEF_ROWS, 'more row')}: see `sandbox show`")]
+        for row in rows:
+            yield from row_lines(row, _BRIEF_WIDTH if brief else None)
+    if detail := further_detail(trial):
+        yield [("\n" + indent(detail, "  "), "")]
+
+
+def row_lines(row: Row, width: int | None = None) -> Iterator[Line]:
+    yield _labelled(row.label, clip(row.text, width))
+    if row.call:
+        yield *_labelled("", f"-> {clip(answer_text(row.call.answer), width)}"), (f"  [{row.call.source}]", "dim")
+
+
+def print_trial(console: Console, trial: TrialRecord, prompt: str, *, brief: bool = False) -> None:
+    print_lines(console, trial_lines(trial, prompt, brief=brief))
+
+
+@lru_cache(maxsize=256)  # A task's trials mostly get the same answers.
+def _rendered(text: bytes) -> str:
+    return render(from_json(text))
+
+
+def _value(value: object) -> str:
+    return repr(value) if value is MISSING else render(describe(value))
+
+
+def _labelled(label: str, text: str) -> Line:
+    return (f"  {label:9} ", "dim"), (text.replace("\n", "\n" + " " * 12), "")

@@ -1,0 +1,26 @@
+"""`sandbox runs`."""
+
+from __future__ import annotations
+
+import click
+
+_MOST_RUNS = 30
+
+
+@click.command()
+@click.option("--all", "everything", is_flag=True, help=f"Every run, not only the latest {_MOST_RUNS}.")
+def command(everything: bool) -> None:
+    """List this project's runs with their labels and scores. The first is `last`."""
+    from replaybox._evaluation.run_folders import known_runs
+    from replaybox._reports.numbers import count
+    from replaybox._reports.runs import print_runs
+    from replaybox._reports.terminal import make_console
+
+    console, folders = make_console(), known_runs()
+    if not folders:
+        console.print("This project has no runs yet. Make one with `sandbox eval`.")
+        return
+    listed = folders if everything else folders[:_MOST_RUNS]
+    print_runs(console, listed)
+    if len(listed) < len(folders):
+        console.print(f"and {count(len(folders) - len(listed), 'earlier run')}: sandbox runs --all")

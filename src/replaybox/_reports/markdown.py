@@ -1,0 +1,102 @@
+"""Write a run as Markdown, short enough for a CI job's summary or a comment on a pull request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from replaybox._evaluation.result import Comparison, Result, Scores, TaskResult
+from replaybox._evaluation.store import Run
+from replaybox._files import shown
+from replaybox._reports.commands import repro_command
+from replaybox._reports.comparison import kind_rows, moved_rows, remarks, variance_rows
+from replaybox._reports.divergence import divergence
+from replaybox._reports.numbers import count, number, span, tally
+from replaybox._reports.ordering import worst_first
+from replaybox._reports.terminal import one_line
+
+_MOST_TASKS = 100
+_MOST_EXPLAINED = 10
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# An underscore inside a word, a colon that starts no URL and a full stop that starts no host name are plain text.
+_MARKUP = re.compile(r"[&<>\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
+# GitHub finds mentions, issue numbers and emoji after Markdown is read, so only an invisible joiner stops them.
+_SUMMONS = re.compile(r"[@#](?=\w)|:(?=[\w+-]+:)")
+_JOINER = "\u2060"
+
+
+def markdown_text(run: Run | None, result: Result) -> str:
+    """Without `run`, what needs the trials is left out."""
+    return "\n\n".join(_blocks(run, result)) + "\n"
+
+
+def _blocks(run: Run | None, result: Result) -> Iterator[str]:
+    k = result.k
+    yield f"## {_text(result.suite)}: gate {result.gate}"
+    yield f"**Gate {result.gate}:** {_text(result.gate_reason, 1000)}."
+    label = f" Label: {_text(result.label)}." if result.label else ""
+    yield f"{tally(result)}, in {result.mode} mode.{label}"
+    if result.unresolved:
+        yield "Each range runs from counting the unresolved trials as failures to counting them as passes."
+    totals = [("tasks", "count", "pass rate", f"pass@{k}", f"pass^{k}", "95% interval")]
+    totals.append(_totals("all", len(result.tasks), result, result.pass_hat_k_interval))
+    if len(result.kinds) > 1:
+        totals += [_totals(kind, each.tasks, each, each.pass_hat_k_interval) for kind, each in result.kinds.items()]
+    yield _table(totals)
+    if result.comparison:
+        yield from _comparison(result.comparison)
+    tasks = worst_first(result.tasks)
+    yield "### Tasks"
+    header = ("task", "kind", "passed", "unresolved", f"pass@{k}", f"pass^{k}", "shape", "commonest reason")
+    yield _table([header, *map(_task, tasks[:_MOST_TASKS])])
+    if rest := tasks[_MOST_TASKS:]:
+        yield f"Not listed: {count(len(rest), 'task')}, {sum(task.shape == 'solid' for task in rest):,} of them solid."
+    if run:
+        yield from _explanations(run, tasks)
+
+
+def _totals(
+    name: str, tasks: int, scores: Scores, interval: tuple[float, float]
+) -> tuple[str, str, str, str, str, str]:
+    rate, at, hat = (span(metric, 3) for metric in (scores.pass_rate, scores.pass_at_k, scores.pass_hat_k))
+    return name, f"{tasks:,}", rate, at, hat, " to ".join(map(number, interval))
+
+
+def _task(task: TaskResult) -> Sequence[str]:
+    reason = f"{one_line(task.reason, 120)} ({task.reason_count})" if task.reason else ""
+    scores = f"{task.passed}/{task.n}", str(task.unresolved), span(task.pass_at_k), span(task.pass_hat_k)
+    return task.id, task.kind, *scores, task.shape, reason
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    yield "### Against the baseline"
+    for rows in (kind_rows(comparison), moved_rows(comparison), variance_rows(comparison)[: _MOST_TASKS + 1]):
+        if len(rows) > 1:
+            yield _table(rows)
+    if lines := remarks(comparison):
+        yield "\n".join(f"- {_text(line, 1000)}" for line in lines[:_MOST_TASKS])
+
+
+def _explanations(run: Run, tasks: Sequence[TaskResult]) -> Iterator[str]:
+    flaky = [task for task in tasks if task.shape == "flaky"][:_MOST_EXPLAINED]
+    live = run.info.mode == "live"
+    if rows := [(task.id, sentence) for task in flaky for sentence in divergence(run.trials(task.id), live=live)]:
+        yield "### Where failures part from passes"
+        yield _table([("task", "difference"), *rows])
+    firsts = [(task.id, task.first_failed) for task in tasks if task.first_failed is not None][:_MOST_EXPLAINED]
+    if commands := "\n".join(repro_command(run, shown(run.folder), id, index) for id, index in firsts):
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`*", commands))))
+        yield f"### {'Read' if live else 'Replay'} a failure"
+        yield f"{fence}sh\n{commands}\n{fence}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(map(_text, row))} |" for row in rows]
+    lines.insert(1, "|---" * len(rows[0]) + "|")
+    return "\n".join(lines)
+
+
+def _text(text: str, width: int = 300) -> str:
+    """Safe anywhere but at the start of a line."""
+    line = _SUMMONS.sub(rf"\g<0>{_JOINER}", one_line(text, width))
+    return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), line).replace(_JOINER, "&#8288;")

@@ -1,0 +1,46 @@
+"""Write CSV that a spreadsheet opens as text."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from replaybox._cassette.codec import render
+from replaybox._reports.terminal import printable
+
+if TYPE_CHECKING:
+    from replaybox._evaluation.result import Result
+    from replaybox._evaluation.store import Run
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_COLUMNS = ("task", "kind", "trial", "verdict", "cause", "reason", "calls", "seconds", "output")
+
+
+def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
+    """Text that could start a formula gains a leading apostrophe. The byte-order mark tells Excel it is UTF-8."""
+    file = io.StringIO()
+    # All text is quoted: where the delimiter is ";", one inside a bare cell would start a new cell.
+    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return file.getvalue().encode("utf-8-sig")
+
+
+def trials_csv(run: Run, result: Result) -> bytes:
+    """A row for each planned trial, whether or not it ran."""
+    rows: list[Iterable[object]] = [_COLUMNS]
+    for task in result.tasks:
+        trials = {trial.index: trial for trial in run.trials(task.id)}
+        for index in range(task.n):
+            ending: tuple[object, ...] = ("unresolved", "not run", "", "", "", "")
+            if trial := trials.get(index):
+                output = trial.output if isinstance(trial.output, str) else render(trial.output) * trial.finished
+                ending = (trial.verdict, trial.cause, trial.reason, len(trial.calls), trial.seconds, output)
+            rows.append((task.id, task.kind, index, *ending))
+    return csv_bytes(rows)
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)
