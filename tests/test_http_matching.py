@@ -390,3 +390,15 @@ def test_a_jwt_minted_on_the_frozen_clock_is_accepted_and_matches_by_its_subject
     with Sandbox(cassette, mode="replay"):
         assert [ask_as("bob"), ask_as("alice")] == ["bob", "alice"]
     assert "eyJ" not in cassette.read_text()
+
+
+def test_a_graphql_mutation_is_a_write_even_on_a_read_only_endpoint(backend, cassette):
+    with Sandbox(cassette, mode="record", http={"POST /graphql": {"read_only": True}}) as box:
+        for query in (
+            "{ order { status } }",
+            "mutation testing",
+            "# Refund\nmutation Refund($id: ID) { refund(id: $id) }",
+        ):
+            post(backend, "/graphql", json={"query": query})
+
+    assert [call.write for call in box.outcome.calls] == [False, False, True]

@@ -13,17 +13,12 @@ import pytest
 import requests
 from http_backend import backend as backend
 from scripted_model import Call, ScriptedModel
-from test_model_traffic import CHAT, KEY, STREAMERS, ask, converse, event, gpt, said, stored
+from test_model_traffic import CHAT, KEY, STREAMERS, ask, converse, event, gpt, said, stored, suite_of
 
-from replaybox import Suite, Task
 from replaybox._evaluation.repro import reproduce
 from replaybox._evaluation.run_folders import find_run
 
 pytestmark = pytest.mark.usefixtures("project")
-
-
-def suite_of(agent, grader=lambda outcome: outcome.output == "ok", **options):
-    return Suite("s", agent, [Task("t", "Hello", [grader])], **options)
 
 
 def again(suite, index=0):

@@ -3,11 +3,13 @@
 import asyncio
 import itertools
 import json
+import queue
 import struct
 import threading
 import urllib.request
 from base64 import b64encode
 from contextlib import suppress
+from pathlib import Path
 
 import aiohttp
 import anthropic
@@ -19,8 +21,10 @@ import requests
 from http_backend import Backend, every_client
 from http_backend import backend as backend
 from scripted_model import Call, Reply, ScriptedModel
+from test_http_matching import aws, has_true_signature
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
+from replaybox._evaluation.run_folders import find_run
 from replaybox._sandbox.http.arguments import describe_request
 from replaybox._sandbox.http.messages import Request, split_url
 from replaybox._sandbox.model.limiter import Limiter
@@ -143,7 +147,7 @@ def test_an_unrecognised_model_is_an_error_until_it_is_in_live_hosts(backend, ca
     assert (len(backend.seen), said(box.outcome)) == (2, [("user", "Hello"), ("assistant", "Hi")])
 
 
-def _first_line_with_async_httpx(url, body, then):
+def _read_with_async_httpx(url, body, then):
     async def read():
         async with httpx2.AsyncClient(verify=False) as client, client.stream("POST", url, json=body) as response:
             return [then(line) async for line in response.aiter_lines()]
@@ -151,7 +155,7 @@ def _first_line_with_async_httpx(url, body, then):
     return asyncio.run(read())
 
 
-def _first_line_with_aiohttp(url, body, then):
+def _read_with_aiohttp(url, body, then):
     async def read():
         async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
             return [then(line) async for line in response.content]
@@ -159,15 +163,15 @@ def _first_line_with_aiohttp(url, body, then):
     return asyncio.run(read())
 
 
-def _first_line_with_httpx(url, body, then):
+def _read_with_httpx(url, body, then):
     with httpx.stream("POST", url, json=body, verify=False) as response:
         return list(map(then, response.iter_lines()))
 
 
 STREAMERS = {
-    "httpx": _first_line_with_httpx,
-    "httpx2-async": _first_line_with_async_httpx,
-    "aiohttp": _first_line_with_aiohttp,
+    "httpx": _read_with_httpx,
+    "httpx2-async": _read_with_async_httpx,
+    "aiohttp": _read_with_aiohttp,
     "requests": lambda url, body, then: list(map(then, requests.post(url, json=body, stream=True).iter_lines())),
     "urllib": lambda url, body, then: list(map(then, urllib.request.urlopen(url, json.dumps(body).encode()))),
 }
@@ -192,15 +196,19 @@ def test_the_first_event_arrives_before_the_second_is_sent(stream, backend, repl
     assert said(box.outcome)[-1] == ("assistant", "Hello")
 
 
-def run_once(agent, mode="live", **options):
-    suite = Suite("s", agent, [Task("t", "Hello", [lambda outcome: outcome.output == "ok"])], **options)
-    return stored(suite.run(mode=mode, trials=1, out="run"))[0]
+def suite_of(agent, grader=lambda outcome: outcome.output == "ok", **options):
+    suite = Suite("s", agent, [Task("t", "Hello", [grader])], **options)
+    suite.root = Path.cwd()
+    return suite
 
 
 def stored(result):
-    from replaybox._evaluation.run_folders import find_run
-
+    """The trials of the run that was just stored with `out="run"`."""
     return sorted(find_run("run").trials(), key=lambda record: record.index)
+
+
+def run_once(agent):
+    return stored(suite_of(agent).run(mode="live", trials=1, out="run"))[0]
 
 
 @pytest.mark.parametrize("stream", STREAMERS.values(), ids=STREAMERS)
@@ -385,13 +393,7 @@ def test_200_concurrent_trials_that_mix_replay_and_live_streams_keep_apart(backe
     def echo(handler):
         handler.stream(map(event, json.loads(handler.body)["messages"][0]["content"]))
 
-    suite = Suite(
-        "s",
-        agent,
-        [Task("t", "", [lambda outcome: outcome.output])],
-        setup=lambda task: backend.orders.clear(),
-        timeout=60,
-    )
+    suite = suite_of(agent, lambda outcome: outcome.output, setup=lambda task: backend.orders.clear(), timeout=60)
     with Backend() as model:
         model.routes["*"], replaying = echo, False
         suite.run(mode="record", trials=2)
@@ -411,3 +413,33 @@ def test_the_limiter_spaces_turns_evenly_and_refuses_nonsense():
     assert [round(limiter.delay()) for _ in range(4)] == [0, 10, 20, 30]
     with pytest.raises(SandboxError, match="above 0"):
         Limiter(0)
+
+
+def test_a_thread_older_than_the_sandbox_reaches_live_hosts_and_nothing_else(backend, replay):
+    jobs, results = queue.Queue(), queue.Queue()
+
+    def work():
+        while url := jobs.get():
+            try:
+                results.put(requests.get(url).status_code)
+            except SandboxError:
+                results.put("refused")
+
+    threading.Thread(target=work, daemon=True).start()
+    with Backend() as traces, replay(live_hosts=traces.address):
+        for url in (traces.url, backend.url, None):
+            jobs.put(url)
+        assert [results.get(), results.get()] == [200, "refused"]
+
+    assert backend.seen == []
+
+
+def test_bedrock_through_boto3_stays_live_with_a_true_signature(backend, replay):
+    reply = {"output": {"message": {"role": "assistant", "content": [{"text": "Hi"}]}}, **USAGE}
+    backend.routes["*"] = lambda handler: handler.reply(reply, 200 if has_true_signature(handler, "bedrock") else 403)
+    bedrock = aws("bedrock-runtime", backend)
+
+    with replay() as box:
+        bedrock.converse(modelId="maker.model-v1:0", **BEDROCK)
+
+    assert said(box.outcome) == [("user", "Hello"), ("assistant", "Hi")]

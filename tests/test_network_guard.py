@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from http_backend import CLIENTS, Backend
 
-from replaybox import CassetteMiss, Sandbox, tool
+from replaybox import CassetteMiss, Sandbox, SandboxError, tool
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -151,3 +151,29 @@ def test_socket_pairs_event_loops_and_servers_inside_a_trial_are_not_connections
         with Backend() as model:
             model.routes["*"] = lambda handler: handler.reply({"response": "hi"})
             assert CLIENTS["requests"]("POST", f"{model.url}/api/generate", b'{"model":"m","prompt":"p"}').status == 200
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp"])
+def test_a_websocket_is_a_connection_not_a_call(client, listener, replay):
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    with pytest.raises(CassetteMiss, match="a connection to"), replay():
+        CLIENTS[client]("GET", url, headers={"Upgrade": "websocket"})
+
+
+def test_a_thread_that_outlives_its_trial_still_cannot_connect(listener, replay):
+    over = threading.Event()
+
+    def connect_later():
+        over.wait()
+        with suppress(SandboxError):
+            socket.create_connection(listener.getsockname())
+
+    with replay():
+        thread = threading.Thread(target=connect_later)
+        thread.start()
+    over.set()
+    thread.join()
+
+    with pytest.raises(BlockingIOError):
+        listener.accept()

@@ -13,7 +13,6 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from replaybox._errors import SandboxError
-from replaybox._sandbox import spawning
 from replaybox._sandbox.context import Backstage, Stray, place
 
 if TYPE_CHECKING:
@@ -66,6 +65,12 @@ def _replaying() -> World | None:
     return world if world.mode == "replay" else None
 
 
+def check_connection(host: str, port: int) -> None:
+    """Stop the trial if it is replaying and may not reach this address."""
+    if (world := _replaying()) is not None:
+        _check(world, (host, port))
+
+
 def _check(world: World, address: Any) -> None:
     if address is None:
         return
@@ -83,8 +88,6 @@ def _check(world: World, address: Any) -> None:
     )
     if world.running:
         world.stop("miss", message)
-    if isinstance(place.get(), Stray) and not spawning.is_guarded():
-        return  # A library's worker thread that a trial happened to start now serves the rest of the program.
     raise SandboxError(f"After its trial was over, {message}")
 
 

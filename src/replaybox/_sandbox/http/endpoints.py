@@ -32,6 +32,7 @@ _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
 _PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?((\[[^\]]*\]|[^\s/?#:]*)(?::(\d+|\*))?(/[^\s?#]*)?)")
 _URL = re.compile(r"([^:/]+)://(\[[^\]]*\]|[^:/]*)(?::([^/]*))?(.*)")
 _WILDCARD = re.compile(r"(\{\w+\}|\*)")
+_MUTATION = re.compile(r"(?:^|\})[ \t]*mutation\b\s*(?:\w+\s*)?[({@]", re.MULTILINE)
 _EXAMPLE = '{"POST /search": {"read_only": True}, "POST api.example.com/orders/{id}": {"scope": "orders/{id}"}}'
 
 
@@ -80,7 +81,8 @@ class Endpoints:
             return name, arguments
         added: Arguments = {}
         for endpoint in self.entries:
-            if found := endpoint.match(method, host, port, path):
+            found = endpoint.match(method, host, port, path)
+            if found and not (endpoint.options.read_only and _is_mutation(arguments.get("json"))):
                 name = endpoint.tool_name(method)
                 if fields := _fields(endpoint, found, arguments):
                     added["fields"] = fields
@@ -117,7 +119,7 @@ def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[s
         arguments = {**plain, "url": whole_url(arguments)}
     name, arguments = endpoints.place(arguments)
     tool = endpoints.tool(name)
-    return tool and (name, arguments, tool.rules)
+    return (name, arguments, tool.rules) if tool else None
 
 
 def is_request(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> bool:
@@ -133,6 +135,12 @@ def whole_url(arguments: Arguments) -> str:
     for name, value in arguments.get("fields", {}).items():
         url = url.replace(f"{{{name}}}", quote(str(value), safe=":@"))
     return url
+
+
+def _is_mutation(body: Any) -> bool:
+    """GraphQL's writes share their URL with its reads."""
+    operations = body if isinstance(body, list) else [body]
+    return any(isinstance(each, dict) and _MUTATION.search(str(each.get("query"))) for each in operations)
 
 
 def _usual_port(scheme: str) -> str:

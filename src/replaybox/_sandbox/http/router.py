@@ -17,7 +17,7 @@ from replaybox._sandbox.http.endpoints import Endpoints
 from replaybox._sandbox.http.messages import Request, Response
 from replaybox._sandbox.model import recognition
 from replaybox._sandbox.model.exchange import Exchange
-from replaybox._sandbox.network import backstage
+from replaybox._sandbox.network import backstage, check_connection
 from replaybox._sandbox.outage import Outage, is_outage_status
 from replaybox._sandbox.tool import Tool
 
@@ -94,13 +94,16 @@ def _route(request: Request, line: Line) -> Call | Exchange:
     assert not isinstance(here, Backstage)
     world = here.world if isinstance(here, Stray) else here
     arguments = describe_request(request)
+    if "headers" in arguments and arguments["headers"].get("upgrade", "").lower() == "websocket":
+        check_connection(request.origin.host, request.origin.port)
+        return Exchange.unkept(None)
     if world is None or isinstance(here, Stray):
         return _route_without_trial(request, line, world, arguments)
     endpoints: Endpoints = world.settings.http
     kind = recognition.classify(request, arguments, world.settings.live_hosts)
     if kind == "tool" or endpoints.declares(request.method, arguments["url"]):
         return Call(request, line, world, endpoints, arguments)
-    if kind == "telemetry":
+    if kind == "housekeeping":
         return Exchange.unkept(None)
     stores_model = world.settings.record_model and world.mode != "live"
     exchange = Exchange.of(world, request, arguments, kind)

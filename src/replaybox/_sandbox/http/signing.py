@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -9,7 +10,6 @@ from base64 import urlsafe_b64decode
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime, timedelta
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -107,22 +107,16 @@ def _add_auth(wrapped: Any, signer: Any, args: Any, kwargs: Any) -> Any:
 
 
 def hook_jwt(jwt: Any) -> None:
-    if hasattr(jwt, "PyJWT"):  # Another distribution has the same import name.
-        # `jwt.encode` is a method bound at import, which a patch of the class would not reach.
-        wrap_function_wrapper(jwt, "encode", _mint)
-        wrap_function_wrapper(jwt.PyJWT, "encode", _mint)
+    if hasattr(jwt, "PyJWS"):  # Another distribution has the same import name.
+        # `jwt.encode` may have been imported by name already, but it looks this method up each time.
+        wrap_function_wrapper(jwt.PyJWS, "encode", _mint)
 
 
 def _mint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    here = place.get()
-    payload = args[0] if args else kwargs.get("payload")
-    if here is None or not isinstance(payload, dict):
+    here, seen = place.get(), time.time()
+    if here is None or not args or abs(real_now().timestamp() - seen) < 1:
         return wrapped(*args, **kwargs)
-    seen = time.time()
-    if abs(real_now().timestamp() - seen) < 1:
-        return wrapped(*args, **kwargs)
-    options = {name: value for name, value in kwargs.items() if name != "payload"}
-    mint_now = partial(_mint_shifted, lambda claims: wrapped(claims, *args[1:], **options), dict(payload), seen)
+    mint_now = partial(_mint_shifted, lambda payload: wrapped(payload, *args[1:], **kwargs), args[0], seen)
     if isinstance(here, Backstage):
         return mint_now()
     # The agent keeps the token of its own time, which it can verify and which is the same in every trial.
@@ -133,12 +127,11 @@ def _mint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return token
 
 
-def _mint_shifted(encode: Callable[[dict[str, Any]], str], payload: dict[str, Any], seen: float) -> str:
-    lag = int((real_now().timestamp() - seen) // 1)
-    claims = dict(payload)
-    for name in _TIME_CLAIMS:
-        if isinstance(claims.get(name), datetime):
-            claims[name] += timedelta(seconds=lag)
-        elif isinstance(claims.get(name), int | float):
-            claims[name] += lag
-    return encode(claims)
+def _mint_shifted(sign: Callable[[bytes], str], payload: bytes, seen: float) -> str:
+    try:
+        claims = msgspec.json.decode(payload, type=dict)
+    except msgspec.DecodeError:
+        return sign(payload)
+    lag = math.floor(real_now().timestamp() - seen)
+    shifted = {name: claims[name] + lag for name in _TIME_CLAIMS if isinstance(claims.get(name), int | float)}
+    return sign(msgspec.json.encode(claims | shifted) if shifted else payload)

@@ -31,6 +31,8 @@ _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-z]\w+$|/)"
 _NOT_A_TURN = re.compile(r"embed|count_?tokens|input_tokens|moderations", re.IGNORECASE)
 _CONTINUATIONS = ("previous_response_id", "previous_message_id", "previous_interaction_id", "conversation")
 _TRIAL_DIR = "<trial.dir>"
+_LARGEST_KEPT = 32 << 20
+"""A live host may also serve downloads."""
 _TICK = 0.05
 _GRACE = 1.0
 
@@ -85,6 +87,8 @@ class Exchange:
         # A model's address and credentials may differ on the machine that plays this back.
         names = ("method", *bodies.BODY_FIELDS) if kind == "model" else ("method", "query", *bodies.BODY_FIELDS)
         self._asked = {"path": request.path, **{name: arguments[name] for name in names if name in arguments}}
+        if kind != "model":
+            self._asked["host"] = request.origin.host
         if world.folder.created:
             self._asked = _swap(self._asked, str(world.folder.path), _TRIAL_DIR)
         if self._traffic.playback:
@@ -95,6 +99,7 @@ class Exchange:
         self._traffic.open[self] = None
         self._head: tuple[int, Headers, Callable[[bytes], bytes] | None] | None = None
         self._chunks: list[bytes] = []
+        self._size = 0
         self._failed_before = list(self._traffic.failed)
         self._began = stopwatch.now()
         self._is_turn = not _NOT_A_TURN.search(request.path)
@@ -139,6 +144,8 @@ class Exchange:
     def play(self) -> Response | str:
         """The stored response, or the kind of failure that took its place."""
         assert self._stored is not None
+        if "too_large" in self._stored:
+            self._world.stop("drift", f"the answer to {self._request.label} was too large to be kept with the trial")
         answer, failure = self._stored.get("answer"), self._stored.get("failure")
         if "abandoned" in self._stored:
             failure = {"kind": "timeout", "message": "it was never answered"}
@@ -186,7 +193,11 @@ class Exchange:
             self._world.model_outage = f"{self._request.label} answered {status}"
 
     def feed(self, chunk: bytes) -> None:
-        if not self._over:
+        self._size += len(chunk)
+        if self._size > _LARGEST_KEPT:
+            self._chunks = []
+            self.record["too_large"] = True
+        elif not self._over:
             self._chunks.append(chunk)
 
     @property

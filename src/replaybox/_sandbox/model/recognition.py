@@ -17,7 +17,8 @@ from replaybox._sandbox.model import replies
 if TYPE_CHECKING:
     from replaybox._sandbox.http.messages import Request
 
-Kind = Literal["model", "live host", "telemetry", "tool"]
+Kind = Literal["model", "live host", "housekeeping", "tool"]
+"""Housekeeping is what a model's SDK does on the side. It is neither recorded nor part of the trial."""
 
 _PROVIDER_HOST = re.compile(
     r"""
@@ -33,6 +34,7 @@ _PROVIDER_HOST = re.compile(
 _PROVIDER_STORAGE = re.compile(
     r"/(files|uploads|vector_stores|batches|fine_tuning|organizations?|corpora|fileSearchStores|datasets|indexes)(/|$)"
 )
+_TOKENIZER_FILES = "openaipublic.blob.core.windows.net"
 _OPTIONAL_MODEL = "/deployments/"
 _SHAPES: list[tuple[re.Pattern[str], tuple[tuple[str, ...], ...]]] = [
     # The end of the path, and the sets of fields of which the body must have one.
@@ -69,7 +71,9 @@ def classify(request: Request, arguments: Mapping[str, Any], live_hosts: tuple[s
         if _has_model_shape(path, body):
             return "model"
         if path.endswith("/v1/traces/ingest") and is_provider(origin.host):
-            return "telemetry"
+            return "housekeeping"
+    if origin.host == _TOKENIZER_FILES and request.method == "GET":
+        return "housekeeping"
     if live_hosts and is_listed(origin.host, origin.port, live_hosts):
         return "live host"
     if is_provider(origin.host):

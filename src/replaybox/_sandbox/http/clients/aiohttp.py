@@ -35,7 +35,7 @@ def _open_session(wrapped: Any, _: Any, args: Any, kwargs: Any) -> None:
 
 def _request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
     async def intercept(native: Any, handler: Any) -> Any:
-        if not router.is_intercepting() or "Upgrade" in native.headers:  # A WebSocket is the network guard's concern.
+        if not router.is_intercepting():
             return await handler(native)
         body = _Collector()
         if native.body:
