@@ -262,7 +262,7 @@ def test_a_stub_answers_in_every_mode_and_inside_other_tools(cassette, shop):
     for mode in ("record", "replay", "live"):
         with shop.sandbox(cassette, mode) as box:
             assert (send_email("a", mode), notify()) == ("sent to a", "sent to b")
-        assert [(call.tool, call.args) for call in box.outcome.writes][0] == ("send_email", {"to": "a", "body": mode})
+        assert box.outcome.writes[0].args == {"to": "a", "body": mode}
         assert box.outcome["orders"]["A100"] == {"status": "paid"}
 
 

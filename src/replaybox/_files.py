@@ -6,24 +6,23 @@ import getpass
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from replaybox._errors import SandboxError
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
+class disk_errors:  # Lower case, like `suppress`. A class, as it is entered on every recorded call.
+    def __init__(self, action: str, path: Path) -> None:
+        self._action, self._path = action, path
 
-@contextmanager
-def disk_errors(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        fix = "Check the path, its permissions and the free space, then try again."
-        raise SandboxError(f"Cannot {action} {shown(path)}: {error.strerror or error}. {fix}") from None
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            fix = "Check the path, its permissions and the free space, then try again."
+            raise SandboxError(f"Cannot {self._action} {shown(self._path)}: {error.strerror or error}. {fix}") from None
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -42,16 +41,32 @@ def replace_file(path: Path, content: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
-def process_lock(subject: Path, purpose: str) -> BaseFileLock:
-    """A lock that this user's processes share. It lives in the temporary folder, to keep projects clean."""
-    from filelock import FileLock
-
+def lock_path(subject: Path, purpose: str) -> Path:
+    """A file for this user's processes to lock. It lives in the temporary folder, to keep projects clean."""
     name = hashlib.sha256(os.fsencode(subject.resolve())).hexdigest()[:24]
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     folder = Path(tempfile.gettempdir(), f"replaybox-{user}")
     with disk_errors("create", folder):
         folder.mkdir(mode=0o700, exist_ok=True)
-    return FileLock(folder / f"{name}.{purpose}.lock", thread_local=False)
+    return folder / f"{name}.{purpose}.lock"
+
+
+class BriefLock:
+    """A lock across processes that is taken once a call. `FileLock` would cost more than the rest of recording."""
+
+    def __init__(self, path: Path) -> None:
+        from filelock import lock_descriptor, unlock_descriptor
+
+        self._lock, self._unlock = lock_descriptor, unlock_descriptor
+        with disk_errors("create", path):
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __enter__(self) -> None:
+        self._lock(self._descriptor, poll_interval=0.001)
+
+    def __exit__(self, *error: object) -> None:
+        self._unlock(self._descriptor)
 
 
 def project_root(start: Path) -> Path:
@@ -64,5 +79,7 @@ def project_root(start: Path) -> Path:
 
 def shown(path: Path) -> str:
     """A path as the user would type it from the working folder."""
-    here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except (ValueError, FileNotFoundError):  # It is elsewhere, or an agent has deleted the working folder.
+        return str(path)

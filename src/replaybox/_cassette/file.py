@@ -10,16 +10,12 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, from_json, to_json
 from replaybox._errors import SandboxError
-from replaybox._files import disk_errors, process_lock, replace_file, shown
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from replaybox._files import BriefLock, disk_errors, lock_path, replace_file, shown
 
 _parse_line = msgspec.json.Decoder(Line).decode
 _CONFLICT_MARKERS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
@@ -42,9 +38,9 @@ class CassetteFile:
         self._ends_in_newline = True
 
     @cached_property
-    def lock(self) -> BaseFileLock:
-        """Held for every change to the file."""
-        return process_lock(self.path, "cassette")
+    def lock(self) -> BriefLock:
+        """Held for every change to the file. It is not reentrant, and threads must not share it."""
+        return BriefLock(lock_path(self.path, "cassette"))
 
     def damaged(self, number: int, problem: str, fix: str = "Mend or delete that line") -> SandboxError:
         return SandboxError(

@@ -29,6 +29,7 @@ _STRUCTURE = frozenset({"$absent", "$bases", "$class", "$dtype", "$factory", "$g
 _RIGID = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
 _WRAPPERS = frozenset({"$bytearray", "$bytes", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"})
 _MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED_BYTES = 24_000_000
 
 
 class Secrets:
@@ -46,6 +47,7 @@ class Secrets:
         self._expectations = Expectations(self._vault)
         # What is known to hold no secret and name none, as of that version of the vault.
         self._clean: tuple[int, set[str], set[bytes]] = (0, set(), set())
+        self._remembered_bytes = 0
 
     def conceal(self, data: Json) -> Json:
         """The data with placeholders for its secrets; the same object if it has none."""
@@ -86,6 +88,18 @@ class Secrets:
             clean |= pieces
         return False
 
+    def is_clean(self, raw: bytes) -> bool:
+        """Whether `conceal` would leave this serialised JSON as it is. Trials share answers, so a yes is remembered."""
+        clean = self._known_clean()[2]
+        if raw in clean:
+            return True
+        if self.might_hold(raw) and self.conceal(data := json.loads(raw)) is not data:
+            return False
+        if len(raw) + self._remembered_bytes <= _MOST_REMEMBERED_BYTES:
+            self._remembered_bytes += len(raw)
+            clean.add(raw)
+        return True
+
     def reveal(self, data: Json) -> Json:
         """The data with its real secrets. Raises `SandboxError` for one that this run does not know."""
         self._vault.refresh()
@@ -104,6 +118,7 @@ class Secrets:
         clean = self._clean
         if clean[0] != self._vault.version or len(clean[1]) + len(clean[2]) > _MOST_REMEMBERED:
             clean = self._clean = (self._vault.version, set(), set())
+            self._remembered_bytes = 0
         return clean
 
     def _conceal(self, data: Json, rule: Rule, plain: set[str]) -> Json:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -54,16 +53,13 @@ class Attempt:
         return self._claim.acquire(blocking=False)
 
     async def play(self, wait: Waiter) -> None:
-        world, folder = self.world, os.getcwd()  # noqa: PTH109  # Once a trial, and pathlib is slow.
+        world = self.world
         with suppress(TrialStopped), world.entered():
             await world.begin(wait)
             try:
                 self._output = await wait.settle(self._agent(world.trial))
             except BaseException as error:  # sys.exit and a stray cancellation are the agent's failures too.
                 self.error = error
-            finally:
-                if os.getcwd() != folder:  # noqa: PTH109
-                    os.chdir(folder)
             world.check_time()
             world.check()
             self.record.finished = self.error is None

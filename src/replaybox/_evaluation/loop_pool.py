@@ -68,6 +68,9 @@ class LoopPool(Pool):
             if not futures.wait([tidied], timeout=_LOST_AFTER).done:
                 _shared.clear()
 
+    def _wait_until_more_would_help(self) -> None:
+        """Tasks cost nothing while they wait their turn."""
+
     def _start_worker(self, first: Running | None) -> None:
         def start() -> None:
             task = asyncio.create_task(self._work(first, AWAITING))

@@ -6,6 +6,7 @@ The calling thread is the watchdog. A trial that will not end is concluded witho
 from __future__ import annotations
 
 import contextvars
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -23,6 +24,7 @@ Deliver = Callable[[bytes, Verdict], None]
 """Takes a finished trial's line. Called once for each job, never from two threads at once."""
 
 _TICK = 0.05
+_GLANCE = 0.01
 _GRACE = 2
 """Seconds for a stopped trial to unwind by itself."""
 _SHORTEST_GRADING = 300
@@ -58,17 +60,18 @@ class Pool:
         self._context = contextvars.copy_context()
         self._running: dict[Running, None] = {}
         self._workers = 0
+        self._folder = os.getcwd()  # noqa: PTH109  # Compared once a trial, and pathlib is slow.
         self._taking = threading.Lock()
         self._mutex = threading.Lock()
         self._over = threading.Event()
         self._failure: BaseException | None = None
 
     def run(self, concurrency: int) -> None:
-        self._workers = concurrency
         stray_listeners.append(self._fail)
         try:
-            for _ in range(concurrency):
-                self._start_worker(None)
+            self._add_workers(1)
+            self._wait_until_more_would_help()
+            self._add_workers(concurrency - 1)
             while not self._over.wait(_TICK):
                 self._watch()
         finally:
@@ -82,6 +85,22 @@ class Pool:
                         running.attempt.world.close()
         if self._failure:
             raise self._failure
+
+    def _add_workers(self, count: int) -> None:
+        with self._mutex:
+            self._workers += count
+        for _ in range(count):
+            self._start_worker(None)
+
+    def _wait_until_more_would_help(self) -> None:
+        """Trials that never wait run faster on one thread than on several that fight over the interpreter."""
+        before: set[Running] = set()
+        while not self._over.wait(_GLANCE):
+            with self._mutex:
+                in_flight = set(self._running)
+            if in_flight & before:
+                return
+            before = in_flight
 
     def _start_worker(self, first: Running | None) -> None:
         work = self._work(first, BLOCKING)
@@ -102,10 +121,12 @@ class Pool:
     async def _work(self, first: Running | None, wait: Waiter) -> None:
         """Conclude `first`, whose own worker is stuck, and then take jobs until none is left."""
         try:
+            self._restore_working_folder()
             if first and not self._finish(first, await first.attempt.conclude(wait)):
                 return
             while running := self._take():
                 await self._play(running)
+                self._restore_working_folder()
                 # Losing either race means that the watchdog has started another worker in this one's place.
                 if not (running.attempt.claim() and self._finish(running, await running.attempt.conclude(wait))):
                     return
@@ -117,6 +138,13 @@ class Pool:
             self._workers -= 1
             if not self._workers:
                 self._over.set()
+
+    def _restore_working_folder(self) -> None:
+        """An agent may have changed it, or even deleted the one that it changed to."""
+        with suppress(FileNotFoundError):
+            if os.getcwd() == self._folder:  # noqa: PTH109
+                return
+        os.chdir(self._folder)
 
     def _take(self) -> Running | None:
         with self._taking:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -82,12 +82,17 @@ class TrialRecord(TrialSummary):
     def line(self, secrets: Secrets) -> bytes:
         """The record as it goes to disk."""
         text = to_json(self)
-        if secrets.might_hold(text):
-            data = from_json(text)
+        if not all(map(secrets.is_clean, self._pieces())):
             # A task's id must survive even if it happens to look like a secret.
-            if (concealed := secrets.conceal(data)) is not data:
-                text = to_json({**concealed, "task": self.task})
+            text = to_json({**secrets.conceal(from_json(text)), "task": self.task})
         return text + b"\n"
+
+    def _pieces(self) -> Iterator[bytes]:
+        """All that came from outside, cut so that what trials have in common is checked for secrets only once."""
+        yield to_json([self.reason, self.advice, self.detail, self.model, self.grades, self.output, self.exchanges])
+        yield to_json([[each.tool, each.encoded_args] if isinstance(each, Call) else each for each in self.transcript])
+        yield from (to_json(each.answer) for each in self.transcript if isinstance(each, Call))
+        yield from map(to_json, (self.initial, self.final))
 
 
 parse_summary = msgspec.json.Decoder(TrialSummary).decode

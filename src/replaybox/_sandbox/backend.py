@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from replaybox._files import process_lock
+from replaybox._files import lock_path
 from replaybox._sandbox.stopwatch import now
 from replaybox._sandbox.waiting import Signal, Waiter
 
@@ -32,7 +32,9 @@ class Turn:
 
 class Backend:
     def __init__(self, subject: Path, purpose: str) -> None:
-        self._across_processes = process_lock(subject, purpose)
+        from filelock import FileLock  # Slow to import, and replay has no need of it.
+
+        self._across_processes = FileLock(lock_path(subject, purpose), thread_local=False)
         self._queue: list[Turn] = []
         self._mutex = threading.Lock()
 

@@ -74,6 +74,9 @@ class Capture:
             data = encoded()
         except Unstorable as error:
             world.fail(SandboxError(f"{subject} cannot be stored. {error}"))
+        text = to_json(data)
         if world.folder.created:
-            data = from_json(to_json(data).replace(world.folder_text(), TRIAL_DIR))
+            data = from_json(text.replace(world.folder_text(), TRIAL_DIR))
+        if not world.secrets.might_hold(text):
+            return data
         return {part: world.secrets.conceal(value) for part, value in data.items()}

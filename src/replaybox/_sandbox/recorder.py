@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 from replaybox._cassette.codec import Json, decode
 from replaybox._cassette.history import START, Key, Ledger, ReadKey
 from replaybox._cassette.index import Entry, essentials
-from replaybox._cassette.lines import Line, step_id
+from replaybox._cassette.lines import Line, step_id, to_json
+from replaybox._cassette.secrets import MARK
 from replaybox._cassette.volatile import Ambiguous, Clash, Difference, Translation, subject_of
 from replaybox._errors import SandboxError
 from replaybox._sandbox import misses
@@ -210,9 +211,12 @@ class Recorder:
 
     def _reconcile(self, request: Request, entry: Entry, live: dict[str, Json]) -> list[Difference]:
         rules = request.tool.rules
-        recorded = essentials(self._player.answer(entry, request.query).data(), rules)
+        recorded = self._player.answer(entry, request.query).data()
         volatile, about = self._cassette.index.volatile, self._translation.subject_of_answer(request.query)
-        return self._translation.reconcile(recorded, essentials(live, rules), volatile, about)
+        if rules.incidental:
+            # Only to learn from: a login that is caught up sets a new session cookie.
+            self._translation.reconcile(recorded, live, (), about)
+        return self._translation.reconcile(essentials(recorded, rules), essentials(live, rules), volatile, about)
 
     # Recording
 
@@ -260,12 +264,14 @@ class Recorder:
     def _live_arguments(self, request: Request) -> dict[str, Any]:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
         given, about = request.call.encoded_args, subject_of(request.query)
-        try:
-            # Raises where the call was matched under a secret that this machine lacks.
-            self._world.secrets.reveal(self._translation.to_live(request.query.args, about))
-            wanted = self._world.secrets.reveal(self._translation.to_live(given, about))
-        except SandboxError as error:
-            self._world.stop("miss", f"{request.tool.name} cannot go live: {error}")
+        wanted = self._translation.to_live(given, about)
+        if MARK.encode() in to_json(request.query.args):
+            try:
+                # The first raises where the call was matched under a secret that this machine lacks.
+                self._world.secrets.reveal(self._translation.to_live(request.query.args, about))
+                wanted = self._world.secrets.reveal(wanted)
+            except SandboxError as error:
+                self._world.stop("miss", f"{request.tool.name} cannot go live: {error}")
         # The agent may have changed its objects since a call that is only now caught up.
         current = encode_arguments(request.tool, request.arguments)
         stale = {name: value for name, value in wanted.items() if current.get(name) != value}

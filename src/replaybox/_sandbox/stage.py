@@ -30,7 +30,7 @@ from replaybox._sandbox.tool import find_tool
 def opened(settings: Settings) -> Iterator[None]:
     """Make the process ready for trials. Hold this around every `Stage`."""
     _install()
-    with zone(settings.timezone), spawning.opened():
+    with zone(settings.timezone), spawning.opened(), http.opened(settings):
         yield
 
 

@@ -23,7 +23,7 @@ from replaybox._sandbox.clock import frozen
 from replaybox._sandbox.context import place
 from replaybox._sandbox.folder import TrialFolder
 from replaybox._sandbox.misses import Cause, Stop
-from replaybox._sandbox.outage import causes
+from replaybox._sandbox.outage import Outage, causes, outage_in
 from replaybox._sandbox.outcome import State
 from replaybox._sandbox.player import Player
 from replaybox._sandbox.recorder import Recorder
@@ -142,10 +142,11 @@ class World(Stoppable):
         """The failed request to the model or the backend that explains why a trial went wrong, if one does."""
         if self.model_outage:
             return Stop("outage", f"the model's provider failed ({self.model_outage})")
-        for cause in causes(error) if error else ():
-            if any(cause is failure for failure in self.unrecorded.backend_failures):
-                return Stop("outage", f"the backend failed ({type(cause).__name__}: {cause})")
-        return None
+        failures = self.unrecorded.backend_failures
+        # An `Outage` among them is a 5xx or the like, for which the agent raises an error of its own.
+        is_theirs = any(isinstance(failure, Outage) or (error and failure in causes(error)) for failure in failures)
+        found = outage_in(error) if error and is_theirs else None
+        return Stop("outage", f"the backend failed ({found})") if found else None
 
     @property
     def rules_in_use(self) -> dict[str, Rules]:
