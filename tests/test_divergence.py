@@ -26,6 +26,25 @@ def test_the_summary_of_a_run_names_it_too():
     assert "t  3 of 3 failures called add_task with due=None; 0 of 5 passes did" in command("show", "last")
 
 
+@pytest.mark.parametrize(("tasks", "trials", "named"), [(25, 2, 20), (3, 200, 2)])
+def test_eval_names_a_few_and_points_to_show_for_the_rest(project, tasks, trials, named):
+    project.write(
+        "suite.py",
+        f"""
+        from replaybox import Suite, Task
+
+        tasks = [Task(f"t{{n}}", "", [lambda outcome: outcome.output], state={{}}) for n in range({tasks})]
+        suite = Suite("many", lambda trial: trial.index > 0, tasks)
+        """,
+    )
+
+    printed = project.sandbox("eval", "suite.py", "-n", trials, code=1).stdout
+
+    assert printed.count("1 of 1 failure answered False") == named
+    assert re.search(f"and {tasks - named} more flaky tasks?: sandbox show last", printed)
+    assert command("show", "last").count("1 of 1 failure answered False") == tasks
+
+
 def test_a_pass_that_did_the_same_is_counted():
     found = differences([BAD] * 3 + [GOOD] * 4 + [[*BAD[:-1], "ok"]])
 

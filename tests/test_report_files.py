@@ -91,6 +91,7 @@ def test_markdown_gives_the_verdict_then_the_worst_tasks_first():
     text = written("markdown")
 
     assert text.startswith("## planner: gate failed\n\n**Gate failed:** wobbly.")
+    assert "| pass@8 | pass^8 |" in text
     assert "20 of 32 trials passed, 11 failed, 1 unresolved" in text
     assert re.findall(r"^\| (\w+) \| \w+ \| \d/8", text, re.MULTILINE) == ["wobbly", "unsure", "stretch", "steady"]
     assert "3 of 3 failures called add_task with due=None; 0 of 5 passes did" in text

@@ -43,7 +43,7 @@ def command(run: str, task: str | None, index: int | None, full: bool) -> None:
     if task is None:
         stored, result = find_scores(run)
         if stored:
-            print_summary(console, stored, result, most_flaky=None)
+            print_summary(console, stored, result, every_flaky_task=True)
         else:
             print_scores(console, result)
             print_gate(console, result)

@@ -41,7 +41,6 @@ class _Group:
     """The trials with one verdict. Those that did just the same are analysed once."""
 
     def __init__(self, trials: Iterable[TrialRecord], *, with_answers: bool) -> None:
-        self.routes: set[tuple[Hashable, ...]] = set()
         self.seen: dict[Feature, Sighting] = {}
         self.counts: Counter[Feature] = Counter()
         self.kinds: list[tuple[dict[Feature, Sighting], int]] = []
@@ -56,7 +55,6 @@ class _Group:
         for trial, amount in alike.values():
             features = features_of(trial, with_answers=with_answers)
             self.kinds.append((features, amount))
-            self.routes.add(tuple(matched_call(call, trial.ignored).identity for call in trial.calls))
             slots = defaultdict(list)
             for feature, sighting in features.items():
                 self.counts[feature] += amount
@@ -98,7 +96,8 @@ def divergence(trials: Iterable[TrialRecord], *, live: bool = False) -> list[str
     ranked = sorted(_candidates(failures, passes), key=_rank)
     if not ranked:
         failed, passed = count(failures.size, "failure"), _passes(passes.size)
-        if len(failures.routes | passes.routes) == 1:
+        decided = by_verdict["failed"] + by_verdict["passed"]
+        if len({tuple(matched_call(call, trial.ignored).identity for call in trial.calls) for trial in decided}) == 1:
             return [f"the {failed} made the same calls as the {passed}, so look at the answers and the graders"]
         return [f"no one call or argument tells the {failed} from the {passed}"]
     return [_sentence(each, failures, passes) for each in _choose(ranked, failures, passes)]

@@ -21,7 +21,7 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # An underscore inside a word, a colon that starts no URL and a full stop that starts no host name are plain text.
 _MARKUP = re.compile(r"[&<>\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 # GitHub finds mentions, issue numbers and emoji after Markdown is read, so only an invisible joiner stops them.
-_SUMMONS = re.compile(r"[@#](?=\w)|:(?=[\w+-]+:)")
+_SUMMONS = re.compile(r"(?!(?<=pass)@\d)[@#](?=\w)|:(?=[\w+-]+:)")
 _JOINER = "\u2060"
 
 
@@ -70,9 +70,11 @@ def _task(task: TaskResult) -> Sequence[str]:
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
     yield "### Against the baseline"
-    for rows in (kind_rows(comparison), moved_rows(comparison), variance_rows(comparison)[: _MOST_TASKS + 1]):
-        if len(rows) > 1:
-            yield _table(rows)
+    for header, *rows in (kind_rows(comparison), moved_rows(comparison, None), variance_rows(comparison)):
+        if rows:
+            yield _table([header, *rows[:_MOST_TASKS]])
+        if len(rows) > _MOST_TASKS:
+            yield f"Not listed: {count(len(rows) - _MOST_TASKS, 'task')}."
     if lines := remarks(comparison):
         yield "\n".join(f"- {_text(line, 1000)}" for line in lines[:_MOST_TASKS])
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import shlex
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 from rich.console import Console
 
@@ -19,13 +21,14 @@ from replaybox._reports.transcript import print_trial
 
 _MOST_SUGGESTIONS = 3
 _MOST_FLAKY_TASKS = 20
+_MOST_TRIALS_READ = 500
 
 
-def print_summary(console: Console, run: Run, result: Result, most_flaky: int | None = _MOST_FLAKY_TASKS) -> None:
-    """`most_flaky` bounds the tasks whose trials are read to find where they part."""
+def print_summary(console: Console, run: Run, result: Result, *, every_flaky_task: bool = False) -> None:
+    """Finding where trials part means reading them, so by default it is done for the first few flaky tasks."""
     print_scores(console, result)
     _print_usage(console, run)
-    _print_divergences(console, run, result, most_flaky)
+    _print_divergences(console, run, result, every_flaky_task)
     failing = next(iter(worst_first(task for task in result.tasks if task.first_failed is not None)), None)
     step = ""
     if failing and failing.first_failed is not None:
@@ -98,8 +101,10 @@ def print_unresolved(console: Console, run: Run, result: Result) -> None:
         console.print(safe("\n".join(f"  {count(amount, 'trial')}: {edit}" for edit, amount in advice)))
 
 
-def _print_divergences(console: Console, run: Run, result: Result, most: int | None) -> None:
+def _print_divergences(console: Console, run: Run, result: Result, every: bool) -> None:
     flaky = worst_first(task for task in result.tasks if task.shape == "flaky")
+    affordable = bisect(list(accumulate(task.n for task in flaky)), _MOST_TRIALS_READ)
+    most = len(flaky) if every else min(max(affordable, 1), _MOST_FLAKY_TASKS)
     rows = [
         ("" if at else one_line(task.id, 40), sentence)
         for task in flaky[:most]
@@ -108,7 +113,7 @@ def _print_divergences(console: Console, run: Run, result: Result, most: int | N
     if rows:
         console.print("\nWhere failures part from passes:", style="bold")
         print_lines(console, ([(f"  {name}  {sentence.rstrip()}", "")] for name, sentence in table(rows)))
-    if most is not None and len(flaky) > most:
+    if len(flaky) > most:
         command = shlex.join(["sandbox", "show", run_argument(run)])
         console.print(safe(f"  and {count(len(flaky) - most, 'more flaky task')}: {command}"))
 

@@ -33,9 +33,12 @@ def make_console(*, stderr: bool = False) -> Console:
 
 def print_lines(console: Console, lines: Iterable[Line]) -> None:
     """Rich's layout costs more than all the rest of a long report, so only its styles are used."""
-    render = (lambda text, style: console.get_style(style).render(text)) if console.color_system else None
+    styled = console.color_system and not console.legacy_windows
     for line in lines:
-        pieces = (render(printable(text), style) if render and style else printable(text) for text, style in line)
+        pieces = (
+            console.get_style(style).render(printable(text)) if styled and style else printable(text)
+            for text, style in line
+        )
         console.file.write("".join(pieces) + "\n")
     console.file.flush()
 
