@@ -6,6 +6,8 @@ import asyncio
 import gzip
 import http.client
 import json
+import select
+import socket
 import threading
 import urllib.error
 import urllib.request
@@ -93,6 +95,16 @@ class Handler(BaseHTTPRequestHandler):
             self.reply({"problem": True}, int(rest[0]))
         else:
             self.reply({"number": len(shop.seen), "size": len(self.body)})
+
+    def do_CONNECT(self):
+        """Tunnel as a proxy does, but only to another server of the test's."""
+        self.server.seen.append(Seen(self.command, self.path, self.headers, b""))
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {far: self.connection, self.connection: far}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+        self.close_connection = True
 
     do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = respond
 

@@ -2,16 +2,19 @@
 
 import asyncio
 import datetime
+import gzip
 import http.client
 import io
 import ipaddress
 import json
+import os
 import ssl
 import subprocess
 import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import aiohttp
 import httpx
@@ -207,7 +210,11 @@ def test_streamed_uploads_and_downloads_replay(backend, cassette):
     assert (lines[::2], aiohttp_lines[0]) == ([b"data: 0", b"data: 1", b"data: 2"], b"data: 0\n")
 
 
-def test_a_clients_own_certificate_settings_hold_when_recording(cassette, tmp_path):
+@pytest.mark.filterwarnings("error::urllib3.exceptions.SystemTimeWarning")
+@pytest.mark.parametrize("tunnelled", [False, True])
+def test_a_clients_own_certificate_and_proxy_settings_hold(tunnelled, backend, cassette, tmp_path, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=loopback")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     certificate = (
@@ -224,19 +231,23 @@ def test_a_clients_own_certificate_settings_hold_when_recording(cassette, tmp_pa
 
     async def with_aiohttp(url):
         async with aiohttp.ClientSession() as session:
-            return await (await session.get(url, ssl=trusted)).json()
+            return await (await session.get(url, ssl=trusted, proxy=proxy)).json()
 
     def agent():
+        proxies = {"https": proxy} if proxy else {}
+        handlers = urllib.request.ProxyHandler(proxies), urllib.request.HTTPSHandler(context=trusted)
         return [
-            requests.get(f"{backend.url}/orders/1", verify=str(pem)).json(),
-            httpx.get(f"{backend.url}/orders/2", verify=trusted).json(),
-            json.load(urllib.request.urlopen(f"{backend.url}/orders/3", context=trusted)),
-            asyncio.run(with_aiohttp(f"{backend.url}/orders/4")),
+            requests.get(f"{secure.url}/orders/1", verify=str(pem), proxies=proxies).json(),
+            httpx.get(f"{secure.url}/orders/2", verify=trusted, proxy=proxy).json(),
+            json.load(urllib.request.build_opener(*handlers).open(f"{secure.url}/orders/3")),
+            asyncio.run(with_aiohttp(f"{secure.url}/orders/4")),
         ]
 
-    with Backend(served) as backend:
-        orders = record_then_replay(cassette, backend, agent, clock="2001-01-01T00:00:00Z")
+    proxy = backend.url if tunnelled else None
+    with Backend(served) as secure:
+        orders = record_then_replay(cassette, secure, agent, clock="2001-01-01T00:00:00Z")
 
+    assert len(backend.seen) == 4 * tunnelled
     assert [order["id"] for order in orders] == ["1", "2", "3", "4"]
 
 
@@ -328,3 +339,36 @@ print(len(box.outcome.calls))
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
     assert (result.stdout, result.stderr) == ("3\n", "")
+
+
+def test_raw_bytes_history_and_a_pool_of_one_connection_behave_as_they_do_live(backend, cassette):
+    def agent():
+        with httpx.stream("GET", f"{backend.url}/gzip", verify=False) as stream:
+            raw = [b"".join(stream.iter_raw()), requests.get(f"{backend.url}/gzip", stream=True).raw.read()]
+        got = httpx.get(f"{backend.url}/redirect", follow_redirects=True, verify=False)
+        pool = urllib3.HTTPConnectionPool("127.0.0.1", backend.server_port, maxsize=1, block=True)
+        pooled = [pool.request("GET", f"/orders/{n}", preload_content=n % 2, pool_timeout=1).data for n in range(4)]
+        facts = got.url, len(got.history), got.is_closed, got.num_bytes_downloaded, got.elapsed.total_seconds() > 0
+        return list(map(gzip.decompress, raw)), facts, pooled
+
+    plain = agent()
+
+    assert record_then_replay(cassette, backend, agent) == plain
+
+
+def test_clients_stay_hooked_when_the_first_sandbox_opens_inside_a_vcr_cassette(backend):
+    program = f"""
+import vcr
+from http_backend import CLIENTS
+from replaybox import Sandbox
+with vcr.use_cassette("theirs.yaml"), Sandbox("first.jsonl", mode="record"):
+    pass
+with Sandbox("second.jsonl", mode="record") as box:
+    for name, fetch in CLIENTS.items():
+        fetch("GET", "{backend.url}/" + name)
+print(len(box.outcome.calls))
+"""
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=env)
+
+    assert (result.stdout, result.stderr) == (f"{len(CLIENTS)}\n", "")

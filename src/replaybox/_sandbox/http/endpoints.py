@@ -26,7 +26,7 @@ _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _METHODS = _READS | {"POST", "PUT", "PATCH", "DELETE", "QUERY", "PROPFIND", "REPORT", "SEARCH", "TRACE"}
 _PARTS = ("json", "query", "form", "headers")
 """The arguments in which a bare name is looked for."""
-_ALWAYS_IGNORED = ("headers.idempotency-key", "headers.x-idempotency-key")
+_IDEMPOTENCY_KEYS = ("headers.idempotency-key", "headers.x-idempotency-key")
 
 _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
 _PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?((\[[^\]]*\]|[^\s/?#:]*)(?::(\d+|\*))?(/[^\s?#]*)?)")
@@ -175,7 +175,9 @@ def _fields(endpoint: Endpoint, found: re.Match[str], arguments: Arguments) -> A
 
 
 def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tuple[Endpoint, ...]) -> Tool:
-    ignore = [*_ALWAYS_IGNORED, *(["port"] if any(each.port == "*" for each in entries) else [])]
+    ignore = [] if method in _READS else list(_IDEMPOTENCY_KEYS)
+    if any(each.port == "*" for each in entries):
+        ignore.append("port")
     for ignored in options.ignore:
         if _names_an_argument(ignored):
             ignore.append(ignored.lower() if ignored.startswith("headers.") else ignored)

@@ -15,6 +15,8 @@ from replaybox._sandbox.network import backstage
 
 # Transports that reach the network without passing through one of httpx's own.
 _FOREIGN_TRANSPORTS = ("httpx_aiohttp", "httpx_curl_cffi", "pyreqwest")
+_NOT_PLAIN = frozenset({b"content-encoding", b"set-cookie", b"set-cookie2"})
+_PLAIN_BODY = "_replaybox_plain_body"
 
 
 def hook(httpx: Any) -> None:
@@ -40,19 +42,27 @@ def hook(httpx: Any) -> None:
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
     for client in (httpx.Client, httpx.AsyncClient):
         _hook_client(client, library)
-    _skip_absent_cookies(httpx.Cookies)
+    _shorten_replay(httpx)
 
 
-def _skip_absent_cookies(cookies: Any) -> None:
-    """httpx spends a third of a replayed request on readying the standard library to look for cookies."""
-    extract = cookies.extract_cookies
+def _shorten_replay(httpx: Any) -> None:
+    """httpx would spend most of a replayed request looking for absent cookies and streaming a body that is at hand."""
+    extract, read_stream = httpx.Cookies.extract_cookies, httpx.Response.read
 
     @wraps(extract)
     def extract_cookies(jar: Any, response: Any) -> None:
-        if getattr(response, "_replaybox_sets_cookies", True):
+        if not hasattr(response, _PLAIN_BODY):
             extract(jar, response)
 
-    cookies.extract_cookies = extract_cookies
+    @wraps(read_stream)
+    def read(response: Any) -> Any:
+        if hasattr(response, _PLAIN_BODY) and not (response.is_stream_consumed or response.is_closed):
+            response._content = getattr(response, _PLAIN_BODY)
+            response.is_stream_consumed, response._num_bytes_downloaded = True, len(response._content)
+            response.close()
+        return read_stream(response)
+
+    httpx.Cookies.extract_cookies, httpx.Response.read = extract_cookies, read
 
 
 def _hook_client(client: Any, library: _Library) -> None:
@@ -145,7 +155,8 @@ class _Line:
             extensions={"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")},
         )
         built.headers._list = entries = list(map(_header_entry, response.headers))
-        built._replaybox_sets_cookies = any(name.startswith(b"set-cookie") for _, name, _ in entries)
+        if not response.cut_off and _NOT_PLAIN.isdisjoint([entry[1] for entry in entries]):
+            setattr(built, _PLAIN_BODY, response.body)
         return built
 
     def _outgoing(self, request: Request) -> Any:

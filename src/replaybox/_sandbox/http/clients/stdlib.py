@@ -21,12 +21,14 @@ _DRAFT = "_replaybox_draft"
 
 
 def hook(client: Any) -> None:
+    # Under a user's vcrpy cassette, the module's attributes are vcrpy's stubs.
+    plain, secure = vars(client)["HTTPConnection"], vars(client)["HTTPSConnection"]
     for name in ("putheader", "send"):
-        wrap_function_wrapper(client.HTTPConnection, name, _to_draft)
-    wrap_function_wrapper(client.HTTPConnection, "putrequest", _putrequest)
-    wrap_function_wrapper(client.HTTPConnection, "endheaders", _endheaders)
-    wrap_function_wrapper(client.HTTPConnection, "getresponse", _getresponse)
-    for connection in (client.HTTPConnection, client.HTTPSConnection):
+        wrap_function_wrapper(plain, name, _to_draft)
+    wrap_function_wrapper(plain, "putrequest", _putrequest)
+    wrap_function_wrapper(plain, "endheaders", _endheaders)
+    wrap_function_wrapper(plain, "getresponse", _getresponse)
+    for connection in (plain, secure):
         wrap_function_wrapper(connection, "connect", _connect)
 
 

@@ -26,7 +26,7 @@ def hook(urllib3: Any) -> None:
     wrap_function_wrapper(urllib3.HTTPConnectionPool, "_make_request", make_request)
     wrap_function_wrapper(urllib3.HTTPSConnectionPool, "_prepare_proxy", _open_tunnel_unless_intercepting)
     # It warns of a broken system clock if the date is before its own release.
-    wrap_function_wrapper(urllib3.connection.HTTPSConnection, "connect", at_real_time)
+    wrap_function_wrapper(vars(urllib3.connection)["HTTPSConnection"], "connect", at_real_time)
 
 
 def _open_tunnel_unless_intercepting(wrapped: Any, _: Any, args: Any, kwargs: Any) -> None:
