@@ -45,7 +45,10 @@ selection_options = options(
 )
 run_options = options(
     click.option("-k", type=COUNT, metavar="K", help="The k of pass^k and pass@k. Default: the smallest n."),
-    click.option("-j", "--jobs", type=COUNT, metavar="N", default=8, help="Trials at once. Default: 8."),
+    click.option("-j", "--jobs", type=COUNT, metavar="N", help="Trials at once. Default: 8, or one a worker."),
+    click.option("--workers", type=COUNT, metavar="N", help="Run trials in N processes, one at a time in each."),
+    click.option("--dask", metavar="ADDRESS", help="Run trials on the Dask cluster with this scheduler."),
+    click.option("--shard", metavar="I/N", help="Only share I of N of the tasks. Join them with `sandbox merge`."),
     selection_options,
     click.option("--label", help="A note to tell this run from others."),
     cassettes_option,

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +15,7 @@ from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
 from replaybox._evaluation.attempt import Job
 from replaybox._evaluation.gate import check_baseline, check_minimum
-from replaybox._evaluation.pool import run_in_process
+from replaybox._evaluation.pool import Deliver, run_in_process
 from replaybox._evaluation.provenance import cassettes_digest, provenance
 from replaybox._evaluation.records import Verdict
 from replaybox._evaluation.result import Result
@@ -20,6 +23,7 @@ from replaybox._evaluation.run_folders import find_result, find_run, local_path,
 from replaybox._evaluation.run_options import RunOptions
 from replaybox._evaluation.scoring import choose_k
 from replaybox._evaluation.selection import select_tasks
+from replaybox._evaluation.shards import shard_of
 from replaybox._evaluation.stages import Stages, cassette_path
 from replaybox._evaluation.store import DRAFTS, PlannedTask, Run, RunInfo
 from replaybox._files import replace_file
@@ -32,12 +36,23 @@ if TYPE_CHECKING:
 
 DEFAULT_TRIALS = 8
 NOT_RECORDED = ("miss", "drift", "outage")
+_DEFAULT_JOBS = 8
+
+Executor = Callable[[Iterable[Job], Deliver], None]
+"""Runs the jobs somewhere, and returns when each has been delivered once."""
+
+importing_for_worker = ContextVar("replaybox_importing_for_worker", default=False)
 
 
 class Evaluation:
     """Everything that can be checked is checked on construction, before a trial runs or a file is written."""
 
     def __init__(self, suite: Suite, options: RunOptions) -> None:
+        if importing_for_worker.get():
+            raise SandboxError(
+                "Each worker imports the suite's file, and this one starts a run when it is imported. Put that under "
+                '`if __name__ == "__main__":`.'
+            )
         self.suite = suite
         self.options = options
         self.stored: Run | None = find_run(options.resume) if options.resume else None
@@ -48,6 +63,7 @@ class Evaluation:
         self.kept_cassettes: list[str] = []
         """Tasks whose old cassette stays, because the fresh recording did not succeed."""
         self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
+        self._check_spread()
         if self.info.min_pass_k is not None:
             check_minimum(self.info.min_pass_k)
         self.baseline = find_result(options.baseline) if options.baseline else None
@@ -58,12 +74,8 @@ class Evaluation:
 
     def run(self, on_trial: Callable[[Verdict], None] = lambda verdict: None) -> Result:
         counts = {id: len(indexes) for id, indexes in self.due.items()}
-        with (
-            opened(self._settings),
-            closing(Stages(self.suite, self._settings, self.mode, self.folder, counts)) as stages,
-        ):
-            if not self.info.fresh:
-                stages.check()
+        stages = Stages(self.suite, self._settings, self.mode, self.folder, counts)
+        with closing(stages), self._executor(stages, sum(counts.values())) as execute:
             run = self._start()
             stages.drafts = run.folder / DRAFTS if self.info.fresh else None
             with run.appending() as add:
@@ -73,8 +85,53 @@ class Evaluation:
                     on_trial(verdict)
 
                 if counts:
-                    run_in_process(stages, self._jobs(run), min(self.options.jobs, sum(counts.values())), deliver)
+                    execute(self._jobs(run), deliver)
         return self._finish(run)
+
+    @contextmanager
+    def _executor(self, stages: Stages, trials: int) -> Iterator[Executor]:
+        options = self.options
+        with opened(self._settings):
+            if not self.info.fresh:
+                stages.check()
+            if not (options.workers or options.dask):
+                yield lambda jobs, deliver: run_in_process(
+                    stages, jobs, min(options.jobs or _DEFAULT_JOBS, trials), deliver
+                )
+                return
+        if options.workers:
+            from replaybox._evaluation.workers.local import run_in_workers
+
+            count = min(options.workers, options.jobs or trials, trials)
+            yield partial(run_in_workers, stages, list(self.due), count)
+        elif options.dask:
+            from replaybox._evaluation.workers.cluster import connected
+
+            with connected(options.dask, stages, list(self.due), options.jobs) as execute:
+                yield execute
+
+    def _check_spread(self) -> None:
+        options = self.options
+        if self.info.shard and (options.baseline or self.info.min_pass_k is not None):
+            flag = "--baseline" if options.baseline else "--min-pass-k"
+            raise SandboxError(f"{flag} judges the whole suite, and a shard is part of it. Pass it to `sandbox merge`.")
+        if options.dask:
+            if self.mode == "record":
+                raise SandboxError(
+                    "Recording on --dask is refused: machines that share no disk cannot take turns on the backend or "
+                    "agree on a cassette's first answers. Record here (--workers is safe), then replay on the cluster."
+                )
+            if self.mode == "live" and not self.suite.settings.isolated:
+                raise SandboxError(
+                    "--live on --dask is refused: machines that share no disk cannot take turns on the backend. If "
+                    "each trial has a backend of its own, say so with isolated=True; otherwise use --workers."
+                )
+            if not find_spec("distributed"):
+                raise SandboxError("--dask needs Dask. Install it with: pip install 'replaybox[dask]'")
+        if options.workers or options.dask:
+            from replaybox._evaluation.workers.messages import importable
+
+            importable(self.suite)
 
     def _plan(self) -> RunInfo:
         suite, options = self.suite, self.options
@@ -82,10 +139,10 @@ class Evaluation:
         usual = options.trials or DEFAULT_TRIALS
         trials = {task.id: usual if options.same_trials else task.trials or usual for task in tasks}
         conceal = Secrets(suite.settings.redact).conceal
-        return RunInfo(
+        whole = RunInfo(
             suite=suite.name,
             source=portable_path(Path(suite.source)) if Path(suite.source).is_absolute() else suite.source,
-            cassettes=options.cassettes and portable_path(options.cassettes.absolute()),
+            cassettes=portable_path(options.cassettes.absolute()) if options.cassettes else None,
             mode=options.mode or ("record" if options.fresh else "replay"),
             fresh=options.fresh,
             k=choose_k(trials, options.k),
@@ -98,6 +155,7 @@ class Evaluation:
                 for task, prompt in zip(tasks, conceal([str(task.prompt) for task in tasks]), strict=True)
             ),
         )
+        return shard_of(whole, *options.shard) if options.shard else whole
 
     def _replan(self, info: RunInfo) -> RunInfo:
         options = self.options
@@ -108,7 +166,7 @@ class Evaluation:
         if options.mode and (options.mode == "live") != (info.mode == "live"):
             raise SandboxError(f"A run in {info.mode} mode cannot be finished in {options.mode} mode.")
         changes = {
-            "k": choose_k({task.id: task.trials for task in info.tasks}, options.k or info.k),
+            "k": choose_k({task.id: task.trials for task in info.whole or info.tasks}, options.k or info.k),
             "min_pass_k": options.min_pass_k,
             "label": options.label,
             "cassettes": options.cassettes and portable_path(options.cassettes.absolute()),
@@ -138,7 +196,8 @@ class Evaluation:
         if self.info.fresh:
             self._adopt_drafts(run)
         if self.mode != "live":
-            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.info.tasks)
+            tasks = self.info.whole or self.info.tasks
+            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in tasks)
             run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
         result = run.score(self.baseline)
         run.save_result(result)

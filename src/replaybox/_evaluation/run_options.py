@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
@@ -16,12 +17,23 @@ from replaybox._validation import Names, as_tuple, invalid
 _Count = Annotated[int, Field(ge=1)]
 
 
+def _parse_shard(value: object) -> object:
+    text = "/".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    parts = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not (parts and 1 <= int(parts[1]) <= int(parts[2])):
+        raise ValueError(f"write it as I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(parts[1]), int(parts[2])
+
+
 class RunArguments(TypedDict, total=False):
     """For type checkers. `RunOptions` documents and validates them."""
 
     trials: int | None
     k: int | None
-    jobs: int
+    jobs: int | None
+    workers: int | None
+    dask: str | None
+    shard: str | tuple[int, int] | None
     tasks: str | Sequence[str]
     tags: str | Sequence[str]
     kinds: str | Sequence[str]
@@ -45,8 +57,14 @@ class RunOptions(BaseModel):
     same_trials: bool = False
     """`trials` holds for every task, as it does for `sandbox record`."""
     k: _Count | None = None
-    jobs: _Count = 8
-    """How many trials run at once."""
+    jobs: _Count | None = None
+    """The most trials at once. Default: 8; with `workers` or `dask`, one for each worker or Dask thread."""
+    workers: _Count | None = None
+    """Run the trials in this many processes, one at a time in each."""
+    dask: Annotated[str, Field(min_length=1)] | None = None
+    """The address of a Dask scheduler to run the trials on."""
+    shard: Annotated[tuple[int, int], BeforeValidator(_parse_shard)] | None = None
+    """`"2/4"` or `(2, 4)`: run only the second of four shares of the tasks."""
     tasks: Names = ()
     """Ids, or patterns such as `refund-*`."""
     tags: Names = ()
@@ -65,8 +83,10 @@ class RunOptions(BaseModel):
     def _check_together(self) -> Self:
         if self.fresh and self.mode not in (None, "record"):
             raise ValueError(f"--fresh records, so it cannot go with --{self.mode}")
+        if self.workers and self.dask:
+            raise ValueError("--workers and --dask are two places to run trials. Choose one")
         fixed = {"-n": self.trials, "--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}
-        fixed_too = {"--out": self.out, "--fresh": self.fresh}
+        fixed_too = {"--out": self.out, "--fresh": self.fresh, "--shard": self.shard}
         if self.resume and (given := [flag for flag, value in (fixed | fixed_too).items() if value]):
             raise ValueError(f"--resume finishes a run as it was planned, so leave out {given[0]}")
         return self
