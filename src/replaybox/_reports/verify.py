@@ -1,0 +1,98 @@
+"""Print what `sandbox verify` found: drift field by field, and whatever could not be checked."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+
+from replaybox._cassette.diff import MISSING, dotted
+from replaybox._cassette.index import SNAPSHOT, Entry
+from replaybox._cassette.volatile import Difference
+from replaybox._evaluation.verify import Verification, exit_code
+from replaybox._files import shown
+from replaybox._reports.numbers import count
+from replaybox._reports.terminal import one_line, safe
+from replaybox._sandbox.transcript import brief, call_text
+
+_MOST_LINES = 25
+_MOST_FIELDS = 25
+_WORDS = {"same": "as recorded", "drifted": "drifted", "unchecked": "unchecked", "fleeting": "passed over in a poll"}
+
+
+def line_text(entry: Entry) -> str:
+    subject = "the snapshot" if entry.query is SNAPSHOT else call_text(entry.query.tool, entry.query.args, 80)
+    return f"line {entry.number}: {one_line(subject, 200)}"
+
+
+def print_verification(console: Console, found: Verification) -> None:
+    age = "" if found.age is None else f", recorded {_ago(found.age.days)}"
+    status = f"not checked: {found.problem}" if found.problem else _tally([found])
+    style = {0: "green", 1: "red", 3: "magenta"}[exit_code([found])]
+    console.print(safe(f"{found.task}  ", "bold") + safe(status, style) + safe(f"  ({shown(found.path)}{age})"))
+    if details := list(_details(found)):
+        console.print(safe("\n".join(f"  {line}" for line in details)))
+
+
+def print_conclusion(console: Console, checked: Sequence[Verification], again: list[str], *, update: bool) -> None:
+    """`again` is the arguments that name the same suite and cassettes."""
+    console.print(f"\n{count(len(checked), 'task')}: {_tally(checked)}.", style="bold")
+    steps = []
+    if any(each.remaining("drifted") for each in checked) and not update:
+        command = shlex.join(["sandbox", "verify", *again, "--update"])
+        steps.append(
+            f"The backend has drifted. Name generated fields in `volatile`, or take the new answers: {command}"
+        )
+    if any(each.dropped for each in checked):
+        steps.append(f"To record again what was dropped: {shlex.join(['sandbox', 'record', *again])}")
+    if any(each.signatures for each in checked):
+        command = shlex.join(["sandbox", "record", *again, "--fresh"])
+        steps.append(f"Replay will miss the calls of a tool whose signature has changed. Record again: {command}")
+    if any(each.problem or each.remaining("unchecked") for each in checked):
+        steps.append("What is unchecked may or may not still be true.")
+    console.print(safe("\n".join(steps or ["Updated." if any(each.updated for each in checked) else "No drift."])))
+
+
+def _details(found: Verification) -> Iterator[str]:
+    for tool, (then, today) in found.signatures.items():
+        yield f"signature changed: recorded as {tool}({', '.join(then)}), now {tool}({', '.join(today)})"
+    differing = [(entry, finding) for entry, finding in found.findings.items() if finding.differences]
+    for entry, finding in differing[:_MOST_LINES]:
+        yield line_text(entry) + " (unchecked)" * (finding.status == "unchecked")
+        yield from _fields(finding.differences)
+    if len(differing) > _MOST_LINES:
+        yield f"and {len(differing) - _MOST_LINES:,} more that differ"
+    unchecked: dict[str, list[Entry]] = {}
+    for entry, finding in found.findings.items():
+        if finding.status == "unchecked":
+            unchecked.setdefault(finding.reason, []).append(entry)
+    for reason, entries in list(unchecked.items())[:_MOST_LINES]:
+        others = f" and {len(entries) - 1:,} more" * (len(entries) > 1)
+        yield f"unchecked, {line_text(entries[0])}{others}: {one_line(reason)}"
+    if found.updated or found.dropped:
+        yield f"updated {count(len(found.updated), 'answer')}, dropped {count(len(found.dropped), 'dependent line')}"
+    if found.not_updated:
+        yield f"not updated: {found.not_updated}"
+
+
+def _fields(differences: Sequence[Difference]) -> Iterator[str]:
+    def value(data: object) -> str:
+        return "nothing" if data is MISSING else one_line(brief(data, 120))
+
+    rows = [(one_line(dotted(tuple(p for p in path if str(p)[:1] != "$"))), old, new) for path, old, new in differences]
+    width = max(len(name) for name, _, _ in rows[:_MOST_FIELDS])
+    for name, old, new in rows[:_MOST_FIELDS]:
+        yield f"  {name:{width}}  recorded {value(old)}, live {value(new)}"
+    if len(rows) > _MOST_FIELDS:
+        yield f"  and {len(rows) - _MOST_FIELDS:,} more fields"
+
+
+def _tally(checked: Sequence[Verification]) -> str:
+    statuses = Counter[str](finding.status for each in checked for finding in each.findings.values())
+    return ", ".join(f"{statuses[name]:,} {text}" for name, text in _WORDS.items() if statuses[name]) or "no calls"
+
+
+def _ago(days: int) -> str:
+    return f"{count(days, 'day')} ago" if days > 0 else "less than a day ago"
