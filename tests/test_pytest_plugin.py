@@ -366,3 +366,16 @@ def test_a_project_that_does_not_use_the_plugin_imports_nothing_more(project):
         "    assert {m for m in sys.modules if 'replaybox' in m} == {'replaybox', 'replaybox._pytest_plugin'}\n"
     )
     assert project.run() == {"test_imports": "passed"}
+
+
+def test_a_later_skip_does_not_hide_a_failed_trial(project):
+    project.write(
+        """
+        @pytest.mark.trials(3)
+        def test_price(sandbox):
+            if sandbox.trial.index == 1:
+                pytest.skip()
+            assert sandbox.trial.index == 2
+        """
+    )
+    assert project.run() == {"test_price": "failed"}

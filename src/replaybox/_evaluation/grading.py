@@ -78,7 +78,7 @@ async def _grade(name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_t
         # "Due tomorrow" must mean the trial's tomorrow. A judge talks to a real service, on the real clock.
         with frozen(outcome.clock) if outcome.clock and not getattr(grader, "slow", False) else nullcontext():
             returned = await wait.in_thread(grader, outcome) if in_thread else grader(outcome)
-            result = Grade(name, *interpret(await wait.settle(returned)))
+            result = Grade(name, *interpret(await wait.settle(returned, "graders")))
     except SAID_NO as error:
         result = Grade(name, False, refusal(error))
     except SandboxError as error:

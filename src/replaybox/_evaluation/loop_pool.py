@@ -7,12 +7,13 @@ import sys
 import threading
 from collections.abc import Iterable
 from concurrent import futures
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from replaybox._errors import TrialStopped
 from replaybox._evaluation.attempt import Job
 from replaybox._evaluation.pool import Deliver, Pool, Running
 from replaybox._evaluation.stages import Stages
+from replaybox._sandbox.background_loop import BackgroundLoop, abandon_loop, background_loop
 from replaybox._sandbox.context import Backstage, place
 from replaybox._sandbox.stopwatch import now
 from replaybox._sandbox.waiting import AWAITING
@@ -20,40 +21,12 @@ from replaybox._sandbox.waiting import AWAITING
 _STALLED_AFTER = 0.2
 _LOST_AFTER = 5
 """Seconds that a trial may go on blocking the loop after it was stopped."""
-_THREADS = 1024
-
-
-class _Loop:
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        # Frameworks send sync tools to this executor, whose default size would cap `-j` at a handful.
-        self.loop.set_default_executor(futures.ThreadPoolExecutor(_THREADS))
-        self.thread = threading.Thread(target=self._turn, daemon=True)
-        self.thread.start()
-
-    def _turn(self) -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt, TrialStopped):  # A task that exits takes the loop with it.
-                self.loop.run_forever()
-
-    def blocker(self) -> object:
-        """The world of the trial whose code the loop is running right now."""
-        frame = sys._current_frames().get(self.thread.ident or 0)
-        while frame and frame.f_code is not asyncio.Handle._run.__code__:
-            frame = frame.f_back
-        here = frame.f_locals["self"]._context.get(place) if frame else None
-        return here.world if isinstance(here, Backstage) else here
-
-
-_shared: list[_Loop] = []
 
 
 class LoopPool(Pool):
     def __init__(self, stages: Stages, jobs: Iterable[Job], deliver: Deliver) -> None:
         super().__init__(stages, jobs, deliver)
-        if not (_shared and _shared[0].thread.is_alive()):
-            _shared[:] = [_Loop()]
-        self._host = _shared[0]
+        self._host = background_loop("agents")
         self._tasks: dict[Running, asyncio.Task[None]] = {}
         self._worker_tasks: set[asyncio.Task[None]] = set()
         self._pinged_at: float | None = None
@@ -66,7 +39,7 @@ class LoopPool(Pool):
         finally:
             tidied = asyncio.run_coroutine_threadsafe(_cancel_leftovers(), self._host.loop)
             if not futures.wait([tidied], timeout=_LOST_AFTER).done:
-                _shared.clear()
+                abandon_loop("agents")
 
     def _wait_until_more_would_help(self) -> None:
         """Tasks cost nothing while they wait their turn."""
@@ -110,13 +83,13 @@ class LoopPool(Pool):
             self._held_up.popitem()[1].close()
         super()._watch()
 
-    def _pong(self, host: _Loop) -> None:
+    def _pong(self, host: BackgroundLoop) -> None:
         if host is self._host:
             self._pinged_at = None
 
     def _watch_stalled_loop(self) -> None:
         """One trial is blocking all of them. Only its own time runs."""
-        blocker = self._host.blocker()
+        blocker = _world_on(self._host)
         with self._mutex:
             in_flight = list(self._running)
         culprit = next((each for each in in_flight if each.attempt.world is blocker), None)
@@ -138,7 +111,8 @@ class LoopPool(Pool):
 
     def _replace_loop(self, culprit: Running | None, in_flight: list[Running]) -> None:
         """The other trials on a lost loop never finished, so they start over, as they would after a crash."""
-        self._host = _shared[0] = _Loop()
+        abandon_loop("agents")
+        self._host = background_loop("agents")
         self._pinged_at = None
         for running in in_flight:
             running.attempt.claim()
@@ -156,3 +130,12 @@ async def _cancel_leftovers() -> None:
         for task in leftovers:
             task.cancel()
         await asyncio.wait(leftovers, timeout=1)
+
+
+def _world_on(host: BackgroundLoop) -> object:
+    """The world of the trial whose code the loop is running right now."""
+    frame = sys._current_frames().get(host.thread.ident or 0)
+    while frame and frame.f_code is not asyncio.Handle._run.__code__:
+        frame = frame.f_back
+    here = frame.f_locals["self"]._context.get(place) if frame else None
+    return here.world if isinstance(here, Backstage) else here

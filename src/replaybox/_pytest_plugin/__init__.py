@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from replaybox import Sandbox
+    from replaybox._sandbox.box import Sandbox
 
 TRIALS_PROPERTY = "trials"
 

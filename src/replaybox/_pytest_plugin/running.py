@@ -63,6 +63,9 @@ def _count(tally: Tally, progress: Progress, error: BaseException | None) -> boo
         tally.passed += 1
     elif isinstance(error, CassetteMiss):
         tally.unresolved[tally.done] = error
+    elif isinstance(error, pytest.skip.Exception) and tally.done:
+        # Skipping the whole test now would hide the trials that have already failed.
+        tally.unresolved[tally.done] = error
     elif (
         not isinstance(error, Exception | pytest.fail.Exception)
         or isinstance(error, pytest.xfail.Exception | pytest.exit.Exception)

@@ -130,7 +130,7 @@ class Visit:
         world = self._world
         try:
             with self._backstage(None):
-                return await wait.settle(hook(), world.loop)
+                return await wait.settle(hook(), world.loop or "backend")
         except (Exception, SystemExit) as error:
             if outage := outage_in(error):
                 world.stop("outage", f"`{name}` could not reach the backend ({outage})")

@@ -11,20 +11,22 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 Signal = futures.Future[None]
+Home: TypeAlias = "AbstractEventLoop | str | None"
+"""Where a sync caller has things awaited: a loop, the purpose of a background loop, or None for a new loop."""
 
 
 class Waiter(Protocol):
     blocks: bool
 
-    async def settle(self, value: Any, home: AbstractEventLoop | None = None) -> Any:
-        """`value`, awaited if it needs to be. `home` is the loop that its clients belong to."""
+    async def settle(self, value: Any, home: Home = None) -> Any:
+        """`value`, awaited if it needs to be."""
 
     async def until(self, signal: Signal, timeout: float | None = None) -> None: ...
 
@@ -37,17 +39,23 @@ class Waiter(Protocol):
 class Blocking:
     blocks = True
 
-    async def settle(self, value: Any, home: AbstractEventLoop | None = None) -> Any:
+    async def settle(self, value: Any, home: Home = None) -> Any:
         if not inspect.isawaitable(value):
             return value
         import asyncio
 
+        if isinstance(home, str):
+            from replaybox._sandbox.background_loop import background_loop
+
+            home = background_loop(home).loop
+        elif home is not None and not home.is_running():
+            home = None
+        if home is not None and home is not running_loop():
+            return asyncio.run_coroutine_threadsafe(_awaited(value), home).result()
         if running_loop() is not None:
             # This thread's own loop is the caller, and cannot turn until we return.
             with futures.ThreadPoolExecutor(1) as thread:
                 return thread.submit(asyncio.run, _awaited(value)).result()
-        if home is not None and home.is_running():
-            return asyncio.run_coroutine_threadsafe(_awaited(value), home).result()
         return asyncio.run(_awaited(value))
 
     async def until(self, signal: Signal, timeout: float | None = None) -> None:
@@ -63,7 +71,7 @@ class Blocking:
 class Awaiting:
     blocks = False
 
-    async def settle(self, value: Any, home: AbstractEventLoop | None = None) -> Any:
+    async def settle(self, value: Any, home: Home = None) -> Any:
         return await value if inspect.isawaitable(value) else value
 
     async def until(self, signal: Signal, timeout: float | None = None) -> None:
