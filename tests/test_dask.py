@@ -168,3 +168,9 @@ def test_what_needs_turns_on_the_backend_is_refused_with_the_reason(project, run
     refusal = project.sandbox(*command, "suite.py", "--dask", running_cluster.address, code=2).stderr
     assert "take turns on the backend" in refusal
     assert not (project.root / "cassettes").exists()
+
+
+def test_a_malformed_address_gets_one_message(project):
+    project.write("suite.py", SHOP, 'suite = Suite("s", print, [Task("t", "Go.", [bool], state={})])')
+    refusal = project.sandbox("eval", "suite.py", "--dask", "bogus://127.0.0.1", code=2).stderr
+    assert "Cannot reach a Dask scheduler" in refusal and "Traceback" not in refusal

@@ -1,7 +1,6 @@
 import random
 import shutil
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 from upkeep_suites import Store, Upkeep, until_done
@@ -16,11 +15,7 @@ def store():
 
 @pytest.fixture
 def tools(store):
-    return SimpleNamespace(
-        look=tool(store.look, read_only=True, scope="stock/{item}"),
-        take=tool(store.take, scope="stock/{item}", ignore="reason"),
-        job=tool(store.job, read_only=True),
-    )
+    return store.tools()
 
 
 @pytest.fixture

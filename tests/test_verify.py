@@ -5,7 +5,6 @@ import urllib.request
 import uuid
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
 from upkeep_suites import Store, Upkeep, until_done
@@ -21,13 +20,7 @@ def store():
 
 @pytest.fixture
 def tools(store):
-    return SimpleNamespace(
-        look=tool(store.look, read_only=True, scope="stock/{item}"),
-        take=tool(store.take, scope="stock/{item}", ignore="reason"),
-        open_ticket=tool(store.open_ticket, volatile="ticket_id"),
-        read_ticket=tool(store.read_ticket, read_only=True),
-        job=tool(store.job, read_only=True),
-    )
+    return store.tools()
 
 
 @pytest.fixture
@@ -133,6 +126,13 @@ def test_with_no_setup_another_tasks_write_is_not_taken_for_drift(upkeep, tools)
     upkeep.record(lambda: tools.take("a"), tasks="u")
     assert "another task" in upkeep.command("verify", "--task", "t", "--update", code=3)
     assert upkeep.replay(lambda: tools.look("a")["left"]) == 10
+
+
+def test_writes_are_not_made_again_after_a_setup_that_did_not_undo_them(upkeep, tools, store):
+    upkeep.record(lambda: tools.take("a"))
+    upkeep.define(setup=lambda task: None, snapshot=store.state)
+    assert "not made again" in upkeep.command("verify", code=1)
+    assert store.writes == 1
 
 
 def test_an_outage_is_not_drift_and_nothing_is_updated_around_it(upkeep, tools, store):

@@ -1,11 +1,11 @@
 """Run `verify` and `prune` in this process, on a suite that the test has built."""
 
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 from click.testing import CliRunner
 
-from replaybox import Suite, Task
+from replaybox import Suite, Task, tool
 from replaybox._cli.group import sandbox
 
 
@@ -56,6 +56,15 @@ class Store:
         self.setups = self.writes = self.serial = 0
         self.down = False
         self.reset()
+
+    def tools(self):
+        return SimpleNamespace(
+            look=tool(self.look, read_only=True, scope="stock/{item}"),
+            take=tool(self.take, scope="stock/{item}", ignore="reason"),
+            open_ticket=tool(self.open_ticket, volatile="ticket_id"),
+            read_ticket=tool(self.read_ticket, read_only=True),
+            job=tool(self.job, read_only=True),
+        )
 
     def reset(self, task=None):
         self.setups += 1

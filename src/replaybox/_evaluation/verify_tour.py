@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from replaybox._cassette.history import Ledger
+from replaybox._cassette.history import START, Ledger
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.rules import Query
 from replaybox._cassette.volatile import Difference
@@ -26,6 +26,7 @@ _MOST_OUTAGES = 3
 _NO_SETUP = "with no `setup`, a recorded write is not made again, and what it may have changed cannot be compared"
 _AFTER_UNCHECKED = "it follows a write that could not be checked"
 _SAME, _FLEETING = Finding("same"), Finding("fleeting")
+_NOT_RESET = Finding("unchecked", "`setup` left the backend as recorded writes did, so they are not made again")
 _TOO_LATE = Finding("unchecked", "it was made during a poll that now ends sooner")
 
 
@@ -58,6 +59,7 @@ class Tour:
         for query in () if stage.setup else lineage.index.writes.values():
             self._recorded_writes.add(query.scopes, 1)
         self._skipped_writes = Ledger()
+        self._is_reset = True
         self._overtaken: dict[Question, Query] = {}
         """Polls in which the backend is ahead of the recording."""
 
@@ -114,8 +116,8 @@ class Tour:
         for entry in state.checks:
             if not again:
                 self._note(entry, self._check(entry, state))
-            elif index.hands_out_generated_values(entry):
-                self._check(entry, state)  # Only to learn today's values.
+            elif entry.key == START or index.hands_out_generated_values(entry):
+                self._check(entry, state)  # Only to see that `setup` worked, and to learn today's values.
 
     def _note(self, entry: Entry, finding: Finding) -> Finding:
         earlier = self._findings.setdefault(entry, finding)
@@ -129,6 +131,8 @@ class Tour:
             return Finding("unchecked", _NO_SETUP)
         if sees(self._skipped_writes, query):
             return Finding("unchecked", _AFTER_UNCHECKED)
+        if is_write(entry) and not self._is_reset:
+            return _NOT_RESET
         if self._outages[query.tool] >= _MOST_OUTAGES:
             return Finding("unchecked", f"outage: {query.tool or '`snapshot`'} keeps failing", is_outage=True)
         if not is_poll and any(query is SNAPSHOT or query.overlaps(poll) for poll in self._overtaken.values()):
@@ -156,7 +160,11 @@ class Tour:
         later = () if is_write(entry) else (each for soon in state.soon_after() for each in soon.checks)
         if any(each.query.identity == entry.query.identity and self._matches(each, live) for each in later):
             return _FLEETING
-        return self._drift(entry, live, found)
+        drift = self._drift(entry, live, found)
+        if entry.key == START and self._is_reset:
+            snapshots = (each for each in self._lineage.entries if each.query is SNAPSHOT)
+            self._is_reset = not any(self._matches(each, live) for each in snapshots)
+        return drift
 
     def _poll(self, entry: Entry) -> Finding:
         """How long a job takes is no part of its answer: wait for each change, and allow for having missed it."""

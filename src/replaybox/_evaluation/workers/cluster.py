@@ -116,6 +116,7 @@ def connected(address: str, stages: Stages, tasks: list[str], concurrency: int |
     limiter = stages.settings.model_limiter
     crew = _Crew(f"replaybox-{uuid.uuid4().hex}", pack(stages, tasks), limiter and limiter.per_minute)
     try:
+        dask.comm.get_address_host_port(address)  # A client that fails on a malformed one hangs when it is collected.
         client = dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise SandboxError(
