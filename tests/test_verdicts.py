@@ -86,6 +86,12 @@ def test_a_guard_decides_a_trial_from_the_call_that_missed(make, shop):
     assert counts(suite.run(trials=1)) == (0, 1, 0)
 
 
+def test_a_guard_on_a_misspelt_tool_does_not_pass(make, shop):
+    result = make(lambda trial: shop.refund("A100"), graders.never("refnud")).run("record", trials=1)
+    assert counts(result) == (0, 0, 1)
+    assert "Did you mean 'refund'" in result.tasks[0].reason
+
+
 def test_a_grader_that_hides_a_missing_snapshot_does_not_pass(make, shop):
     def forgiving(outcome):
         try:

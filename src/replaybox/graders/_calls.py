@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaybox._errors import SandboxError
 from replaybox._evaluation.gate import some_of
-from replaybox._sandbox.tool import find_tool
+from replaybox._sandbox.tool import find_tool, tool_names
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches
 from replaybox.graders._wording import Check, Verdict, call_text, named, shown, spelled, verdict
@@ -42,6 +43,12 @@ class Pattern(NamedTuple):
             self._check_names()
         return matches(self.arguments, given, partly=True)
 
+    def check_tool(self, calls: Sequence[Call]) -> None:
+        """A guard on a misspelt tool would always pass. An unknown name alone proves nothing: it may be MCP's."""
+        if find_tool(self.tool) is None and all(call.tool != self.tool for call in calls):
+            for nearest in _lookalikes(self.tool, tuple(tool_names())):
+                raise SandboxError(f"there is no tool {self.tool!r}. Did you mean {nearest!r}?")
+
     def _check_names(self) -> None:
         """A misspelt argument fits no call, so a guard that names one would always pass."""
         tool = find_tool(self.tool)
@@ -52,6 +59,13 @@ class Pattern(NamedTuple):
 
     def __str__(self) -> str:
         return call_text(self.tool, self.arguments, spelled) if self.arguments else self.tool
+
+
+@lru_cache(maxsize=256)
+def _lookalikes(name: str, known: tuple[str, ...]) -> list[str]:
+    from difflib import get_close_matches
+
+    return get_close_matches(name, [each for each in known if abs(len(each) - len(name)) <= 1], n=1, cutoff=0.82)
 
 
 class _Writes:
@@ -96,6 +110,7 @@ def never(tool: ToolSpec, /, **arguments: Any) -> Check:
 
     @named(f"never({pattern})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
+        pattern.check_tool(outcome.calls)
         if call := next(filter(pattern.fits, outcome.calls), None):
             return False, f"expected no call of {pattern}, found {call_text(call.tool, call.args)}"
         return True, ""
@@ -113,6 +128,7 @@ def at_most(n: int, tool: ToolSpec, /, **arguments: Any) -> Check:
 
     @named(f"at_most({n}, {pattern})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
+        pattern.check_tool(outcome.calls)
         found = sum(map(pattern.fits, outcome.calls))
         return (True, "") if found <= n else (False, f"expected at most {_times(n)} of {pattern}, found {found}")
 
