@@ -42,7 +42,9 @@ def agent(trial):
     for item in range(3):
         price(f"{user}/{item}"), add(user, item)
 
-hooks = {} if os.environ.get("NO_SETUP") else {"setup": lambda task: cart.clear(), "snapshot": lambda task: {"cart": cart}}
+hooks = {"setup": lambda task: cart.clear(), "snapshot": lambda task: {"cart": cart}}
+if os.environ.get("NO_SETUP"):
+    hooks = {}
 suite = Suite("shop", agent, [Task(f"t{n}", "", lambda outcome: len(outcome.writes) == 3) for n in range(5)], **hooks)
 log("imported", "")
 """

@@ -46,7 +46,8 @@ class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     @classmethod
     def of(cls, data: dict[str, Json], **fields: Any) -> Self:
-        return cls(**fields | {part: Raw(to_json(value)) for part, value in data.items()})
+        fields.update({part: Raw(to_json(value)) for part, value in data.items()})
+        return cls(**fields)
 
     def data(self) -> dict[str, Json]:
         return {part: from_json(raw) for part in _PARTS if (raw := getattr(self, part))}
@@ -80,7 +81,7 @@ class Line(Answer, forbid_unknown_fields=True):
             return None
         if self.snapshot:
             is_alone = self.args is None and not (self.id or self.started)
-            return None if is_alone and memoryview(self.snapshot)[:1] == b"{" else "a snapshot is one JSON object"
+            return None if is_alone and memoryview(self.snapshot)[0] == ord("{") else "a snapshot is one JSON object"
         if not self.tool or self.args is None:
             return "a call needs `tool` and `args`"
         if self.same_as or self.changed or self.started:

@@ -36,7 +36,9 @@ def command(suite: str, **given: Any) -> None:
     evaluation, result = evaluate(suite, {**given, "mode": modes[0] if modes else None})
     assert evaluation.stored
     console = make_console()
-    print_kept_cassettes(console, evaluation.kept_cassettes)
-    print_summary(console, evaluation.stored, result)
-    write_outputs(outputs, evaluation.stored, result)
+    try:
+        print_kept_cassettes(console, evaluation.kept_cassettes)
+        print_summary(console, evaluation.stored, result)
+    finally:  # A reader such as `head` may close the pipe early.
+        write_outputs(outputs, evaluation.stored, result)
     raise click.exceptions.Exit(result.exit_code)
