@@ -379,3 +379,30 @@ def test_a_later_skip_does_not_hide_a_failed_trial(project):
         """
     )
     assert project.run() == {"test_price": "failed"}
+
+
+def test_a_failed_subtest_fails_its_trial(project):
+    project.write("""
+        import unittest
+
+        @pytest.mark.trials(4, k=1, min_pass_k=0.75)
+        def test_fixture(sandbox, subtests):
+            with subtests.test("price"):
+                assert sandbox.trial.index != 1
+
+        class TestOld(unittest.TestCase):
+            runs = []
+
+            @pytest.mark.trials(4)
+            def test_method(self):
+                self.runs.append(1)
+                with self.subTest("price"):
+                    assert len(self.runs) != 2
+    """)
+    results = project.run()
+
+    assert (results["test_fixture"], results["TestOld::test_method"]) == ("passed", "failed")
+    assert re.findall(r"::(test_\w+)  (\d/4) passed", project.output) == [
+        ("test_method", "3/4"),
+        ("test_fixture", "3/4"),
+    ]

@@ -39,6 +39,8 @@ class Progress:
     error: BaseException | None = None
     """What this trial's fixtures or body raised."""
     stop_reported: bool = False
+    subtest_errors: list[BaseException] | None = None
+    """What failed in the subtests of this trial, while its body runs."""
 
     def explain(self, error: BaseException | None) -> BaseException | None:
         """Note how a phase ended, and return its error: the sandbox's reason if it stopped the trial."""

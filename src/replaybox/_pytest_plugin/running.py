@@ -39,14 +39,19 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     if progress is None:
         return (yield)
     error: BaseException | None = None
+    progress.subtest_errors = []
     try:
         yield
     except BaseException as raised:
         error = raised
+    in_subtest, progress.subtest_errors = next(iter(progress.subtest_errors), None), None
     # A unittest.TestCase keeps its failures for the report instead of raising them.
     if kept := getattr(item, "_excinfo", None):
         error = error or kept.pop(0).value
+    if progress.tally and in_subtest and (error is None or isinstance(error, pytest.skip.Exception)):
+        error = in_subtest
     error = progress.explain(error)
+    progress.error = progress.error or in_subtest
     if progress.tally and _count(progress.tally, progress, error):
         error = None
         if progress.tally.done == progress.tally.n:
@@ -54,6 +59,20 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             error = progress.tally.objection()
     if error:
         raise in_pytest_terms(error)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """A report that is made while the body runs is a subtest's, whose error never comes out of the body."""
+    report = yield
+    progress = item.stash.get(PROGRESS, None)
+    if progress and progress.subtest_errors is not None and report.failed and call.excinfo:
+        progress.subtest_errors.append(call.excinfo.value)
+        if progress.tally:
+            report.outcome, report.wasxfail = "skipped", "it counts against its trial"
+    return report
 
 
 def _count(tally: Tally, progress: Progress, error: BaseException | None) -> bool:
