@@ -313,6 +313,15 @@ async def whoami(client):
     return (await client.call_tool("whoami", {})).content[0].text
 
 
+def test_a_server_whose_variable_has_another_value_is_another_server(tape, log, monkeypatch):
+    run(tape, "record", status, over_stdio(log, TENANT="acme", SHOP_PORT="1"))
+
+    assert run(tape, "replay", status, over_stdio(log / "moved", TENANT="acme", SHOP_PORT="2", NEW="1"))[0] == "paid"
+    monkeypatch.setenv("TENANT", "globex")
+    with pytest.raises(CassetteMiss):
+        run(tape, "replay", status, over_stdio(log, TENANT="globex"))
+
+
 def test_secrets_in_a_command_or_its_environment_stay_off_the_disk(tape, log):
     secrets = ["plum-tree-41-walks", "pear-tree-52-talks", "lime-tree-63-stalks"]
 

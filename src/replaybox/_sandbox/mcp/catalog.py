@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.index import Index
 from replaybox._errors import SandboxError
-from replaybox._sandbox.mcp.servers import Server
+from replaybox._sandbox.mcp.servers import Server, may_be_same
 from replaybox._sandbox.world import World
 
 SERVER = "mcp_server"
@@ -52,13 +52,12 @@ class Catalog:
         return catalog
 
     def name_for(self, world: World, server: Server) -> str:
-        """A server whose paths, port or environment have changed keeps its recorded name, unless it has a twin."""
+        """A server whose paths or port have changed keeps its recorded name, unless it has a twin."""
         own = server.full_name(str(world.folder.path) if world.folder.created else None)
         taken: dict[str, str] = world.extras.setdefault("mcp server names", {})
         with _lock:
             if own not in taken:
-                family = [name for name in self.servers if name.rpartition("~")[0] == server.family]
-                family += [server.family] if server.family in self.servers else []
+                family = [name for name in self.servers if may_be_same(name, own)]
                 moved = len(family) == 1 and family[0] not in taken.values()
                 taken[own] = family[0] if moved else own
                 if taken[own] == own and list(taken.values()).count(own) > 1:

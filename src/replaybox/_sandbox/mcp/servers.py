@@ -31,18 +31,24 @@ STAND_INS = "mcp stand-ins"
 _LAUNCHER = re.compile(r"python[\d.]*w?|py|node|npx|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|docker|podman|java|(ba|z)?sh")
 _LAUNCHER_WORDS = {"run", "exec", "tool", "x", "dlx", "-m", "-y"}
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_OF_THE_RUN = re.compile(
+    r"(?i)(USER(NAME)?|LOGNAME|TERM|LANG|LC_\w+|CI|PYTHON\w+|traceparent|tracestate|baggage"
+    r"|([^=]*[-_])?(PATH|PORT|DEBUG|LOG[-_]?LEVEL|(REQUEST|CORRELATION|TRACE|RUN)[-_]?ID))="
+)
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @dataclass(frozen=True)
 class Server:
-    """Only `program` and digests of `arguments` and `settings` reach a cassette."""
+    """Of all this, only `program` and short digests reach a cassette."""
 
     program: str
     arguments: tuple[str, ...] = ()
     """What makes it another server, wherever it runs."""
     settings: tuple[str, ...] = ()
     """What differs from machine to machine (paths, ports, environment), and so only tells twins apart."""
+    choices: tuple[str, ...] = ()
+    """Variables and headers, as `name=value`. One may come or go, but another value makes it another server."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     open: Callable[[], Transport] | None = None
 
@@ -52,7 +58,22 @@ class Server:
 
     def full_name(self, trial_folder: str | None) -> str:
         settings = [text.replace(trial_folder, "") for text in self.settings] if trial_folder else self.settings
-        return f"{self.family}~{_digest(settings)}" if settings else self.family
+        chosen = "".join(
+            f".{_digest([name])[:3]}{_digest([value])}"
+            for name, _, value in (choice.partition("=") for choice in self.choices)
+        )
+        return f"{self.family}~{_digest(settings)}{chosen}" if settings or chosen else self.family
+
+
+def may_be_same(name: str, other: str) -> bool:
+    """Whether two full names can be those of one server, on two machines or in two runs."""
+    (family, choices), (other_family, other_choices) = _read_name(name), _read_name(other)
+    return family == other_family and all(other_choices.get(key, value) == value for key, value in choices.items())
+
+
+def _read_name(name: str) -> tuple[str, dict[str, str]]:
+    family, _, digests = name.rpartition("~") if "~" in name else (name, "", "")
+    return family, {digest[:3]: digest[3:] for digest in digests.split(".")[1:]}
 
 
 def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Server:
@@ -62,9 +83,11 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
     stand_ins: dict[str, Server] = getattr(place.get(), "extras", {}).get(STAND_INS, {})
     if behind := next((stand_ins[value] for value in environment.values() if value in stand_ins), None):
         return behind
-    settings = _without_secrets(
-        ((name, value) for name, value in sorted(environment.items()) if os.environ.get(name) != value), secrets
-    )
+    variables = [(name, value) for name, value in sorted(environment.items()) if os.environ.get(name) != value]
+    settings = _without_secrets(variables, secrets)
+    # A variable that is handed on by name counts too, but not all that come with a copy of the whole environment.
+    is_copy = len(environment) - len(variables) > len(os.environ) / 2
+    choices = _choices(settings if is_copy else _without_secrets(sorted(environment.items()), {}))
     words = _command_words(server.args, secrets)
     program = _file_name(server.command).lower().removesuffix(".exe").removesuffix(".cmd")
     if _LAUNCHER.fullmatch(program):
@@ -85,7 +108,7 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
         return Server(name, secrets=secrets, open=connect)
     folder = [str(server.cwd)] if server.cwd else []
     portable = tuple(word for word in words if not _is_local(word))
-    return Server(program, portable, (*local, *folder, *settings), secrets, connect)
+    return Server(program, portable, (*local, *folder, *settings), choices, secrets, connect)
 
 
 def http_server(
@@ -122,8 +145,14 @@ def _at_url(url: str, headers: Mapping[str, Any], connect: Callable[[], Transpor
     # Some services put the key in the path, so the path is only ever digested.
     path = [parts.path] if parts.path.rstrip("/") not in ("", "/mcp") else []
     if local:
-        return Server("localhost", (*path, *query), (*port, *settings), secrets, connect)
-    return Server(parts.hostname or "server", (*port, *path, *query), tuple(settings), secrets, connect)
+        return Server("localhost", (*path, *query), (*port, *settings), _choices(settings), secrets, connect)
+    return Server(
+        parts.hostname or "server", (*port, *path, *query), tuple(settings), _choices(settings), secrets, connect
+    )
+
+
+def _choices(settings: Iterable[str]) -> tuple[str, ...]:
+    return tuple(setting for setting in settings if not _is_local(setting) and not _OF_THE_RUN.match(setting))
 
 
 def _own_client(theirs: httpx2.AsyncClient | None, headers: dict[str, str] | None) -> httpx2.AsyncClient:
