@@ -5,6 +5,7 @@ import io
 import json
 import time
 import uuid
+from base64 import b64decode
 from datetime import UTC, datetime, timedelta
 
 import boto3
@@ -402,3 +403,79 @@ def test_a_graphql_mutation_is_a_write_even_on_a_read_only_endpoint(backend, cas
             post(backend, "/graphql", json={"query": query})
 
     assert [call.write for call in box.outcome.calls] == [False, False, True]
+
+
+BASIC = {"password": lambda key: ("ann", key), "user": lambda key: (key, "")}
+
+
+@pytest.mark.parametrize("auth", BASIC.values(), ids=BASIC)
+@pytest.mark.parametrize("elsewhere", ["other-Lp0Xw7RtY5bHs2Jd", ""])
+def test_basic_credentials_replay_on_a_machine_with_another_key_or_none(
+    auth, elsewhere, backend, cassette, monkeypatch
+):
+    for mode, key in (("record", "real-Zq81xT7mW4pL0vB3"), ("replay", elsewhere)):
+        monkeypatch.setenv("SHOP_KEY", key)
+        with Sandbox(cassette, mode=mode):
+            assert post(backend, auth=auth(key or "dummy"))["number"] == 1
+    assert "Zq81xT7mW4pL0vB3" not in cassette.read_text()
+
+
+@pytest.mark.parametrize("auth", BASIC.values(), ids=BASIC)
+def test_a_token_from_an_answer_reaches_the_server_inside_basic_credentials(auth, backend, cassette):
+    backend.routes["/token"] = lambda handler: handler.reply({"access_token": SESSION})
+    with Sandbox(cassette, mode="record"):
+        post(backend, auth=auth(post(backend, "/token")["access_token"]))
+
+    assert b64decode(backend.seen[-1].headers["Authorization"][6:]).decode() == ":".join(auth(SESSION))
+
+
+@pytest.mark.parametrize(
+    ("part", "name"),
+    [("params", "key"), ("params", "appid"), ("headers", "X-Functions-Key"), ("headers", "Session-Id")],
+)
+def test_a_key_under_a_plain_name_is_hidden(part, name, backend, cassette):
+    key = "Zq81xT7mW4pL0vB3c9"
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            post(backend, **{part: {name: key}})
+
+    assert key not in cassette.read_text()
+    assert key in f"{backend.seen[0].target} {backend.seen[0].headers}"
+
+
+def test_the_key_of_a_record_is_not_taken_for_a_credential(backend, cassette):
+    backend.routes["/file"] = lambda handler: handler.reply(
+        {"key": "9e107d9d372bb6826bd81d35", "parent": "report-2024"}
+    )
+    with Sandbox(cassette, mode="record"):
+        listed = post(backend, "/file")
+        assert [post(backend, "/file", params={"key": key}) for key in listed.values()] == [listed, listed]
+
+
+def test_a_load_balancers_cookie_does_not_fix_the_order_of_reads(backend, cassette):
+    backend.routes["*"] = lambda handler: handler.reply({}, Set_Cookie=f"AWSALB={uuid.uuid4().hex}; Path=/")
+    for mode, pages in (("record", "ab"), ("replay", "ba")):
+        with Sandbox(cassette, mode=mode), requests.Session() as session:
+            assert [session.get(f"{backend.url}/{page}").status_code for page in pages] == [200, 200]
+
+    assert [seen.headers["Cookie"] for seen in backend.seen] == [None, None]
+
+
+def test_a_client_that_outlives_a_trial_logs_in_as_a_new_one_would(backend, cassette):
+    backend.routes["/login"] = lambda handler: handler.reply({}, Set_Cookie=f"session={SESSION}; Path=/")
+    backend.routes["/form"] = lambda handler: handler.reply({}, Set_Cookie="csrftoken=Lp0Xw7RtY5bHs2Jd; Path=/")
+    with requests.Session() as session:
+        for mode in ("record", "replay"):
+            with Sandbox(cassette, mode=mode, http={"GET /form": {"ignore": ["cookie"]}}):
+                session.get(f"{backend.url}/form")
+                assert session.post(f"{backend.url}/login").ok and session.get(f"{backend.url}/me").ok
+
+    assert backend.seen[1].headers["Cookie"] == "csrftoken=Lp0Xw7RtY5bHs2Jd"
+    assert len(backend.seen) == 3
+
+
+def test_an_ignored_header_or_parameter_may_also_be_absent(backend, cassette):
+    with Sandbox(cassette, mode="record"):
+        recorded = post(backend, headers={"X-Tenant": "a"})
+    with Sandbox(cassette, mode="replay", http={"POST /echo": {"ignore": ["x-tenant", "t"]}}):
+        assert post(backend, params={"t": 1}) == recorded

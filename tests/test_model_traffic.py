@@ -87,6 +87,11 @@ def kind_of(method, url, body=None, live_hosts=()):
         ("POST", "http://localhost:11434/api/chat", CHAT),
         ("POST", "http://localhost:11434/api/generate", {"model": "m", "prompt": "hi"}),
         ("POST", "http://gateway.test/llm", {**CHAT, "max_tokens": 5}),
+        ("POST", "http://gpu.test/v1/completions", {"prompt": "hi", "max_tokens": 5}),
+        ("POST", "http://gpu.test/completion", {"prompt": "hi", "n_predict": 5}),
+        ("POST", "http://gpu.test/v1/messages", {"messages": HELLO, "max_tokens": 5}),
+        ("POST", "http://gpu.test/v1/messages", {"model": "m", "messages": [], "previous_message_id": "m1"}),
+        ("POST", "http://gpu.test/responses", {"model": "m", "input": "hi", "tools": [], "vendor_option": 1}),
     ],
 )
 def test_a_models_request_is_recognised(method, url, body):
@@ -101,6 +106,9 @@ def test_a_models_request_is_recognised(method, url, body):
         ("POST", "https://chat.test/api/chat", {"channel": "c", "messages": HELLO}),
         ("POST", "https://cars.test/cars", {"model": "T", "input": "x", "prompt": "y"}),
         ("POST", "https://survey.test/v1/responses", {"survey": 1, "input": "yes"}),
+        ("POST", "https://survey.test/v1/responses", {"prompt": "How was it?", "answer": "Good"}),
+        ("POST", "https://survey.test/surveys/3/responses", {"model": "Civic", "input": "Nice", "rating": 4}),
+        ("POST", "https://desk.test/tickets/1/messages", {"model": "Kettle", "messages": [{"role": "customer"}]}),
         ("POST", "https://todo.test/completions", {"task": 1}),
         ("POST", "https://audit.test/conversations", CHAT),
         ("POST", "https://docs.test/files", {"contents": "text"}),
@@ -145,6 +153,20 @@ def test_an_unrecognised_model_is_an_error_until_it_is_in_live_hosts(backend, ca
         requests.post(f"{backend.url}/brain", json={"messages": HELLO})
 
     assert (len(backend.seen), said(box.outcome)) == (2, [("user", "Hello"), ("assistant", "Hi")])
+
+
+@pytest.mark.parametrize(
+    ("body", "reply"),
+    [
+        ({"input": "hi"}, {"object": "response", "output": []}),
+        ({"inputs": "hi"}, [{"generated_text": "Hi"}]),
+        ({"messages": HELLO}, {"message": {"content": "Hi"}, "done": True, "eval_count": 1}),
+    ],
+)
+def test_no_kind_of_model_is_quietly_recorded_as_a_tool(body, reply, backend, cassette):
+    backend.routes["/brain"] = lambda handler: handler.reply(json.dumps(reply).encode())
+    with pytest.raises(SandboxError, match="live_hosts"), Sandbox(cassette, mode="record"):
+        requests.post(f"{backend.url}/brain", json=body)
 
 
 def _read_with_async_httpx(url, body, then):

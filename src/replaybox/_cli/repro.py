@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
     from replaybox._evaluation.repro import Reproduction
-
-# SDKs refuse to start without one, though no request will leave the process.
-_MODEL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
 
 
 @click.command()
@@ -31,12 +27,12 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
     from replaybox._evaluation.run_folders import find_run
     from replaybox._reports.terminal import make_console, safe
     from replaybox._reports.transcript import print_trial
+    from replaybox._sandbox.model.keys import dummy_keys
 
     stored = find_run(run)
     stored.trial(task, index)
-    for name in _MODEL_KEYS:
-        os.environ.setdefault(name, "unused")
-    again = reproduce(stored, suite_of(stored, suite), task, index)
+    with dummy_keys():
+        again = reproduce(stored, suite_of(stored, suite), task, index)
     console = make_console()
     print_trial(console, again.record, stored.task(task).prompt)
     if again.difference:

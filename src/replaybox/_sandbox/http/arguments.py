@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from replaybox._cassette.secrets import MARK
-from replaybox._sandbox.http import bodies, signing
+from replaybox._sandbox.http import bodies, credentials, signing
 from replaybox._sandbox.http.bodies import Fields
 from replaybox._sandbox.http.endpoints import whole_url
 from replaybox._sandbox.http.messages import (
@@ -22,6 +22,7 @@ from replaybox._sandbox.http.messages import (
     decompress,
     header,
     split_url,
+    with_header,
     without,
 )
 
@@ -83,8 +84,8 @@ def _split_query(query: str) -> tuple[Fields, Fields]:
 
 
 @lru_cache(maxsize=64)
-def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mapping[str, str]:
-    headers: dict[str, str] = {}
+def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mapping[str, Any]:
+    headers: Fields = {}
     for sent_name, value in sent:
         name = _matched_name(sent_name)
         if name is None or (name == "accept" and value == "*/*"):
@@ -92,7 +93,11 @@ def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mappi
         if name == "host" and value.lower() == authority:
             continue
         if name == "cookie":
-            value = "; ".join(sorted(value.split("; "), key=lambda cookie: cookie.partition("=")[0]))
+            if not (value := credentials.read_cookies(value)):
+                continue
+        elif name == "authorization" and (basic := credentials.read_basic(value)):
+            headers[name] = basic
+            continue
         elif name == "authorization" and (key_id := signing.aws_key_id(value)):
             name, value = signing.AWS_KEY, key_id
         else:
@@ -104,6 +109,8 @@ def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mappi
 def amend(request: Request, before: Fields, after: Fields) -> Request:
     """The request to send for the arguments `after`. What is as in `before`, the request's own, keeps its bytes."""
     origin, target, headers, body = request.origin, request.target, request.headers, request.body
+    if MARK in header(headers, "cookie"):  # Only the cookies among the arguments have been revealed.
+        headers = with_header(headers, "Cookie", after.get("headers", {}).get("cookie", ""))
     if changed := before != after:
         if _differ(before, after, "url", "fields", "query"):
             origin, target = split_url(whole_url(after))
@@ -113,10 +120,12 @@ def amend(request: Request, before: Fields, after: Fields) -> Request:
         matched = after.get("headers", {})
         for name, value in matched.items():
             if name != signing.AWS_KEY and value != before.get("headers", {}).get(name):
-                headers = _with(headers, name, value)
+                headers = with_header(
+                    headers, name, value if isinstance(value, str) else credentials.write_basic(value)
+                )
         if _differ(before, after, *bodies.BODY_FIELDS):
             body, content_type = bodies.write_request_body(after, matched.get("content-type", ""))
-            headers = _with(without(headers, "content-md5"), "content-type", content_type)
+            headers = with_header(without(headers, "content-md5"), "content-type", content_type)
             if "base64" not in after and matched.get("content-encoding") in ("gzip", "deflate"):
                 body = compress(body, matched["content-encoding"])
     amended = signing.renew(Request(after["method"], origin, target, headers, body), changed=changed)
@@ -126,10 +135,6 @@ def amend(request: Request, before: Fields, after: Fields) -> Request:
 
 def _differ(before: Mapping[str, Any], after: Mapping[str, Any], *names: str) -> bool:
     return any(before.get(name) != after.get(name) for name in names)
-
-
-def _with(headers: Headers, name: str, value: str) -> Headers:
-    return without(headers, name) + ([(name, value)] if value else [])
 
 
 def _framed(request: Request) -> Headers:

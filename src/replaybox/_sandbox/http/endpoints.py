@@ -26,6 +26,7 @@ _READS = frozenset({"GET", "HEAD", "OPTIONS"})
 _METHODS = _READS | {"POST", "PUT", "PATCH", "DELETE", "QUERY", "PROPFIND", "REPORT", "SEARCH", "TRACE"}
 _PARTS = ("json", "query", "form", "headers")
 """The arguments in which a bare name is looked for."""
+_OPTIONAL_PARTS = ("query", "headers")
 _IDEMPOTENCY_KEYS = ("headers.idempotency-key", "headers.x-idempotency-key")
 
 _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
@@ -86,6 +87,8 @@ class Endpoints:
                 name = endpoint.tool_name(method)
                 if fields := _fields(endpoint, found, arguments):
                     added["fields"] = fields
+                if endpoint.options.ignore:  # An ignored value may be all that one of these holds, or be absent.
+                    added |= {part: {} for part in _OPTIONAL_PARTS if part not in arguments}
                 for ignored in reversed([each for each in found.groupdict() if each in endpoint.options.ignore]):
                     path = f"{path[: found.start(ignored)]}{{{ignored}}}{path[found.end(ignored) :]}"
                 break
@@ -117,6 +120,8 @@ def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[s
     if "fields" in arguments or "port" in arguments:
         plain = {name: value for name, value in arguments.items() if name not in ("fields", "port")}
         arguments = {**plain, "url": whole_url(arguments)}
+    if empty := [part for part in _OPTIONAL_PARTS if arguments.get(part) == {}]:
+        arguments = {name: value for name, value in arguments.items() if name not in empty}
     name, arguments = endpoints.place(arguments)
     tool = endpoints.tool(name)
     return (name, arguments, tool.rules) if tool else None

@@ -103,6 +103,11 @@ def without(headers: Headers, *unwanted: str) -> Headers:
     return [pair for pair in headers if pair[0].lower() not in unwanted]
 
 
+def with_header(headers: Headers, name: str, value: str) -> Headers:
+    """With this value in place of any other, or with none if it is empty."""
+    return without(headers, name.lower()) + ([(name, value)] if value else [])
+
+
 def as_text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 

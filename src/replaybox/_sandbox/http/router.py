@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from replaybox._errors import SandboxError
 from replaybox._sandbox import spawning
 from replaybox._sandbox.context import Backstage, Stray, place
-from replaybox._sandbox.http import answers, open_settings, signing
+from replaybox._sandbox.http import answers, credentials, open_settings, signing
 from replaybox._sandbox.http.arguments import amend, describe_request
 from replaybox._sandbox.http.bodies import Fields
 from replaybox._sandbox.http.endpoints import Endpoints
@@ -93,12 +93,15 @@ def _route(request: Request, line: Line) -> Call | Exchange:
     here = place.get()
     assert not isinstance(here, Backstage)
     world = here.world if isinstance(here, Stray) else here
+    if world is not None:
+        request = credentials.without_earlier_session(request, world)
     arguments = describe_request(request)
     if "headers" in arguments and arguments["headers"].get("upgrade", "").lower() == "websocket":
         check_connection(request.origin.host, request.origin.port)
         return Exchange.unkept(None)
     if world is None or isinstance(here, Stray):
         return _route_without_trial(request, line, world, arguments)
+    credentials.note_unnamed_keys(arguments, world)
     endpoints: Endpoints = world.settings.http
     kind = recognition.classify(request, arguments, world.settings.live_hosts)
     if kind == "tool" or endpoints.declares(request.method, arguments["url"]):

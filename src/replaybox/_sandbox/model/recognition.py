@@ -46,7 +46,10 @@ _SHAPES: list[tuple[re.Pattern[str], tuple[tuple[str, ...], ...]]] = [
             ("model", "conversation"),
         ),
         r"/v1/responses": (("prompt",),),
-        r"/(completions|complete|api/generate)": (("model", "prompt"),),
+        r"/(completions?|complete)": (("model", "prompt"), ("prompt", "max_tokens"), ("prompt", "n_predict")),
+        r"/chat/completions": (("model", "messages"),),
+        r"/v1/messages": (("model", "previous_message_id"),),
+        r"/api/generate": (("model", "prompt"),),
         r"/(embeddings|api/embed)": (("model", "input"), ("model", "prompt")),
         r"/v1\w*/interactions": (("model", "input"),),
         r":(generateContent|streamGenerateContent|countTokens)": (("contents",),),
@@ -56,6 +59,8 @@ _SHAPES: list[tuple[re.Pattern[str], tuple[tuple[str, ...], ...]]] = [
         r"/model/.+/invoke(-with-response-stream)?": (("messages",), ("prompt",), ("inputText",)),
     }.items()
 ]
+# A survey has responses too, and a task can be completed.
+_EVERYDAY_PATH = re.compile(r"(?<!/chat)/(responses|completions?|complete)/?$")
 _CHAT_PATH = re.compile(r"/(messages(/count_tokens)?|chat|invocations)/?$")
 _STORED_RESPONSE = re.compile(r"/v1/responses/resp_\w+")
 _SAMPLING = frozenset({"max_tokens", "max_completion_tokens", "temperature", "top_p", "stream", "tools"})
@@ -63,6 +68,13 @@ _CHAT_FIELDS = _SAMPLING | {
     *("model", "messages", "system", "stop", "stop_sequences", "seed", "n", "user", "metadata", "top_k", "thinking"),
     *("tool_choice", "parallel_tool_calls", "response_format", "stream_options", "reasoning_effort", "options"),
 }
+_MODEL_FIELDS = _CHAT_FIELDS | {
+    *("input", "prompt", "instructions", "previous_response_id", "conversation", "include", "store", "text"),
+    *("reasoning", "max_output_tokens", "max_tokens_to_sample", "n_predict", "truncation", "background", "logprobs"),
+    *("service_tier", "prompt_cache_key", "safety_identifier", "suffix", "echo"),
+}
+_ROLES = ("system", "developer", "user", "assistant", "tool", "model")
+_PROMPTS = frozenset({"messages", "contents", "prompt", "input", "inputs"})
 
 
 def classify(request: Request, arguments: Mapping[str, Any], live_hosts: tuple[str, ...]) -> Kind:
@@ -100,28 +112,29 @@ def is_listed(host: str, port: int | None, live_hosts: tuple[str, ...]) -> bool:
 
 
 def is_model_reply(arguments: Mapping[str, Any], answer: Mapping[str, Any]) -> bool:
-    """Whether a request that was taken for a tool's sent a conversation and got a model's reply."""
+    """Whether a request that was taken for a tool's sent a prompt and got a model's reply."""
     body = arguments.get("json")
-    if not isinstance(body, dict) or not _is_conversation(body.get("messages") or body.get("contents")):
-        return False
-    return replies.is_from_model(answer)
+    return isinstance(body, dict) and not _PROMPTS.isdisjoint(body) and replies.is_from_model(answer)
 
 
 def _is_conversation(messages: Any) -> bool:
-    return (
-        isinstance(messages, list)
-        and bool(messages)
-        and all(isinstance(each, dict) and ("role" in each or "parts" in each) for each in messages)
+    return isinstance(messages, list) and any(
+        isinstance(each, dict) and each.get("role") in _ROLES for each in messages
     )
 
 
 def _has_model_shape(path: str, body: dict[str, Any]) -> bool:
     if _is_conversation(body.get("messages")):
-        if path.rstrip("/").endswith("/chat/completions"):
+        if path.rstrip("/").endswith("/chat/completions") or (path.endswith("/v1/messages") and "max_tokens" in body):
             return True
         if isinstance(body.get("model"), str) and (
             _CHAT_PATH.search(path) or (body.keys() <= _CHAT_FIELDS and not _SAMPLING.isdisjoint(body))
         ):
             return True
     present = body.keys() | {"model"} if _OPTIONAL_MODEL in path else body.keys()
-    return any(ending.search(path) and any(present >= set(each) for each in bodies) for ending, bodies in _SHAPES)
+    for ending, bodies in _SHAPES:
+        for needed in bodies if ending.search(path) else ():
+            if present >= set(needed):
+                others = present - set(needed)
+                return not others or not _EVERYDAY_PATH.search(path) or not _MODEL_FIELDS.isdisjoint(others)
+    return False

@@ -24,6 +24,7 @@ _THINKING = ("thoughtsTokenCount",)
 _TRANSIENT = re.compile(
     r"overloaded|api_error|server_?error|rate_?limit|throttl|unavailable|timeout|\b(429|5\d\d)\b", re.I
 )
+_REPLY_FIELDS = frozenset({"stop_reason", "eval_count", "tokens_predicted", "generated_text"})
 _ROLES = {"model": "assistant", "developer": "system"}
 _FRAME_PRELUDE = struct.Struct(">II4x")
 
@@ -67,8 +68,9 @@ def is_from_model(answer: Mapping[str, Any]) -> bool:
         _at(event, "choices", 0, "message")
         or _at(event, "choices", 0, "delta")
         or _at(event, "candidates", 0, "content")
-        or "stop_reason" in event
-        or event.get("type") == "message_start"
+        or not _REPLY_FIELDS.isdisjoint(event)
+        or event.get("type") in ("message_start", "response.created")
+        or event.get("object") in ("response", "text_completion")
         for event in _events(answer)
     )
 
