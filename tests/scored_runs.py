@@ -1,6 +1,6 @@
 """Runs made from counts alone, for the tests of scores, gates and comparisons."""
 
-from replaybox._evaluation.scoring import Tally, score
+from replaybox._evaluation.scores.scoring import Tally, score
 
 
 def scored(regression=(), *, critical=(), capability=(), n=8, suite="shop", mode="replay", **options):

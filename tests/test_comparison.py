@@ -11,8 +11,8 @@ from scipy.stats import fisher_exact, hypergeom
 from scored_runs import scored
 
 from replaybox import SandboxError
-from replaybox._evaluation.exact_tests import Pair, find_drops, fisher_p, permutation_p
-from replaybox._evaluation.scoring import Tally, score
+from replaybox._evaluation.scores.exact_tests import Pair, find_drops, fisher_p, permutation_p
+from replaybox._evaluation.scores.scoring import Tally, score
 
 SOLID = [8] * 16
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)

@@ -4,7 +4,7 @@ import pytest
 from scored_runs import scored
 
 from replaybox import SandboxError, pass_at_k, pass_hat_k
-from replaybox._evaluation.result_file import read_result
+from replaybox._evaluation.scores.result_file import read_result
 
 BARE = {
     "suite": "refunds",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import beta
 
 from replaybox import SandboxError, pass_at_k, pass_hat_k
-from replaybox._evaluation.statistics import interval
+from replaybox._evaluation.scores.statistics import interval
 
 
 @pytest.mark.parametrize(("c", "at", "hat"), [(16, 1.00, 0.49), (14, 0.98, 0.32)])
@@ -64,7 +64,7 @@ def test_the_interval_is_scipys_clopper_pearson_at_the_effective_size(estimate, 
 
 def test_scoring_a_run_loads_neither_numpy_nor_scipy():
     code = (
-        "import sys; from replaybox._evaluation.scoring import Tally, score;"
+        "import sys; from replaybox._evaluation.scores.scoring import Tally, score;"
         "score('s', 'replay', [Tally('a', 'critical', (), 8, 7, 1)]);"
         "print({'numpy', 'scipy'} & set(sys.modules))"
     )

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from replaybox._cassette.codec import register_type as register_type
     from replaybox._errors import CassetteMiss as CassetteMiss
     from replaybox._errors import SandboxError as SandboxError
-    from replaybox._evaluation.statistics import pass_at_k as pass_at_k
-    from replaybox._evaluation.statistics import pass_hat_k as pass_hat_k
+    from replaybox._evaluation.scores.statistics import pass_at_k as pass_at_k
+    from replaybox._evaluation.scores.statistics import pass_hat_k as pass_hat_k
     from replaybox._evaluation.suite import Suite as Suite
     from replaybox._mcp_proxy import mcp_config as mcp_config
     from replaybox._sandbox.box import Sandbox as Sandbox
@@ -34,8 +34,8 @@ _HOMES = {
     "current_trial": "_sandbox.trial",
     "load_tasks": "_task_files",
     "mcp_config": "_mcp_proxy",
-    "pass_at_k": "_evaluation.statistics",
-    "pass_hat_k": "_evaluation.statistics",
+    "pass_at_k": "_evaluation.scores.statistics",
+    "pass_hat_k": "_evaluation.scores.statistics",
     "real_time": "_sandbox.clock",
     "register_type": "_cassette.codec",
     "tool": "_sandbox.decorator",

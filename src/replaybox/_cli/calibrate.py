@@ -15,8 +15,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--json", "json_file", type=_FILE, metavar="FILE", help="Write the figures as JSON.")
 def command(run: str, labels: Path | None, json_file: Path | None) -> None:
     """Measure each grader of RUN against your labels: agreement, kappa, false passes and fails."""
-    from replaybox._evaluation.calibration import calibrate
-    from replaybox._evaluation.labels import load_labels, read_labels
+    from replaybox._evaluation.regrading.calibration import calibrate
+    from replaybox._evaluation.regrading.labels import load_labels, read_labels
     from replaybox._evaluation.run_folders import find_run
     from replaybox._files import replace_file
     from replaybox._reports.labelling import print_calibration

@@ -29,7 +29,7 @@ def command(old: str, new: str, k: int | None, json_file: Path | None) -> None:
     Exit codes: 0 no drop detected, 1 a drop, 3 unresolved or too few trials to tell.
     """
     from replaybox._evaluation.run_folders import find_result
-    from replaybox._evaluation.scoring import rescore
+    from replaybox._evaluation.scores.scoring import rescore
     from replaybox._evaluation.store import result_json
     from replaybox._files import replace_file
     from replaybox._reports.summary import print_gate

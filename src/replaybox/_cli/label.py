@@ -27,7 +27,7 @@ CSV = click.Path(dir_okay=False, path_type=Path)
 @click.option("--csv", "source", type=CSV, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
 def command(run: str, size: int, grader: str, seed: int, export: Path | None, source: Path | None) -> None:
     """Show a sample of the trials of RUN without their grades, and save your verdicts for `sandbox calibrate`."""
-    from replaybox._evaluation.labels import add_labels, load_labels, read_labels, sample
+    from replaybox._evaluation.regrading.labels import add_labels, load_labels, read_labels, sample
     from replaybox._evaluation.run_folders import find_run
     from replaybox._reports.labelling import export_sheet
     from replaybox._reports.numbers import count
@@ -56,7 +56,7 @@ def command(run: str, size: int, grader: str, seed: int, export: Path | None, so
 
 def _ask(run: Run, trials: Sequence[TrialRecord], grader: str) -> None:
     """Each verdict is saved as it is given, so that stopping loses nothing."""
-    from replaybox._evaluation.labels import Subject, add_labels
+    from replaybox._evaluation.regrading.labels import Subject, add_labels
     from replaybox._reports.labelling import ungraded_text
     from replaybox._reports.terminal import make_console, one_line, safe
 

@@ -31,8 +31,8 @@ def command(
     It needs every shard once, all from the same checkout and options.
     """
     from replaybox._cassette.secrets import Secrets
-    from replaybox._evaluation.gate import check_baseline, check_minimum
     from replaybox._evaluation.run_folders import find_result, find_run
+    from replaybox._evaluation.scores.gate import check_baseline, check_minimum
     from replaybox._evaluation.shards import merge, merged_info
     from replaybox._reports.summary import print_summary
     from replaybox._reports.terminal import make_console

@@ -10,7 +10,7 @@ import click
 from replaybox._cli.running import options
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.result import Result
+    from replaybox._evaluation.scores.result import Result
     from replaybox._evaluation.store import Run
 
 _FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)

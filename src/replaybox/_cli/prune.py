@@ -21,8 +21,8 @@ def command(suite: str, runs: tuple[str, ...], run: tuple[str, ...], write: bool
     Tasks that did not run, or did not finish, are spared. Nothing is deleted without --write.
     """
     from replaybox._evaluation.loading import load_suite
-    from replaybox._evaluation.prune import prune
     from replaybox._evaluation.run_folders import find_run
+    from replaybox._evaluation.upkeep.prune import prune
     from replaybox._reports.prune import print_pruning
     from replaybox._reports.terminal import make_console
 

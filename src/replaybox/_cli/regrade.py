@@ -28,9 +28,9 @@ def command(run: str, times: int, suite: str | None, baseline: str | None, out: 
     The exit code is the gate's. With --times it is 1 if a grader disagrees with itself, and otherwise 0.
     """
     from replaybox._evaluation.loading import suite_of
-    from replaybox._evaluation.regrade import regrade
-    from replaybox._evaluation.result import EXIT_CODES
+    from replaybox._evaluation.regrading.regrade import regrade
     from replaybox._evaluation.run_folders import find_result, find_run
+    from replaybox._evaluation.scores.result import EXIT_CODES
     from replaybox._reports.commands import run_argument
     from replaybox._reports.regrade import print_changes, print_consistency
     from replaybox._reports.summary import print_summary

@@ -20,7 +20,7 @@ def command(run: str, baseline: str | None, **given: Any) -> None:
     RUN is a run's folder, a --json file or `last`. The exit code is 0 whatever the gate said.
     """
     from replaybox._evaluation.run_folders import find_result
-    from replaybox._evaluation.scoring import Tally, score
+    from replaybox._evaluation.scores.scoring import Tally, score
     from replaybox._files import shown
     from replaybox._reports.stored import find_scores
     from replaybox._reports.terminal import printable

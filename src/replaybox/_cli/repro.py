@@ -23,8 +23,8 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
     """
     from replaybox._evaluation.loading import suite_of
     from replaybox._evaluation.repro import reproduce
-    from replaybox._evaluation.result import EXIT_CODES
     from replaybox._evaluation.run_folders import find_run
+    from replaybox._evaluation.scores.result import EXIT_CODES
     from replaybox._reports.terminal import make_console, safe
     from replaybox._reports.transcript import print_trial
     from replaybox._sandbox.model.keys import dummy_keys

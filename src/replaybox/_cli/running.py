@@ -13,7 +13,7 @@ import click
 if TYPE_CHECKING:
     from replaybox._evaluation.evaluation import Evaluation
     from replaybox._evaluation.records import Verdict
-    from replaybox._evaluation.result import Result
+    from replaybox._evaluation.scores.result import Result
 
 F = TypeVar("F", bound=Callable[..., Any])
 

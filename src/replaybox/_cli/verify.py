@@ -29,7 +29,7 @@ def command(
     """
     from replaybox._evaluation.loading import load_suite
     from replaybox._evaluation.selection import select_tasks
-    from replaybox._evaluation.verify import exit_code, verify
+    from replaybox._evaluation.upkeep.verify import exit_code, verify
     from replaybox._reports.terminal import make_console
     from replaybox._reports.verify import print_conclusion, print_verification
 

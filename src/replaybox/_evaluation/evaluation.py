@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
 from replaybox._evaluation.attempt import Job
-from replaybox._evaluation.gate import check_baseline, check_minimum
 from replaybox._evaluation.pool import Deliver, run_in_process
 from replaybox._evaluation.provenance import cassettes_digest, provenance
 from replaybox._evaluation.records import Verdict
-from replaybox._evaluation.result import Result
 from replaybox._evaluation.run_folders import find_result, find_run, local_path, note_run, portable_path, start_run
 from replaybox._evaluation.run_options import RunOptions
-from replaybox._evaluation.scoring import choose_k
+from replaybox._evaluation.scores.gate import check_baseline, check_minimum
+from replaybox._evaluation.scores.result import Result
+from replaybox._evaluation.scores.scoring import choose_k
 from replaybox._evaluation.selection import select_tasks
 from replaybox._evaluation.shards import shard_of
 from replaybox._evaluation.stages import Stages, cassette_path

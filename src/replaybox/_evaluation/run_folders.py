@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.result import Result
+from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.stages import file_name
 from replaybox._evaluation.store import INFO, Run, RunInfo
 from replaybox._files import disk_errors, project_root
@@ -50,7 +50,7 @@ def find_run(argument: RunArgument) -> Run:
         return Run.open(path)
     if path.name == INFO:
         return Run.open(path.parent)
-    from replaybox._evaluation.result_file import read_result
+    from replaybox._evaluation.scores.result_file import read_result
 
     result = read_result(path)
     if result.run and (Path(result.run) / INFO).exists():
@@ -67,7 +67,7 @@ def find_result(argument: RunArgument | Result) -> Result:
     path = _locate(argument)
     if path.is_dir() or path.name == INFO:
         return find_run(path).score()
-    from replaybox._evaluation.result_file import read_result
+    from replaybox._evaluation.scores.result_file import read_result
 
     return read_result(path)
 

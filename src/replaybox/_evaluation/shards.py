@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.gate import some_of
 from replaybox._evaluation.run_folders import start_run
+from replaybox._evaluation.scores.gate import some_of
 from replaybox._evaluation.store import PlannedTask, Run, RunInfo
 from replaybox._files import shown
 

@@ -15,8 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from replaybox._errors import SandboxError
 from replaybox._evaluation.provenance import digest
 from replaybox._evaluation.records import TrialRecord, TrialSummary, parse_record, parse_summary
-from replaybox._evaluation.result import Result
-from replaybox._evaluation.scoring import Tally, score
+from replaybox._evaluation.scores.result import Result
+from replaybox._evaluation.scores.scoring import Tally, score
 from replaybox._files import disk_errors, replace_file, shown
 from replaybox._sandbox.settings import Mode
 from replaybox._sandbox.task import Kind

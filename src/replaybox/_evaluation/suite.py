@@ -19,7 +19,7 @@ from replaybox._sandbox.task import Task, check_name
 from replaybox._sandbox.trial import Trial
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.result import Result
+    from replaybox._evaluation.scores.result import Result
 
 
 class Suite:

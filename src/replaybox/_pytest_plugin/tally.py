@@ -8,7 +8,7 @@ from fractions import Fraction
 import pytest
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.statistics import all_pass
+from replaybox._evaluation.scores.statistics import all_pass
 
 _USAGE = "Write it as @pytest.mark.trials(8), or trials(8, k=4, min_pass_k=0.5)."
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from replaybox._evaluation.gate import some_of
-from replaybox._evaluation.result import Comparison, KindComparison, TaskResult
+from replaybox._evaluation.scores.gate import some_of
+from replaybox._evaluation.scores.result import Comparison, KindComparison, TaskResult
 from replaybox._reports.columns import columns
 from replaybox._reports.numbers import number, span
 from replaybox._reports.terminal import one_line, safe

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from replaybox._evaluation.result import GATING_KINDS, Result, TaskResult
+from replaybox._evaluation.scores.result import GATING_KINDS, Result, TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from replaybox._evaluation.calibration import Agreement, Calibration
-from replaybox._evaluation.gate import some_of
-from replaybox._evaluation.labels import COLUMNS, fingerprint
 from replaybox._evaluation.records import TrialRecord
+from replaybox._evaluation.regrading.calibration import Agreement, Calibration
+from replaybox._evaluation.regrading.labels import COLUMNS, fingerprint
+from replaybox._evaluation.scores.gate import some_of
 from replaybox._evaluation.store import Run
 from replaybox._files import replace_file
 from replaybox._reports.columns import columns

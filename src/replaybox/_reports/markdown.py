@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from replaybox._evaluation.result import Comparison, Result, Scores, TaskResult
+from replaybox._evaluation.scores.result import Comparison, Result, Scores, TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from replaybox._evaluation.result import Range, Scores
+from replaybox._evaluation.scores.result import Range, Scores
 
 
 def number(value: float, digits: int = 2) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from replaybox._evaluation.result import KINDS, TaskResult
+from replaybox._evaluation.scores.result import KINDS, TaskResult
 
 
 def worst_first(tasks: Iterable[TaskResult]) -> list[TaskResult]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from replaybox._evaluation.consistency import Consistency, Flip
-from replaybox._evaluation.regrade import Changed
+from replaybox._evaluation.regrading.consistency import Consistency, Flip
+from replaybox._evaluation.regrading.regrade import Changed
 from replaybox._reports.columns import columns
 from replaybox._reports.numbers import count, number
 from replaybox._reports.terminal import STYLES, one_line, safe

@@ -11,7 +11,7 @@ from replaybox._cassette.codec import render
 from replaybox._reports.terminal import printable
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.result import Result
+    from replaybox._evaluation.scores.result import Result
     from replaybox._evaluation.store import Run
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")

@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.result import Result
 from replaybox._evaluation.run_folders import find_result, find_run
+from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.store import INFO, RESULT, TRIALS, Run
 
 

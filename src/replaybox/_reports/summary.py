@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from rich.console import Console
 
-from replaybox._evaluation.result import Result, Scores, TaskResult
+from replaybox._evaluation.scores.result import Result, Scores, TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command, resume_command, run_argument
 from replaybox._reports.divergence import divergence

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from replaybox._evaluation.result import Result
+from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command, run_argument
 from replaybox._reports.divergence import divergence

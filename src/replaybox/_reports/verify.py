@@ -11,7 +11,7 @@ from rich.console import Console
 from replaybox._cassette.diff import MISSING, dotted
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.volatile import Difference
-from replaybox._evaluation.verify import Verification, exit_code
+from replaybox._evaluation.upkeep.verify import Verification, exit_code
 from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import one_line, safe

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.gate import some_of
+from replaybox._evaluation.scores.gate import some_of
 from replaybox._sandbox.tool import find_tool, tool_names
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from replaybox._evaluation.result import Range, Result
+from replaybox._evaluation.scores.result import Range, Result
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 464, 12, 202
 _MOST_POINTS = 24

@@ -10,7 +10,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from replaybox._evaluation.result import Result
+from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports import comparison, numbers

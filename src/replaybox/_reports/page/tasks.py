@@ -10,7 +10,7 @@ from markupsafe import Markup
 from replaybox._cassette.codec import Json
 from replaybox._cassette.lines import to_json
 from replaybox._evaluation.records import TrialRecord, Verdict
-from replaybox._evaluation.result import TaskResult
+from replaybox._evaluation.scores.result import TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command
 from replaybox._reports.divergence import divergence

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from replaybox._evaluation.exact_tests import (
+from replaybox._evaluation.scores.exact_tests import (
     LEVEL,
     TOGETHER,
     Finding,
@@ -17,9 +17,9 @@ from replaybox._evaluation.exact_tests import (
     unseen_failures,
     unseen_fall,
 )
-from replaybox._evaluation.gate import Decision, check_baseline, some_of, strictest
-from replaybox._evaluation.metrics import hat_range
-from replaybox._evaluation.result import (
+from replaybox._evaluation.scores.gate import Decision, check_baseline, some_of, strictest
+from replaybox._evaluation.scores.metrics import hat_range
+from replaybox._evaluation.scores.result import (
     GATING_KINDS,
     KINDS,
     Comparison,

@@ -6,10 +6,10 @@ from os import PathLike, fspath
 from typing import Any, NamedTuple
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation import gate
-from replaybox._evaluation.metrics import Counted, at_range, curve, hat_range, shape
-from replaybox._evaluation.result import KINDS, CurvePoint, KindResult, Result, TaskResult
-from replaybox._evaluation.statistics import BadCount, interval
+from replaybox._evaluation.scores import gate
+from replaybox._evaluation.scores.metrics import Counted, at_range, curve, hat_range, shape
+from replaybox._evaluation.scores.result import KINDS, CurvePoint, KindResult, Result, TaskResult
+from replaybox._evaluation.scores.statistics import BadCount, interval
 
 
 class Tally(NamedTuple):
@@ -79,7 +79,7 @@ def score(
     if baseline is None:
         return result
 
-    from replaybox._evaluation.comparison import compare  # Loads NumPy.
+    from replaybox._evaluation.scores.comparison import compare  # Loads NumPy.
 
     comparison = compare(baseline, result)
     against_baseline = gate.Decision(comparison.gate, comparison.gate_reason)

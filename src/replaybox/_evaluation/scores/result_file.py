@@ -11,8 +11,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.result import Comparison, Gate, Result
-from replaybox._evaluation.scoring import Tally, choose_k, score
+from replaybox._evaluation.scores.result import Comparison, Gate, Result
+from replaybox._evaluation.scores.scoring import Tally, choose_k, score
 
 _Count = Annotated[int, Field(ge=0)]
 

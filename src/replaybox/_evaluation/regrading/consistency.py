@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from replaybox._evaluation.records import Grade
-from replaybox._evaluation.result import Gate
+from replaybox._evaluation.scores.result import Gate
 
 
 class Flip(NamedTuple):

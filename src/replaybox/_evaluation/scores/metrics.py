@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from replaybox._evaluation.result import CurvePoint, Range, Shape
-from replaybox._evaluation.statistics import mean_all_pass, mean_all_pass_curve
+from replaybox._evaluation.scores.result import CurvePoint, Range, Shape
+from replaybox._evaluation.scores.statistics import mean_all_pass, mean_all_pass_curve
 
 
 class Counted(Protocol):

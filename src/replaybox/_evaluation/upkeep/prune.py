@@ -13,11 +13,11 @@ from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.secrets import Secrets
 from replaybox._cassette.walk import leaves
 from replaybox._errors import SandboxError
-from replaybox._evaluation.lineage import Lineage, Question, question_of, reachable, rewrite
 from replaybox._evaluation.loading import cassettes_of
 from replaybox._evaluation.stages import cassette_path
 from replaybox._evaluation.store import Run
 from replaybox._evaluation.suite import Suite
+from replaybox._evaluation.upkeep.lineage import Lineage, Question, question_of, reachable, rewrite
 from replaybox._files import disk_errors, shown
 from replaybox._sandbox.stage import load_cassette
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.labels import Labels, Subject
-from replaybox._evaluation.statistics import interval
+from replaybox._evaluation.regrading.labels import Labels, Subject
+from replaybox._evaluation.scores.statistics import interval
 from replaybox._evaluation.store import Run
 
 TrialId = tuple[str, int]

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from replaybox._evaluation.statistics import pass_hat_k
+from replaybox._evaluation.scores.statistics import pass_hat_k
 
 LEVEL = 0.025
 """The false alarms allowed to each of the two tests, shared between the groups of tasks."""

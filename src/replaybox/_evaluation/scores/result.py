@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from replaybox._evaluation.statistics import interval
+from replaybox._evaluation.scores.statistics import interval
 
 Gate = Literal["passed", "failed", "unresolved"]
 Shape = Literal["solid", "broken", "flaky", "unresolved"]

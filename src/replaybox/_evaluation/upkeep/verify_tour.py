@@ -14,9 +14,9 @@ from replaybox._cassette.history import START, Ledger
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.rules import Query
 from replaybox._cassette.volatile import Difference
-from replaybox._evaluation.lineage import Lineage, Question, is_write, question_of, repeat_of
-from replaybox._evaluation.verify_calls import Caller, CannotCall, Data, Failed, Stuck
-from replaybox._evaluation.verify_plan import BY_WEIGHT, Finding, State, plan
+from replaybox._evaluation.upkeep.lineage import Lineage, Question, is_write, question_of, repeat_of
+from replaybox._evaluation.upkeep.verify_calls import Caller, CannotCall, Data, Failed, Stuck
+from replaybox._evaluation.upkeep.verify_plan import BY_WEIGHT, Finding, State, plan
 from replaybox._sandbox import recorder
 from replaybox._sandbox.stage import Stage
 from replaybox._sandbox.stopwatch import now

@@ -16,11 +16,11 @@ from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.history import Ledger
 from replaybox._cassette.index import Entry
 from replaybox._errors import SandboxError
-from replaybox._evaluation.lineage import Lineage, is_write, question_of, reachable, rewrite
 from replaybox._evaluation.stages import Stages
 from replaybox._evaluation.suite import Suite
-from replaybox._evaluation.verify_plan import Finding, Status
-from replaybox._evaluation.verify_tour import Tour, sees
+from replaybox._evaluation.upkeep.lineage import Lineage, is_write, question_of, reachable, rewrite
+from replaybox._evaluation.upkeep.verify_plan import Finding, Status
+from replaybox._evaluation.upkeep.verify_tour import Tour, sees
 from replaybox._files import shown
 from replaybox._sandbox.clock import real_now
 from replaybox._sandbox.stage import load_cassette, opened

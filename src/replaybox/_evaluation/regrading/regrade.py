@@ -14,16 +14,16 @@ from msgspec.structs import replace
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._cassette.redaction.placeholders import MARK
 from replaybox._errors import SandboxError
-from replaybox._evaluation.consistency import Consistency
-from replaybox._evaluation.gate import check_baseline, check_minimum
 from replaybox._evaluation.grading import apply_grades, grade
-from replaybox._evaluation.labels import add_labels, load_labels
 from replaybox._evaluation.loading import cassettes_of
 from replaybox._evaluation.provenance import graders_digest
 from replaybox._evaluation.records import Grade, TrialRecord, parse_record
-from replaybox._evaluation.result import Result
+from replaybox._evaluation.regrading.consistency import Consistency
+from replaybox._evaluation.regrading.labels import add_labels, load_labels
 from replaybox._evaluation.run_folders import start_run
-from replaybox._evaluation.scoring import choose_k
+from replaybox._evaluation.scores.gate import check_baseline, check_minimum
+from replaybox._evaluation.scores.result import Result
+from replaybox._evaluation.scores.scoring import choose_k
 from replaybox._evaluation.stages import Stages
 from replaybox._evaluation.store import Run
 from replaybox._evaluation.suite import Suite

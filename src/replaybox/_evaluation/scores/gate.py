@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.metrics import hat_range
-from replaybox._evaluation.result import GATING_KINDS, Gate, Result, TaskResult
+from replaybox._evaluation.scores.metrics import hat_range
+from replaybox._evaluation.scores.result import GATING_KINDS, Gate, Result, TaskResult
 
 _WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
 

@@ -10,7 +10,7 @@ from replaybox._cassette.history import Identity
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.lines import Line
 from replaybox._cassette.volatile import Difference
-from replaybox._evaluation.lineage import Lineage, question_of
+from replaybox._evaluation.upkeep.lineage import Lineage, question_of
 
 Status = Literal["unchecked", "fleeting", "same", "drifted"]
 """`fleeting` is an answer on the way to a poll's last one, which the backend was already past."""

@@ -1,0 +1,1 @@
+"""Keep cassettes true and small: `verify` and `prune`."""
