@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from replaybox._cassette.codec import Json, canonical
+from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
 from replaybox._cassette.walk import Fields, leaves, rewrite, whole, words
 
 _WORD = re.compile(r"[^\W_]+")
+_MOST_SIGNS = 32
+"""With more, searching for each in turn would make a call's cost grow with the number of writes."""
 
 
 class AmbiguousEcho(Exception):
@@ -46,10 +49,13 @@ class Glossary:
         self._by_word: dict[str, dict[tuple[Any, ...], Rewording]] = {}
         self._by_value: dict[bytes, dict[tuple[Any, ...], Rewording]] = {}
         self._matched: set[tuple[str, str]] = set()
+        self._signs: set[bytes] = set()
 
     def add(self, recorded: Query, actual: Query) -> None:
         self._matched.update(_matched_text(actual))
-        for rewording in _rewordings(recorded, actual):
+        rewordings = _rewordings(recorded, actual)
+        self._signs |= _signs(rewordings)
+        for rewording in rewordings:
             old = canonical(rewording.old)
             label = (actual.tool, rewording.name, actual.scopes, old, canonical(rewording.new))
             known = old in self._by_value
@@ -61,6 +67,13 @@ class Glossary:
     def retell(self, data: Json, own: tuple[Query, Query] | None) -> Json:
         """`data` in this trial's words. `own` is the recorded and the actual call, or None for a snapshot."""
         mine = _rewordings(*own) if own else []
+        signs = self._signs | _signs(mine) if len(self._signs) <= _MOST_SIGNS else None
+
+        def is_free_of_echoes(part: Json) -> bool:
+            return signs is not None and not any(map(to_json(part).__contains__, signs))
+
+        if is_free_of_echoes(data):
+            return data
         matched = set(_matched_text(own[1])) if own else set()
 
         def choose(old: Json, fields: Fields) -> Rewording | None:
@@ -77,12 +90,16 @@ class Glossary:
         def replace_whole(data: Json, fields: Fields) -> Json:
             if isinstance(data, dict):
                 return {key: replace_field(value, (*fields, key)) for key, value in data.items()}
-            return [replace_whole(value, fields) for value in data] if isinstance(data, list) else data
+            if not isinstance(data, list):
+                return data
+            return [_Final(value) if is_free_of_echoes(value) else replace_whole(value, fields) for value in data]
 
         def replace_field(value: Json, fields: Fields) -> Json:
-            if isinstance(value, dict | list) and (rewording := choose(value, fields)):
-                return _Final(rewording.new)
-            return replace_whole(value, fields)
+            if not isinstance(value, dict | list):
+                return value
+            if is_free_of_echoes(value):
+                return _Final(value)
+            return _Final(rewording.new) if (rewording := choose(value, fields)) else replace_whole(value, fields)
 
         def replace(fields: Fields, value: Any, holder: Json) -> Json:
             if isinstance(value, _Final):
@@ -116,16 +133,27 @@ class Glossary:
 
 
 class _Final:
-    """A replacement that must not be searched for echoes in its turn."""
+    """A part that is not to be searched for echoes: it is a replacement, or it has none."""
+
+    __slots__ = ("data",)
 
     def __init__(self, data: Json) -> None:
         self.data = data
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.data == other)
 
 
 def _rewordings(recorded: Query, actual: Query) -> list[Rewording]:
     return [
         Rewording(actual, name.rpartition(".")[2], old, actual.free.get(name)) for name, old in recorded.free.items()
     ]
+
+
+def _signs(rewordings: list[Rewording]) -> set[bytes]:
+    """For each value that has changed, something that any JSON text which echoes it must contain."""
+    changed = (each.old for each in rewordings if canonical(each.old) != canonical(each.new))
+    return {to_json(old)[1:-1] if isinstance(old, str) else b"null" if old is None else b"" for old in changed}
 
 
 def _matched_text(query: Query) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import msgspec
 from msgspec import Raw
 
-from replaybox._cassette.codec import Json, canonical
+from replaybox._cassette.codec import Json, canonical, decode
 from replaybox._cassette.rules import Rules
 
 FORMAT_VERSION = 1
@@ -87,6 +87,13 @@ class Line(Answer, forbid_unknown_fields=True):
         if self.same_as or self.changed or self.started:
             return None if self.id else "this step needs an `id`"
         return None if self.result or self.yields or self.error else "a call needs `result`, `yields` or `error`"
+
+
+def value_in(raw: Raw, *, lenient: bool = False) -> Any:
+    """A new copy of the value that one part of an answer holds."""
+    # Most answers are plain JSON, which has no tag to look for.
+    is_tagged = b"$" in (text := bytes(raw)) and b'"$' in text
+    return decode(from_json(raw), lenient=lenient) if is_tagged else from_json(raw)
 
 
 def step_id(after: str, tool: str, args: dict[str, Json], detail: str = "") -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from replaybox._cassette.codec import Json, essence
 from replaybox._cassette.diff import Path, differences
+from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
 from replaybox._cassette.secrets import PLACEHOLDER
 from replaybox._cassette.walk import Fields, is_named, leaves, rewrite, whole, words
@@ -74,6 +75,8 @@ class Translation:
 
     def reconcile(self, recorded: Json, live: Json, volatile: Collection[str], about: str) -> list[Difference]:
         """Learn from two answers to one call, and return the differences that volatility does not explain."""
+        if not self._to_recorded.pairs and to_json(recorded) == to_json(live):
+            return []
         self._learn(recorded, live, volatile, about, ())
         if self._to_recorded.pairs:
             live = rewrite(live, lambda fields, value, _: self._to_recorded.attempt(fields, value, about))

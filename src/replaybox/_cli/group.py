@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -96,6 +97,8 @@ def sandbox() -> None:
 
 
 def main() -> None:
+    # By default the collector walks young objects so often that it takes half the time of reading a large answer.
+    gc.set_threshold(10_000, 3, 3)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

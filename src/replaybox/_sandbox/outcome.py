@@ -12,7 +12,7 @@ import msgspec
 
 from replaybox._cassette.codec import Json, decode, describe
 from replaybox._cassette.diff import MISSING, differences, dotted
-from replaybox._cassette.lines import NOTHING, from_json
+from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._errors import CassetteMiss, SandboxError
 from replaybox._sandbox.transcript import Call, Event
 
@@ -144,7 +144,7 @@ class Outcome(Mapping[str, Any]):
             # Noted as well as raised: a grader that catches it has still judged without the state.
             self._missed.append(CassetteMiss(state.missing))
             raise self._missed[-1]
-        snapshot = decode(from_json(state.snapshot), lenient=True) if state.snapshot else {}
+        snapshot = value_in(state.snapshot, lenient=True) if state.snapshot else {}
         if not isinstance(snapshot, Mapping):
             raise SandboxError("The stored snapshot is not a mapping. Record the task again with --fresh.")
         return {**snapshot, **state.local}

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Generator
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Raw
-
-from replaybox._cassette.codec import Json, Unstorable, decode, encode
-from replaybox._cassette.lines import Answer, from_json
+from replaybox._cassette.codec import Json, Unstorable, encode
+from replaybox._cassette.lines import Answer, value_in
 from replaybox._errors import SandboxError
 
 if TYPE_CHECKING:
@@ -78,18 +76,13 @@ def encode_arguments(tool: Tool, arguments: Arguments) -> dict[str, Json]:
 
 def open_answer(answer: Answer) -> tuple[Any, BaseException | None]:
     """A new copy of the value that the caller gets, or of the exception."""
-    result = _decode(answer.result) if answer.result else None
-    error = _decode(answer.error) if answer.error else None
+    result = value_in(answer.result) if answer.result else None
+    error = value_in(answer.error) if answer.error else None
     if not (error is None or isinstance(error, BaseException)):
         raise SandboxError(f"its `error` is {error!r}, which is not an exception")
     if not answer.yields:
         return result, error
-    return stream(_decode(answer.yields), result, error, answer.awaited), None
-
-
-def _decode(raw: Raw) -> Any:
-    # Most answers are plain JSON, which has no tag to look for.
-    return decode(from_json(raw)) if b"$" in (text := bytes(raw)) and b'"$' in text else from_json(raw)
+    return stream(value_in(answer.yields), result, error, answer.awaited), None
 
 
 def stream(items: list[Any], result: Any, error: BaseException | None, awaited: bool) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from replaybox._cassette.codec import Json, decode, render
-from replaybox._cassette.lines import Answer, from_json
+from replaybox._cassette.lines import Answer, value_in
 
 Source = Literal["cassette", "live", "stub", "always_run", "miss"]
 
@@ -33,13 +33,13 @@ class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
     def result(self) -> Any:
         """What the tool returned; for a generator, the list of what it yielded."""
         raw = self.answer and (self.answer.yields or self.answer.result)
-        return decode(from_json(raw), lenient=True) if raw else None
+        return value_in(raw, lenient=True) if raw else None
 
     @property
     def error(self) -> BaseException | None:
         """What the tool raised."""
         raw = self.answer and self.answer.error
-        error: BaseException | None = decode(from_json(raw), lenient=True) if raw else None
+        error: BaseException | None = value_in(raw, lenient=True) if raw else None
         return error
 
     def __str__(self) -> str:
