@@ -12,6 +12,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -372,3 +373,19 @@ print(len(box.outcome.calls))
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=env)
 
     assert (result.stdout, result.stderr) == (f"{len(CLIENTS)}\n", "")
+
+
+@every_client
+def test_a_stream_that_never_ends_is_given_up_at_the_trials_timeout(fetch, backend, cassette):
+    def events():
+        for _ in range(2000):
+            time.sleep(0.005)
+            yield b"data: tick\n\n"
+        ended.append(True)
+
+    ended = []
+    backend.routes["*"] = lambda handler: handler.stream(events())
+    with pytest.raises(SandboxError, match="timed out"), Sandbox(cassette, mode="record", timeout=0.2):
+        fetch("GET", backend.url)
+
+    assert not ended and "tick" not in cassette.read_text()

@@ -399,10 +399,13 @@ def test_a_graphql_mutation_is_a_write_even_on_a_read_only_endpoint(backend, cas
             "{ order { status } }",
             "mutation testing",
             "# Refund\nmutation Refund($id: ID) { refund(id: $id) }",
+            "mutation Refund  # at once\n{ refund }",
         ):
             post(backend, "/graphql", json={"query": query})
+        post(backend, "/graphql", data="mutation { refund }")
+        post(backend, "/graphql", data={"query": "mutation { refund }"})
 
-    assert [call.write for call in box.outcome.calls] == [False, False, True]
+    assert [call.write for call in box.outcome.calls] == [False, False, True, True, True, True]
 
 
 BASIC = {"password": lambda key: ("ann", key), "user": lambda key: (key, "")}
@@ -431,16 +434,65 @@ def test_a_token_from_an_answer_reaches_the_server_inside_basic_credentials(auth
 
 @pytest.mark.parametrize(
     ("part", "name"),
-    [("params", "key"), ("params", "appid"), ("headers", "X-Functions-Key"), ("headers", "Session-Id")],
+    [
+        ("params", "key"),
+        ("params", "appid"),
+        ("headers", "X-Functions-Key"),
+        ("headers", "Session-Id"),
+        ("headers", "DD-APPLICATION-KEY"),
+        ("data", "key"),
+        ("data", "code"),
+    ],
 )
 def test_a_key_under_a_plain_name_is_hidden(part, name, backend, cassette):
     key = "Zq81xT7mW4pL0vB3c9"
     for mode in ("record", "replay"):
         with Sandbox(cassette, mode=mode):
-            post(backend, **{part: {name: key}})
+            post(backend, **{part: {name: key, "grant_type": "any"}})
 
     assert key not in cassette.read_text()
-    assert key in f"{backend.seen[0].target} {backend.seen[0].headers}"
+    assert key in f"{backend.seen[0].target} {backend.seen[0].headers} {backend.seen[0].body}"
+
+
+@pytest.mark.parametrize("path", ["/cart;jsessionid={}", "/bot123456:{}/getMe", "/api/webhooks/123/{}"])
+def test_a_credential_in_the_path_is_hidden(path, backend, cassette):
+    key = "Zq81xT7mW4pL0vB3c9"
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            post(backend, path.format(key))
+
+    assert key not in cassette.read_text()
+    assert [seen.target for seen in backend.seen] == [path.format(key)]
+
+
+def test_a_presigned_url_matches_whenever_it_was_signed(backend, cassette):
+    for mode, seconds in (("record", 60), ("replay", 90)):
+        with Sandbox(cassette, mode=mode):
+            url = aws("s3", backend).generate_presigned_url("get_object", {"Bucket": "orders", "Key": "A100"}, seconds)
+            assert requests.get(url).json()["status"] == "paid"
+
+    assert len(backend.seen) == 1
+
+
+def test_amounts_that_a_float_cannot_tell_apart_do_not_match(backend, cassette):
+    with Sandbox(cassette, mode="record"):
+        post(backend, data='{"amount": 1.000000000000000001}')
+
+    with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay"):
+        post(backend, data='{"amount": 1.000000000000000002}')
+
+
+@pytest.mark.parametrize(
+    "body",
+    [rb'{"a":"caf\u00E9 \u0022x\u0022 \u002B1 \\","b":1E+5}', rb'{"url":"/?a\u003d1\u0026b"}', rb'["\/ \\u00e9"]'],
+    ids=[".NET", "Gson", "PHP"],
+)
+def test_a_servers_own_escapes_are_given_back(body, backend, cassette):
+    backend.routes["*"] = lambda handler: handler.reply(body)
+    with Sandbox(cassette, mode="record") as box:
+        assert requests.get(backend.url).content == body
+
+    assert box.outcome.calls[0].result["json"] == json.loads(body)
 
 
 def test_the_key_of_a_record_is_not_taken_for_a_credential(backend, cassette):

@@ -221,10 +221,31 @@ def test_the_sdk_example_passes_from_its_cassettes_and_reproduces(project, monke
     shutil.copy(examples / "scripted_model.py", project.root / "examples")
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.delenv(name, raising=False)
-    # `repro` sets dummy keys. If it failed to play back, the request must still not leave this machine.
+    # The example turns to a real provider if it finds a key. Even then no request may leave this machine.
     with ScriptedModel(lambda chat: 400) as model:
         project.sandbox("eval", "examples/sdk_agent", "-n", 2, code=0)
         nowhere = {"ANTHROPIC_BASE_URL": model.url, "OPENAI_BASE_URL": model.openai_url}
         shown = project.sandbox("repro", "last", "redirect-anthropic", 1, env=nowhere, code=0).stdout
 
     assert "Reproduced" in shown and "5 High Street" in shown and model.requests == []
+
+
+def test_repro_lends_a_key_only_to_the_sdks_that_had_one(project, monkeypatch):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    with ScriptedModel(lambda chat: "ok") as model:
+        project.write(
+            "suite.py",
+            f"""
+            import os, httpx2
+            from replaybox import Suite, Task
+
+            key, name = os.environ["OPENAI_API_KEY"], "claude" if os.environ.get("ANTHROPIC_API_KEY") else "gpt"
+            def agent(trial):
+                httpx2.post("{model.openai_url}/chat/completions", json={CHAT} | {{"model": name}})
+            suite = Suite("s", agent, [Task("t", "Hello", [lambda outcome: True])])
+            """,
+        )
+        project.sandbox("eval", "suite.py", "--record", "-n", 1, env={"OPENAI_API_KEY": KEY}, code=0)
+
+    assert "Reproduced" in project.sandbox("repro", "last", "t", 0, code=0).stdout

@@ -1,8 +1,10 @@
 """Model traffic stays live, is written down, and can be played back. The model is a script on loopback."""
 
 import asyncio
+import contextvars
 import itertools
 import json
+import os
 import queue
 import struct
 import threading
@@ -18,6 +20,7 @@ import httpx2
 import openai
 import pytest
 import requests
+from agents.tracing.processors import BackendSpanExporter
 from http_backend import Backend, every_client
 from http_backend import backend as backend
 from scripted_model import Call, Reply, ScriptedModel
@@ -394,6 +397,36 @@ def test_record_model_replays_with_no_server_and_no_key(cassette):
 
     assert (said(box.outcome)[-1], list(box.outcome.calls)) == (("assistant", "Reply 2"), [])
     assert KEY not in cassette.read_text()
+
+
+def test_record_model_lends_a_key_to_the_sdks_that_had_one_until_the_last_sandbox_closes(cassette, monkeypatch):
+    def agent():
+        assert "ANTHROPIC_API_KEY" not in os.environ
+        return ask(openai.OpenAI(base_url=model.openai_url, http_client=httpx2.Client(verify=False)), "It is unused.")
+
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with ScriptedModel(lambda chat: "ok") as model, Sandbox(cassette, mode="record", record_model=True):
+        agent()
+    monkeypatch.delenv("OPENAI_API_KEY")
+    first, second = (Sandbox(cassette, mode="replay", record_model=True) for _ in range(2))
+    elsewhere = contextvars.copy_context()
+
+    elsewhere.run(first.__enter__)
+    with second:
+        elsewhere.run(first.__exit__, None, None, None)
+        assert agent() == "ok"
+        assert BackendSpanExporter().api_key is None  # With one, it would upload the conversation.
+
+    assert "OPENAI_API_KEY" not in os.environ
+
+
+def test_record_model_keeps_each_trials_own_answers(cassette):
+    replies = iter(["right", "wrong"])
+    with ScriptedModel(lambda chat: next(replies)) as model:
+        for mode, index in itertools.product(["record", "replay"], range(2)):
+            with Sandbox(cassette, mode=mode, index=index, record_model=True):
+                assert ask(gpt(model)) == ["right", "wrong"][index]
 
 
 def test_200_concurrent_trials_that_mix_replay_and_live_streams_keep_apart(backend):

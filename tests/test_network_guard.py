@@ -4,6 +4,7 @@ import asyncio
 import smtplib
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -83,9 +84,10 @@ def test_a_connection_opened_before_the_trial_carries_nothing(listener, replay):
 def test_an_async_connection_opened_before_the_trial_carries_nothing(run, listener, replay):
     async def main():
         _, writer = await asyncio.open_connection(*listener.getsockname())
-        with pytest.raises(CassetteMiss):
-            async with replay():
-                writer.write(b"DELETE")
+        for write in (writer.write, lambda data: writer.transport.write(data)):
+            with pytest.raises(CassetteMiss):
+                async with replay():
+                    write(b"DELETE")
         writer.write(b"after")
         writer.close()
         await writer.wait_closed()
@@ -105,6 +107,43 @@ def test_a_database_driver_with_sockets_of_its_own_is_stopped(driver, listener, 
 
     with pytest.raises(BlockingIOError):
         listener.accept()
+
+
+def test_a_postgres_connection_opened_before_the_trial_carries_nothing(listener, replay):
+    psycopg2 = pytest.importorskip("psycopg2")
+    listener.setblocking(True)
+
+    def admit():
+        served = listener.accept()[0]
+        served.recv(1000)
+        messages = [b"R\0\0\0\0", b"Sclient_encoding\0UTF8\0", b"SDateStyle\0ISO\0", b"ZI"]
+        served.sendall(b"".join(each[:1] + (len(each) + 3).to_bytes(4) + each[1:] for each in messages))
+        served.shutdown(socket.SHUT_WR)  # A query that got through would fail, not hang.
+        return served
+
+    port = listener.getsockname()[1]
+    with ThreadPoolExecutor() as pool:
+        admitted = pool.submit(admit)
+        connection = psycopg2.connect(host="127.0.0.1", port=port, sslmode="disable", gssencmode="disable")
+    with pytest.raises(CassetteMiss, match=f"127.0.0.1:{port}"), replay():
+        connection.cursor().execute("DELETE FROM orders")
+    connection.close()
+
+    with admitted.result() as served:
+        assert served.recv(1) == b"X"  # Its goodbye.
+
+
+def test_sqlalchemy_is_stopped_whatever_its_driver_unless_the_database_is_local(replay):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    engine = sqlalchemy.create_engine("sqlite://")
+    with engine.connect() as connection:
+        with replay():
+            assert connection.scalar(sqlalchemy.text("SELECT 1")) == 1
+        # SQLite plays a driver that no socket shows.
+        engine.url = sqlalchemy.make_url("mysql://ann:hunter2@127.0.0.1:3306/shop")
+        with pytest.raises(CassetteMiss, match=r"to 127\.0\.0\.1:3306 "), replay():
+            connection.execute(sqlalchemy.text("SELECT 1"))
+    engine.dispose()
 
 
 def test_a_named_service_is_stopped_before_it_is_looked_up(replay):

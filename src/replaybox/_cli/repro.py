@@ -27,11 +27,10 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
     from replaybox._evaluation.scores.result import EXIT_CODES
     from replaybox._reports.terminal import make_console, safe
     from replaybox._reports.transcript import print_trial
-    from replaybox._sandbox.model.keys import dummy_keys
+    from replaybox._sandbox.model.keys import dummy_keys, providers_of_trial
 
     stored = find_run(run)
-    stored.trial(task, index)
-    with dummy_keys():
+    with dummy_keys(providers_of_trial(stored.trial(task, index).exchanges)):
         again = reproduce(stored, suite_of(stored, suite), task, index)
     console = make_console()
     print_trial(console, again.record, stored.task(task).prompt)

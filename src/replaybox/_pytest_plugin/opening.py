@@ -17,7 +17,7 @@ import pytest
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._files import project_root, shown
 from replaybox._pytest_plugin.tally import Tally
-from replaybox._sandbox.box import Sandbox, _raise_why_stopped
+from replaybox._sandbox.box import Sandbox, raise_why_stopped
 from replaybox._sandbox.world import World
 
 __tracebackhide__ = True
@@ -47,7 +47,7 @@ class Progress:
         if self.world and not self.stop_reported and not isinstance(error, KeyboardInterrupt):
             self.world.check_time()
             try:
-                _raise_why_stopped(self.world, error)
+                raise_why_stopped(self.world, error)
             except SandboxError as reason:
                 error, self.stop_reported = reason, True
         self.error = self.error or error

@@ -13,6 +13,8 @@ from typing import Any, Self, Unpack
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
 from replaybox._files import project_root, replace_file
+from replaybox._sandbox.context import place
+from replaybox._sandbox.model.keys import dummy_keys, providers_of_cassette
 from replaybox._sandbox.outcome import Outcome, State
 from replaybox._sandbox.settings import MODES, Mode, SharedOptions, parse_settings
 from replaybox._sandbox.stage import Stage, is_finished, opened
@@ -105,6 +107,8 @@ class Sandbox:
     def _choose_mode(self) -> Mode:
         if self._mode is not None:
             return self._mode
+        if getattr(place.get(), "mode", None) == "replay":
+            return "replay"  # Nothing goes live from inside a replay.
         if os.environ.get("CI", "").lower() in ("", "0", "false"):
             return "replay" if not self._fresh and is_finished(self.path) else "record"
         if self._fresh:
@@ -120,6 +124,8 @@ class Sandbox:
             path = Path(held.enter_context(tempfile.TemporaryDirectory()), self.path.name) if self._fresh else self.path
             secrets = Secrets(settings.redact)
             stage = Stage(self._task, settings, secrets, mode, path, root=self._root, neighbourhood=self.path)
+            if settings.record_model and mode == "replay" and stage.cassette:
+                held.enter_context(dummy_keys(providers_of_cassette(stage.cassette)))
             self._world, self._outcome = World(stage, self._index), None
             held.enter_context(self._world.entered())
             self._held = held.pop_all()
@@ -148,14 +154,14 @@ class Sandbox:
                 if self._fresh and ended_well:
                     replace_file(self.path, world.stage.path.read_bytes())
         if not isinstance(error, KeyboardInterrupt):
-            _raise_why_stopped(world, error)
+            raise_why_stopped(world, error)
 
 
 def _outcome_of(world: World, states: tuple[State, State]) -> Outcome:
     return Outcome(world.trial.task, None, world.transcript, *states, world.stage.clock, stopped=bool(world.stopped))
 
 
-def _raise_why_stopped(world: World, error: BaseException | None) -> None:
+def raise_why_stopped(world: World, error: BaseException | None) -> None:
     # The stop's traceback shows where the agent made the call.
     traceback = error.__traceback__ if isinstance(error, TrialStopped) else None
     if world.fault:

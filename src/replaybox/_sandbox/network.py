@@ -7,6 +7,7 @@ every `id()` and `open()` in the process for good, and sees neither sends nor uv
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -22,6 +23,7 @@ Address = Callable[..., Any]
 """From a guarded function's arguments to the address that it would reach, or None if it reaches nothing."""
 
 _BACKSTAGE = Backstage()
+_IMMUTABLE_TYPE = 1 << 8
 _listening: set[Any] = set()
 """The ports that this process serves on. Answering a caller is not reaching out."""
 _names_of: dict[str, set[str]] = {}
@@ -53,6 +55,7 @@ def install() -> None:
         "uvloop": _hook_uvloop,
         "psycopg": _hook_psycopg,
         "psycopg2": _hook_psycopg2,
+        "sqlalchemy": _hook_sqlalchemy,
     }.items():
         register_post_import_hook(hook, module)
 
@@ -103,7 +106,17 @@ def _guard(owner: Any, names: str, address: Address) -> None:
 
     for name in names.split():
         if hasattr(owner, name):
-            setattr(owner, name, guarded(getattr(owner, name)))
+            _replace(owner, name, guarded(getattr(owner, name)))
+
+
+def _replace(owner: Any, name: str, method: Any) -> None:
+    """`setattr`, also on a class written in C: its objects that are older than the sandbox have no other way in."""
+    if not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):
+        return setattr(owner, name, method)
+    import ctypes
+
+    gc.get_referents(vars(owner))[0][name] = method
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
 def _peer(local: Any, remote: Any) -> Any:
@@ -123,6 +136,11 @@ def _blocking_peer(sock: Any, *_: Any, **__: Any) -> Any:
 
 def _transport_peer(transport: Any, *_: Any) -> Any:
     return _peer(transport.get_extra_info("sockname"), transport.get_extra_info("peername"))
+
+
+def _plain_peer(transport: Any, *_: Any) -> Any:
+    """Under TLS a transport also writes to close the connection. The one above it is guarded instead."""
+    return None if type(transport.get_protocol()).__name__ == "SSLProtocol" else _transport_peer(transport)
 
 
 def _named_service(host: Any = None, port: Any = None, *_: Any, **__: Any) -> Any:
@@ -165,13 +183,10 @@ def _hook_ssl(ssl: Any) -> None:
 def _hook_asyncio(asyncio: Any) -> None:
     from asyncio import proactor_events, selector_events, sslproto
 
-    def plain_peer(transport: Any, *_: Any) -> Any:
-        return None if isinstance(transport.get_protocol(), sslproto.SSLProtocol) else _transport_peer(transport)
-
     for loop in (selector_events.BaseSelectorEventLoop, proactor_events.BaseProactorEventLoop):
         _hook_loop(loop)
-    _guard(vars(selector_events)["_SelectorSocketTransport"], "write writelines", plain_peer)
-    _guard(vars(proactor_events)["_ProactorSocketTransport"], "write", plain_peer)
+    _guard(vars(selector_events)["_SelectorSocketTransport"], "write writelines", _plain_peer)
+    _guard(vars(proactor_events)["_ProactorSocketTransport"], "write", _plain_peer)
     _guard(sslproto._SSLProtocolTransport, "write writelines", _transport_peer)
 
 
@@ -185,13 +200,12 @@ def _hook_loop(loop: Any) -> None:
 
 
 def _hook_uvloop(uvloop: Any) -> None:
-    """uvloop never touches Python's sockets, and its transports cannot be patched."""
-    import asyncio
-
+    """uvloop never touches Python's sockets."""
     _hook_loop(uvloop.Loop)
     _guard(uvloop.Loop, "create_unix_connection", lambda _, factory=None, path=None, **__: path)
     _guard(uvloop.Loop, "create_datagram_endpoint", lambda *_, remote_addr=None, **__: remote_addr)
-    _guard(asyncio.StreamWriter, "write writelines", lambda writer, _: _transport_peer(writer.transport))
+    _guard(uvloop.loop.UVStream, "write writelines", _plain_peer)
+    _guard(uvloop.loop._SSLProtocolTransport, "write writelines", _transport_peer)
 
 
 def _postgres_address(parameters: Any) -> Any:
@@ -200,6 +214,11 @@ def _postgres_address(parameters: Any) -> Any:
 
 def _hook_psycopg2(psycopg2: Any) -> None:
     _guard(psycopg2, "_connect", lambda dsn, **_: _postgres_address(psycopg2.extensions.parse_dsn(dsn)))
+    _guard(
+        psycopg2.extensions.cursor,
+        "execute executemany callproc copy_from copy_to copy_expert",
+        lambda cursor, *_, **__: _postgres_address(cursor.connection.get_dsn_parameters()),
+    )
 
 
 def _hook_psycopg(psycopg: Any) -> None:
@@ -208,3 +227,15 @@ def _hook_psycopg(psycopg: Any) -> None:
     _guard(psycopg.connection_async, "conninfo_attempts_async", _postgres_address)
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
         _guard(connection, "wait", lambda self, *_, **__: (self.info.host, self.info.port))
+
+
+def _hook_sqlalchemy(sqlalchemy: Any) -> None:
+    """This reaches the drivers whose sockets are their own, such as mysqlclient and ODBC."""
+
+    def server(connection: Any, *_: Any, **__: Any) -> Any:
+        url = connection.engine.url
+        if url.get_backend_name() in ("sqlite", "duckdb"):
+            return None
+        return (url.host, url.port) if url.host and url.port else url.host or f"a {url.get_backend_name()} database"
+
+    _guard(sqlalchemy.engine.Connection, "execute scalar exec_driver_sql", server)

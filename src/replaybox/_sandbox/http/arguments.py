@@ -50,8 +50,8 @@ def _matched_name(name: str) -> str | None:
 
 def describe_request(request: Request) -> Fields:
     arguments: Fields = {"method": request.method, "url": request.address}
-    if query := request.target.partition("?")[2]:
-        arguments["query"] = _split_query(query)[0]
+    if (query := request.target.partition("?")[2]) and (matched := _split_query(query)[0]):
+        arguments["query"] = matched
     headers = dict(_matched_headers(tuple(request.headers), request.origin.authority))
     content_type = headers.pop("content-type", "")
     body: Fields = {}

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -27,6 +28,15 @@ _STARTS_LIKE_JSON = re.compile(rb"\s*[\[{]")
 _PART_HEAD = re.compile(r'\r\ncontent-disposition: form-data; name="([^"]*)"(?:; filename="([^"]*)")?', re.IGNORECASE)
 _PART_TYPE = re.compile(r"\r\ncontent-type: ([^\r]*)", re.IGNORECASE)
 _decode_json = msgspec.json.Decoder().decode
+
+
+def _exact_float(text: str) -> float:
+    if Decimal(text) != Decimal(repr(number := float(text))):
+        raise ValueError("a float would round it, and two requests would become one")
+    return number
+
+
+_decode_json_exactly = msgspec.json.Decoder(float_hook=_exact_float).decode
 
 
 def gather(pairs: Iterable[tuple[str, Any]]) -> Fields:
@@ -56,11 +66,11 @@ def write_query(fields: Mapping[str, Any]) -> str:
     return urlencode(list(spread(fields)))
 
 
-def read_body(body: bytes) -> Fields:
+def read_body(body: bytes, decode_json: Callable[[bytes], Any] = _decode_json) -> Fields:
     """Judged by content, not by Content-Type, which is often absent or wrong."""
     if _STARTS_LIKE_JSON.match(body):
         try:
-            return {"json": _decode_json(body)}
+            return {"json": decode_json(body)}
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             pass
     return _read_bytes(body) if body else {}
@@ -83,7 +93,7 @@ def read_request_body(body: bytes, content_type: str) -> tuple[Fields, str]:
         if content_type.startswith("multipart/form-data") and (form := _read_multipart(body, delimiter)):
             return {"form": form}, "multipart/form-data"
         body = body.replace(delimiter, f"--{BOUNDARY}".encode())
-    fields = read_body(body)
+    fields = read_body(body, _decode_json_exactly)
     plain_type = content_type.lower().replace(" ", "").removesuffix(";charset=utf-8")
     if plain_type == FORM and "=" in fields.get("text", ""):
         return {"form": read_query(fields["text"])}, ""

@@ -21,8 +21,10 @@ _PASSAGE_COOKIE = re.compile(
     r"|_abck|ak_bmsc|bm_(sv|sz|mi)|(incap_ses|visid_incap|nlbi)_\w+)="
 )
 _LOGIN_PATH = re.compile(r"/(log|sign)[-_]?in/?$", re.IGNORECASE)
-# Names that hold a credential in a URL or a header, though they seldom do in a body.
-_PLAIN_NAMES = re.compile(r"key|appid|signature|x-[\w-]*(?<!idempotency-)key|(x-)?session[-_]?id", re.IGNORECASE)
+# Names that hold a credential in a URL, a header or a form, though they seldom do in JSON.
+_PLAIN_NAMES = re.compile(r"key|appid|signature|[\w-]+(?<!idempotency)-key|(x-)?session[-_]?id", re.IGNORECASE)
+# A servlet's session, a Telegram bot's token and a Discord webhook's.
+_IN_PATH = re.compile(r"(?:;jsessionid=|/bot(?=\d+:)|/api/webhooks/\d+/)([\w:.!-]{16,})", re.IGNORECASE)
 _LOOKS_GENERATED = re.compile(r"(?=[\w=+-]{16,}$).*?(?<![^\W_])(?=[^\W_]*\d)(?=\d*[a-zA-Z])[^\W_]{12}", re.ASCII)
 _LONGEST_FILLER = 15
 """Where the user is the key, the password is nothing or a word such as "X" or "api_token"."""
@@ -64,9 +66,16 @@ def without_earlier_session(request: Request, world: World) -> Request:
 
 def note_unnamed_keys(arguments: Mapping[str, Any], world: World) -> None:
     """Show redaction the credentials that it would take for data by their name, as in `?key=`."""
-    for part in ("query", "headers"):
+    if in_path := _IN_PATH.search(arguments["url"]):
+        world.secrets.conceal({"api_key": in_path[1]})
+    for part in ("query", "headers", "form"):
         for name, value in arguments[part].items() if part in arguments else ():
-            if _PLAIN_NAMES.fullmatch(name) and isinstance(value, str) and _LOOKS_GENERATED.match(value):
+            is_oauth_code = name == "code" and "grant_type" in arguments[part]
+            if (
+                (is_oauth_code or _PLAIN_NAMES.fullmatch(name))
+                and isinstance(value, str)
+                and _LOOKS_GENERATED.match(value)
+            ):
                 judged: set[str] = world.extras.setdefault(__name__, set())
                 # What an answer has spelled out is the key of a record, and must read the same in later answers.
                 if value not in judged and value not in _answers_so_far(world):

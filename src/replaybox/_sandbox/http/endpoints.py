@@ -33,7 +33,8 @@ _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
 _PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?((\[[^\]]*\]|[^\s/?#:]*)(?::(\d+|\*))?(/[^\s?#]*)?)")
 _URL = re.compile(r"([^:/]+)://(\[[^\]]*\]|[^:/]*)(?::([^/]*))?(.*)")
 _WILDCARD = re.compile(r"(\{\w+\}|\*)")
-_MUTATION = re.compile(r"(?:^|\})[ \t]*mutation\b\s*(?:\w+\s*)?[({@]", re.MULTILINE)
+_BLANK = r"(?:[\s,\ufeff]|#[^\r\n]*+)*+"
+_MUTATION = re.compile(rf"(?:^|[}}\r])[ \t,\ufeff]*+mutation\b{_BLANK}\w*+{_BLANK}[({{@]", re.MULTILINE)
 _EXAMPLE = '{"POST /search": {"read_only": True}, "POST api.example.com/orders/{id}": {"scope": "orders/{id}"}}'
 
 
@@ -83,7 +84,7 @@ class Endpoints:
         added: Arguments = {}
         for endpoint in self.entries:
             found = endpoint.match(method, host, port, path)
-            if found and not (endpoint.options.read_only and _is_mutation(arguments.get("json"))):
+            if found and not (endpoint.options.read_only and _is_mutation(arguments)):
                 name = endpoint.tool_name(method)
                 if fields := _fields(endpoint, found, arguments):
                     added["fields"] = fields
@@ -142,8 +143,9 @@ def whole_url(arguments: Arguments) -> str:
     return url
 
 
-def _is_mutation(body: Any) -> bool:
+def _is_mutation(arguments: Arguments) -> bool:
     """GraphQL's writes share their URL with its reads."""
+    body = arguments.get("json") or arguments.get("form") or {"query": arguments.get("text")}
     operations = body if isinstance(body, list) else [body]
     return any(isinstance(each, dict) and _MUTATION.search(str(each.get("query"))) for each in operations)
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -17,7 +19,12 @@ Layout = dict[str, Any]
 _SCALAR = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[-+.\w]+')
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _INDENT = re.compile(rb"[\[{]\n( +)")
-_ESCAPES = {"/": rb"\/", "<": rb"\u003c", ">": rb"\u003e", "&": rb"\u0026", "'": rb"\u0027"}
+_ESCAPE = re.compile(rb"\\u([0-9a-fA-F]{4})|\\.")
+# What PHP, Go, Gson and .NET escape although they need not: the usual spelling, and theirs.
+_SPELLINGS = {"/": (b"/", rb"\/"), '"': (rb"\"", rb"\u0022")} | {
+    plain: (plain.encode(), rb"\u%04x" % ord(plain)) for plain in "<>&'=+`"
+}
+_RESPELLABLE = re.compile(rb"\\.|[/<>&'=`]|(?<!\d[eE])\+")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -29,12 +36,13 @@ def layout_of(body: bytes, value: Any) -> Layout:
     layout: Layout = {}
     if body.isascii() and not compact.isascii():
         layout["ascii"] = True
-    if b"\\" in body and (
-        escaped := "".join(
-            plain for plain, escape in _ESCAPES.items() if 0 < body.count(escape) == compact.count(plain.encode())
-        )
-    ):
-        layout["escaped"] = escaped
+    if b"\\" in body:
+        if (lower := _with_hex(body, bytes.lower)) != body:
+            layout["upper"] = True
+        theirs = Counter(escape[0] for escape in _ESCAPE.finditer(lower))
+        ours = Counter(_RESPELLABLE.findall(compact))
+        if escaped := "".join(plain for plain, (own, other) in _SPELLINGS.items() if 0 < theirs[other] == ours[own]):
+            layout["escaped"] = escaped
     usual = dict(layout)
     if end := body[len(body.rstrip()) :]:
         usual["end"] = end.decode()
@@ -62,9 +70,16 @@ def _lay_out(text: bytes, layout: Layout) -> bytes:
         text = _flesh_out(layout["skeleton"].encode(), text)
     if "ascii" in layout:
         text = _NON_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text.decode()).encode()
-    for plain in layout.get("escaped", ""):
-        text = text.replace(plain.encode(), _ESCAPES[plain])
+    if "escaped" in layout:
+        spellings = dict(_SPELLINGS[plain] for plain in layout["escaped"])
+        text = _RESPELLABLE.sub(lambda found: spellings.get(found[0], found[0]), text)
+    if "upper" in layout:
+        text = _with_hex(text, bytes.upper)
     return text + layout["end"].encode() if "end" in layout else text
+
+
+def _with_hex(text: bytes, case: Callable[[bytes], bytes]) -> bytes:
+    return _ESCAPE.sub(lambda escape: rb"\u" + case(escape[1]) if escape[1] else escape[0], text)
 
 
 def _flesh_out(skeleton: bytes, compact: bytes) -> bytes:

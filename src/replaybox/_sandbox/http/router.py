@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,9 +15,10 @@ from replaybox._sandbox.http.arguments import amend, describe_request
 from replaybox._sandbox.http.bodies import Fields
 from replaybox._sandbox.http.endpoints import Endpoints
 from replaybox._sandbox.http.messages import Request, Response
-from replaybox._sandbox.model import recognition
+from replaybox._sandbox.model import keys, recognition
 from replaybox._sandbox.model.exchange import Exchange
 from replaybox._sandbox.network import backstage, check_connection
+from replaybox._sandbox.options import ToolOptions
 from replaybox._sandbox.outage import Outage, is_outage_status
 from replaybox._sandbox.tool import Tool
 
@@ -25,6 +26,13 @@ if TYPE_CHECKING:
     from replaybox._sandbox.world import World
 
 PLAYED_FAILURE = "the connection failed here in the trial that is being played back"
+_STORED_MODEL = Tool(
+    keys.MODEL_TOOL,
+    ToolOptions(read_only=True, scope=()),
+    incidental=("headers", keys.PROVIDERS),
+    quiet=True,
+    register=False,
+)
 
 
 class Line(Protocol):
@@ -34,7 +42,7 @@ class Line(Protocol):
     def failures(self) -> tuple[type[Exception], ...]:
         """What the client raises when the connection fails."""
 
-    def send(self, request: Request, late: bool) -> Any:
+    def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Any:
         """Fetch a whole `Response`. It is `late` if the client has moved on, and may be closed."""
 
     def forward(self, request: Request, exchange: Exchange | None) -> Any:
@@ -98,7 +106,7 @@ def _route(request: Request, line: Line) -> Call | Exchange:
     arguments = describe_request(request)
     if "headers" in arguments and arguments["headers"].get("upgrade", "").lower() == "websocket":
         check_connection(request.origin.host, request.origin.port)
-        return Exchange.unkept(None)
+        return Exchange(None)
     if world is None or isinstance(here, Stray):
         return _route_without_trial(request, line, world, arguments)
     credentials.note_unnamed_keys(arguments, world)
@@ -107,7 +115,7 @@ def _route(request: Request, line: Line) -> Call | Exchange:
     if kind == "tool" or endpoints.declares(request.method, arguments["url"]):
         return Call(request, line, world, endpoints, arguments)
     if kind == "housekeeping":
-        return Exchange.unkept(None)
+        return Exchange(None)
     stores_model = world.settings.record_model and world.mode != "live"
     exchange = Exchange.of(world, request, arguments, kind)
     return _StoredModelCall(request, line, world, exchange) if stores_model and not exchange.is_played else exchange
@@ -121,7 +129,7 @@ def _route_without_trial(request: Request, line: Line, starter: World | None, ar
     is_declared = any(each.http.declares(request.method, arguments["url"]) for each in settings)
     if kind == "tool" or is_declared or (kind == "model" and is_offline):
         return Call(request, line, starter, Endpoints(), arguments)
-    return Exchange.unkept(starter if kind == "model" else None)
+    return Exchange(starter if kind == "model" else None)
 
 
 def _outgoing(request: Request) -> Request:
@@ -160,14 +168,20 @@ class Call:
 
     def invoke(self, arguments: Fields) -> Fields:
         with self._sending():
-            return self._describe(self.line.send(self._amend(arguments), self.late))
+            return self._describe(self.line.send(self._amend(arguments), self.late, self._check_time))
 
     async def invoke_async(self, arguments: Fields) -> Fields:
         with self._sending():
-            return self._describe(await self.line.send(self._amend(arguments), self.late))
+            return self._describe(await self.line.send(self._amend(arguments), self.late, self._check_time))
 
     def _amend(self, arguments: Fields) -> Request:
         return amend(self.request, self.arguments, arguments)
+
+    def _check_time(self) -> None:
+        """A stream that never ends would hold the trial, and the backend, for ever."""
+        if self.world and self.world.stopwatch.overdue():
+            self.world.check_time()
+            self.world.check()
 
     @contextmanager
     def _sending(self) -> Iterator[None]:
@@ -219,7 +233,7 @@ class _StoredModelCall(Call):
     def __init__(self, request: Request, line: Line, world: World, exchange: Exchange) -> None:
         self.request, self.line, self.world = request, line, world
         self.exchange = exchange
-        self.tool: Tool = exchange.STORED
+        self.tool = _STORED_MODEL
         self.arguments = exchange.stored_arguments()
         self._sent = None
 
@@ -229,7 +243,7 @@ class _StoredModelCall(Call):
         return amend(self.request, unchanged, unchanged)
 
     def _describe(self, response: Response) -> Fields:
-        return self.exchange.trimmed(super()._describe(response))
+        return self.exchange.trimmed(super()._describe(response)) | {keys.PROVIDERS: keys.providers_with_keys()}
 
     def deliver(self, answer: Any) -> Any:
         return self.line.build(self.exchange.answered(answer))

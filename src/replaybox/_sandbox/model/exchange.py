@@ -7,29 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 from replaybox._errors import SandboxError
 from replaybox._sandbox import stopwatch
 from replaybox._sandbox.http import answers, bodies
 from replaybox._sandbox.http.messages import Headers, Request, Response
-from replaybox._sandbox.model import replies
+from replaybox._sandbox.model import keys, replies
+from replaybox._sandbox.model.conversation import Conversation
 from replaybox._sandbox.model.log import Record, Shortener
 from replaybox._sandbox.model.playback import Playback, fingerprint
 from replaybox._sandbox.model.recognition import Kind
-from replaybox._sandbox.options import ToolOptions
 from replaybox._sandbox.outage import causes, is_outage_status
-from replaybox._sandbox.tool import Tool
-from replaybox._sandbox.transcript import Message
 
 if TYPE_CHECKING:
     from replaybox._sandbox.world import World
 
 # Only what a client acts on. The rest names the account, or differs every time.
 _KEPT_HEADER = re.compile(r"content-type|retry-after(-ms)?|x-should-retry|x-amzn-(errortype|bedrock-.*)", re.IGNORECASE)
-_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-z]\w+$|/)")
-_NOT_A_TURN = re.compile(r"embed|count_?tokens|input_tokens|moderations", re.IGNORECASE)
-_CONTINUATIONS = ("previous_response_id", "previous_message_id", "previous_interaction_id", "conversation")
 _TRIAL_DIR = "<trial.dir>"
 _LARGEST_KEPT = 32 << 20
 """A live host may also serve downloads."""
@@ -43,9 +37,8 @@ class _Traffic:
     def __init__(self, world: World) -> None:
         self.shortener = Shortener()
         self.playback = None if world.script is None else Playback(world, world.script)
-        self.said: Counter[tuple[str, str]] = Counter()
+        self.conversation = Conversation(world)
         self.asked: Counter[bytes] = Counter()
-        self.previous: Record | None = None
         self.open: dict[Exchange, None] = {}
         self.failed: list[Exchange] = []
         """Failures that no request sent after them has made good."""
@@ -59,19 +52,12 @@ class _Traffic:
 class Exchange:
     """Clients call `begin`, `feed`, and then `finish` or `fail`; calls after the first of those two do nothing."""
 
-    STORED = Tool("model", ToolOptions(read_only=True, scope=()), incidental=("headers",), quiet=True, register=False)
-    """The tool as which `record_model` stores answers."""
-
     def __init__(self, world: World | None) -> None:
+        """One that is not kept, for traffic that belongs to no trial. It obeys the request limit of `world`."""
         self.world = world
         self.is_kept = False
         self._stored: Record | None = None
         self._over = True
-
-    @classmethod
-    def unkept(cls, world: World | None) -> Exchange:
-        """For traffic that belongs to no trial."""
-        return cls(world)
 
     @classmethod
     def of(cls, world: World, request: Request, arguments: Record, kind: Kind) -> Exchange:
@@ -94,6 +80,8 @@ class Exchange:
         if self._traffic.playback:
             self._stored = self._traffic.playback.take(self._asked)
         self.record: Record = {"request": self._traffic.shortener.shorten(len(world.exchanges), self._asked)}
+        if not world.exchanges:
+            self.record[keys.PROVIDERS] = keys.providers_with_keys()
         world.exchanges.append(self.record)
         self.is_kept, self._over = True, False
         self._traffic.open[self] = None
@@ -102,8 +90,7 @@ class Exchange:
         self._size = 0
         self._failed_before = list(self._traffic.failed)
         self._began = stopwatch.now()
-        self._is_turn = not _NOT_A_TURN.search(request.path)
-        self._note_question(arguments.get("json"))
+        self._traffic.conversation.note_question(request.path, arguments.get("json"))
 
     # Before the request
 
@@ -132,12 +119,13 @@ class Exchange:
                     self._world.check()
 
     def stored_arguments(self) -> Record:
-        """The request as a call to `STORED`. A request asked again may have been answered otherwise."""
+        """The request as a call in a cassette. Asked again, or in another trial, it may be answered otherwise."""
         with self._world.lock:
             key = fingerprint(self._asked)
             self._traffic.asked[key] += 1
             count = self._traffic.asked[key]
-        return {**self._asked, "asked": count} if count > 1 else self._asked
+        arguments = {**self._asked, "asked": count} if count > 1 else self._asked
+        return {**arguments, "trial": index} if (index := self._world.trial.index) else arguments
 
     # Answers that are not live
 
@@ -255,39 +243,7 @@ class Exchange:
                     traffic.failed.remove(made_good)
             world.model_outage = traffic.failed[-1].outage if traffic.failed else None
             if answer and answer["status"] < 300:
-                self._note_reply(reply)
-
-    # The conversation
-
-    def _note_question(self, body: Any) -> None:
-        traffic = self._traffic
-        if not (self._is_turn and isinstance(body, dict)) or body == traffic.previous:
-            return
-        traffic.previous = body
-        # With the conversation kept by the provider, a request holds only what is new.
-        is_all_new = any(body.get(name) for name in _CONTINUATIONS)
-        here: Counter[tuple[str, str]] = Counter()
-        for turn in replies.read_conversation(body):
-            here[turn] += 1
-            if here[turn] > traffic.said[turn] or (is_all_new and turn[0] == "user"):
-                self._say(*turn)
-
-    def _note_reply(self, reply: replies.Reply) -> None:
-        world = self._world
-        world.tokens["input"] += reply.input_tokens
-        world.tokens["output"] += reply.output_tokens
-        if not self._is_turn:
-            return
-        if world.model_name is None:
-            body, in_path = self._asked.get("json"), _MODEL_IN_PATH.search(self._request.path)
-            asked_for = body.get("model") if isinstance(body, dict) else None
-            world.model_name = reply.model or (str(asked_for) if asked_for else in_path and unquote(in_path[1]))
-        if reply.text:
-            self._say("assistant", reply.text)
-
-    def _say(self, role: str, text: str) -> None:
-        self._traffic.said[role, text] += 1
-        self._world.transcript.append(Message(role, text))
+                traffic.conversation.note_reply(self._request.path, self._asked.get("json"), reply)
 
 
 def _outage(request: Request, answer: Record | None, failure: Record | None, reply: replies.Reply) -> str | None:

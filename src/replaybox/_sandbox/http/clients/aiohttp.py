@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -126,7 +127,7 @@ class _Line:
             _TappedReader.tap(response.content, exchange)
         return response
 
-    async def send(self, request: Request, late: bool) -> Response:
+    async def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
         native = self.native
         shared = not self.connector.closed and self.connector._loop is asyncio.get_running_loop()
         # A session of its own adds no cookies or default headers, and follows no redirects.
@@ -152,7 +153,11 @@ class _Line:
                 proxy_headers=native.proxy_headers,
             ) as response,
         ):
-            return Response(response.status, response.reason or "", _read_headers(response), await response.read())
+            chunks = []
+            async for chunk in response.content.iter_any():
+                chunks.append(chunk)
+                on_chunk()
+            return Response(response.status, response.reason or "", _read_headers(response), b"".join(chunks))
 
     def _similar_connector(self) -> aiohttp.BaseConnector:
         if isinstance(self.connector, aiohttp.UnixConnector):

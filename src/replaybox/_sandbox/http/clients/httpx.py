@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache, wraps
@@ -185,12 +185,16 @@ class _SyncLine(_Line):
     def forward(self, request: Request, exchange: Exchange | None) -> Any:
         return self._tap(self.transport.handle_request(self._outgoing(request)), exchange)
 
-    def send(self, request: Request, late: bool) -> Response:
+    def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
         transport = _with_own_pool(self.transport) if late else self.transport
         try:
             response = transport.handle_request(self._outgoing(request))
             try:
-                return self._whole(response, b"".join(response.stream))
+                chunks = []
+                for chunk in response.stream:
+                    chunks.append(chunk)
+                    on_chunk()
+                return self._whole(response, b"".join(chunks))
             finally:
                 response.close()
         finally:
@@ -202,12 +206,16 @@ class _AsyncLine(_Line):
     async def forward(self, request: Request, exchange: Exchange | None) -> Any:
         return self._tap(await self.transport.handle_async_request(self._outgoing(request)), exchange)
 
-    async def send(self, request: Request, late: bool) -> Response:
+    async def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
         transport = _with_own_pool(self.transport) if late else self.transport
         try:
             response = await transport.handle_async_request(self._outgoing(request))
             try:
-                return self._whole(response, b"".join([chunk async for chunk in response.stream]))
+                chunks = []
+                async for chunk in response.stream:
+                    chunks.append(chunk)
+                    on_chunk()
+                return self._whole(response, b"".join(chunks))
             finally:
                 await response.aclose()
         finally:

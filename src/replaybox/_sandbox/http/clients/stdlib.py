@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import TYPE_CHECKING, Any
@@ -107,6 +108,8 @@ class Line:
         wire.tap(response, exchange)
         return response
 
-    def send(self, request: Request, late: bool) -> Response:
+    def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
         with self.forward(request, None) as response:
-            return Response(response.status, response.reason, response.getheaders(), response.read())
+            return Response(
+                response.status, response.reason, response.getheaders(), wire.read_whole(response, on_chunk)
+            )

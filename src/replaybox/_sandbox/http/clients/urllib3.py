@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from http.client import HTTPException
 from typing import Any
 
@@ -107,15 +108,18 @@ class _Line:
             response.read(cache_content=True)
         return response
 
-    def send(self, request: Request, late: bool) -> Response:
+    def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
         # By then the pool has lent this request's connection to someone else.
         connection = self.pool._new_conn() if late else self.connection
         try:
             response = self._transmit(connection, request, response_conn=None)
-            body = response.read(decode_content=False)
+            chunks = []
+            for chunk in response.stream(decode_content=False):
+                chunks.append(chunk)
+                on_chunk()
         except BaseException:
             connection.close()
             raise
         if late:
             connection.close()
-        return Response(response.status, response.reason or "", list(response.headers.items()), body)
+        return Response(response.status, response.reason or "", list(response.headers.items()), b"".join(chunks))

@@ -32,6 +32,16 @@ def make_native(response: Response, method: str) -> HTTPResponse:
     return native
 
 
+def read_whole(native: HTTPResponse, on_chunk: Callable[[], None]) -> bytes:
+    if native.length is not None:
+        return native.read()
+    chunks = []
+    while chunk := native.read1():
+        chunks.append(chunk)
+        on_chunk()
+    return b"".join(chunks)
+
+
 def tap(native: Any, exchange: Exchange | None) -> None:
     if exchange is None:
         return
