@@ -133,3 +133,5 @@ if __name__ == "__main__":
     shop = Shop(Path(os.environ["SHOP_LOG"]))
     shop.note("start")
     shop.server.run()
+    if "--note-stop" in sys.argv:
+        shop.note("stop")

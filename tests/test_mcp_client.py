@@ -452,3 +452,42 @@ def test_an_outage_is_not_stored_for_a_client_that_was_already_open(tape, shop, 
 
     asyncio.run(main())
     assert '"error"' not in tape.read_text()
+
+
+def test_a_server_that_forgets_when_it_restarts_is_not_answered_for_as_if_it_had_not(tape, log):
+    server = over_stdio(log, "--note-stop")
+
+    async def agent(reconnects):
+        async with Client(server) as client:
+            await client.call_tool("refund", {"order_id": "A100"})
+            if not reconnects:
+                return await status(client)
+        async with Client(server) as client:
+            return await status(client)
+
+    def play(mode, reconnects):
+        with Sandbox(tape, mode=mode, setup=lambda: None):
+            return asyncio.run(agent(reconnects))
+
+    assert play("record", False) == "refunded"
+    with pytest.raises(CassetteMiss, match="mcp_writes_seen='none'"):
+        play("replay", True)
+    events(log)
+    assert play("record", True) == "paid"
+    assert events(log) == ["start", "refund", "stop", "start", "get_order", "stop"]
+    assert [play("replay", False), play("replay", True)] == ["refunded", "paid"]
+
+
+def test_an_agent_that_connects_for_each_call_keeps_its_arguments_and_its_freedom_of_order(tape, shop):
+    async def agent(orders):
+        for order in orders:
+            for name in ("refund", "get_order"):
+                async with Client(shop.server) as client:
+                    await client.call_tool(name, {"order_id": order})
+
+    options = {name: {"scope": "orders/{order_id}"} for name in ("refund", "get_order")}
+    for mode, orders in (("record", ["A100", "B200"]), ("replay", ["B200", "A100"])):
+        with Sandbox(tape, mode=mode, mcp=options) as box:
+            asyncio.run(agent(orders))
+
+    assert box.outcome.calls[-1].args == {"order_id": "A100", "verbose": False}

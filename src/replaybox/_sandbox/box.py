@@ -158,7 +158,15 @@ class Sandbox:
 
 
 def _outcome_of(world: World, states: tuple[State, State]) -> Outcome:
-    return Outcome(world.trial.task, None, world.transcript, *states, world.stage.clock, stopped=bool(world.stopped))
+    return Outcome(
+        world.trial.task,
+        None,
+        world.transcript,
+        *states,
+        world.stage.clock,
+        stopped=bool(world.stopped),
+        stage=world.stage,
+    )
 
 
 def raise_why_stopped(world: World, error: BaseException | None) -> None:

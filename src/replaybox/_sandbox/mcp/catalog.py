@@ -17,6 +17,7 @@ SERVER = "mcp_server"
 """The argument that names the server in a call that could have gone to another."""
 TOOL_LIST = "tools/list"
 TOOL_LIST_AFTER_CHANGE = "tools/list/changed"
+USUAL_CONNECTION = "connection/usual"
 
 _TWINS = (
     "Two MCP servers that run {!r} differ only in paths, ports or environment, so the cassette cannot tell which is "
@@ -34,6 +35,7 @@ def hints_read_only(listing: Mapping[str, Any]) -> bool:
 class Catalog:
     def __init__(self) -> None:
         self.servers: set[str] = set()
+        self.with_usual_connection: set[str] = set()
         self._owners: dict[str, str] = {}
         self._writes: set[str] = set()
         self._index: Index | None = None
@@ -88,5 +90,7 @@ class Catalog:
         for line in (entry.line for entry in entries):
             if line.args and isinstance(server := line.args.get(SERVER), str):
                 self.servers.add(server)
-                if line.tool in (TOOL_LIST, TOOL_LIST_AFTER_CHANGE) and line.result:
+                if line.tool == USUAL_CONNECTION:
+                    self.with_usual_connection.add(server)
+                elif line.tool in (TOOL_LIST, TOOL_LIST_AFTER_CHANGE) and line.result:
                     self.note_tools(server, line.data()["result"].get("tools", ()))

@@ -23,6 +23,7 @@ from replaybox._sandbox.mcp import given_options
 from replaybox._sandbox.mcp.answers import stub_answer, to_answer, to_result
 from replaybox._sandbox.mcp.catalog import SERVER, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, Catalog
 from replaybox._sandbox.mcp.link import Data, Peer
+from replaybox._sandbox.mcp.restarts import Writes
 from replaybox._sandbox.mcp.route import Borrowed, Route, modern_version, reply_of
 from replaybox._sandbox.mcp.servers import Server
 from replaybox._sandbox.options import ToolOptions, parse_options
@@ -53,9 +54,11 @@ class _Visit:
     world: World
     catalog: Catalog
     name: str
+    writes: Writes
     listings: dict[str, Data] | None = None
     tools: dict[str, Tool] = field(default_factory=dict)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Calls that have to wait for something first keep the order they arrived in."""
 
 
 class Connection:
@@ -91,7 +94,8 @@ class Connection:
             for name, value in self.server.secrets.items():
                 world.secrets.add(name, value)
             catalog = Catalog.of(world)
-            visit = world.extras[self] = _Visit(world, catalog, catalog.name_for(world, self.server))
+            name = catalog.name_for(world, self.server)
+            visit = world.extras[self] = _Visit(world, catalog, name, Writes(world, name))
             if introduce and world.mode == "record" and self.route.borrowed is None:
                 # Opened by an earlier trial. A later run may open it in this one, so this cassette needs the handshake.
                 for method, request in list(self._handshakes.items()):
@@ -118,7 +122,11 @@ class Connection:
             own = {key: value for key, value in given.items() if key in params}
             return to_answer(method, await self.route.send(visit.world, method, params | own, options))
 
-        answer: Data = await _method_tool(visit.world, name).acall(arguments, invoke)
+        tool = _method_tool(visit.world, name)
+        if not tool.quiet:
+            async with visit.turn:
+                arguments |= await visit.writes.note(tool, arguments)
+        answer: Data = await tool.acall(arguments, invoke)
         if method in HANDSHAKES:
             tools = answer.get("capabilities", {}).get("tools") or {}
             self._tools_may_change = bool(tools.get("listChanged"))
@@ -136,6 +144,8 @@ class Connection:
         added = {_FOLLOW_UP: added} if added else {}
         if not visit.catalog.owns(visit.name, name):
             added[SERVER] = visit.name
+        async with visit.turn:
+            added |= await visit.writes.note(tool, given | defaults)
         went_live = False
 
         async def invoke(arguments: Data) -> Data:
@@ -173,7 +183,7 @@ class Connection:
 
     async def _listings(self, visit: _Visit, params: Data, options: CallOptions) -> dict[str, Data]:
         """The server's tools by name. They hold the hints, so they are listed even if the client does not ask."""
-        async with visit.turn:  # Calls that wait here keep the order they arrived in.
+        async with visit.turn:
             if visit.listings is None:
                 visit.listings = await _all_pages(partial(self._call_method, visit, TOOL_LIST), params, options)
                 Catalog.of(visit.world).note_tools(visit.name, visit.listings.values())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,9 @@ from replaybox._sandbox.world import World
 
 _STOP_SECONDS = 10.0
 _OTHER_LOOP_SECONDS = 60.0
+_REOPENED = "mcp links of closed clients"
+
+_moments = itertools.count()
 
 
 @dataclass
@@ -83,6 +87,8 @@ class Route:
         self._peer = peer
         self._links: dict[World | None, Link] = {}
         self._witnesses: dict[World | None, _Witness] = {}
+        self._opened_at = next(_moments)
+        self._closed_at: int | None = None
 
     async def send(
         self,
@@ -101,6 +107,12 @@ class Route:
             with anyio.move_on_after(_OTHER_LOOP_SECONDS):
                 return await run_on(borrowed.loop, send_or_outage(borrowed.send, method, params, options))
             raise Outage("the MCP client's event loop is blocked. Make the tools that run beside it async")
+        if world and (reopened := world.extras.get(_REOPENED)):
+            # They were gone before this client came, and may hold a lock or have something left to save.
+            earlier = [link for link, closed_at in list(reopened.items()) if closed_at < self._opened_at]
+            await _stop(earlier)
+            for link in earlier:
+                reopened.pop(link, None)
         link = self._link(world)
         link.has_written |= write
         return await link.send(method, params, options, None if modern_version(params) else self.greeting)
@@ -119,10 +131,9 @@ class Route:
         """Stop the servers, as closing the client would have. Catching up later starts them again."""
         if self.borrowed is not None:
             self.borrowed.closed = True
+        self._closed_at = next(_moments)
         links, self._links = self._links, {}
-        with anyio.move_on_after(_STOP_SECONDS, shield=True):
-            for stopped in [link.close() for link in links.values()]:
-                await asyncio.wrap_future(stopped)
+        await _stop(links.values())
 
     def _witness(self, world: World | None) -> _Witness:
         if world not in self._witnesses:
@@ -145,12 +156,20 @@ class Route:
             )
         with backstage(world):
             link = self._links[world] = Link(self._server.open(), self._witness(world))
+        if world and self._closed_at is not None:
+            world.extras.setdefault(_REOPENED, {})[link] = self._closed_at
         return link
 
     def _leave(self, world: World) -> None:
         self._witnesses.pop(world, None)
         if link := self._links.pop(world, None):
             link.close()
+
+
+async def _stop(links: Iterable[Link]) -> None:
+    with anyio.move_on_after(_STOP_SECONDS, shield=True):
+        for stopped in [link.close() for link in links]:
+            await asyncio.wrap_future(stopped)
 
 
 def _with_headers(method: str, params: Data, options: CallOptions, listing: Data) -> CallOptions:

@@ -22,6 +22,7 @@ from mcp.shared._httpx_utils import create_mcp_http_client
 
 from replaybox._cassette.redaction.names import rule_for, rule_for_variable
 from replaybox._sandbox.context import place
+from replaybox._sandbox.http.clients.httpx import with_own_pool
 
 Transport = AbstractAsyncContextManager[TransportStreams]
 
@@ -161,17 +162,9 @@ def _own_client(theirs: httpx2.AsyncClient | None, headers: dict[str, str] | Non
         return create_mcp_http_client(headers)
     client = copy.copy(theirs)
     client._state = type(theirs._state).UNOPENED
-    client._transport = _with_empty_pool(theirs._transport)
-    client._mounts = {pattern: _with_empty_pool(transport) for pattern, transport in theirs._mounts.items()}
+    client._transport = with_own_pool(theirs._transport)
+    client._mounts = {pattern: with_own_pool(transport) for pattern, transport in theirs._mounts.items()}
     return client
-
-
-def _with_empty_pool(transport: Any) -> Any:
-    if isinstance(transport, httpx2.AsyncHTTPTransport):
-        transport = copy.copy(transport)
-        pool = transport._pool = copy.copy(transport._pool)
-        pool._connections, pool._requests = [], []
-    return transport
 
 
 def _names_a_secret(name: str) -> bool:

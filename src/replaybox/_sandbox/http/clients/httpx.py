@@ -186,7 +186,7 @@ class _SyncLine(_Line):
         return self._tap(self.transport.handle_request(self._outgoing(request)), exchange)
 
     def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
-        transport = _with_own_pool(self.transport) if late else self.transport
+        transport = with_own_pool(self.transport) if late else self.transport
         try:
             response = transport.handle_request(self._outgoing(request))
             try:
@@ -207,7 +207,7 @@ class _AsyncLine(_Line):
         return self._tap(await self.transport.handle_async_request(self._outgoing(request)), exchange)
 
     async def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
-        transport = _with_own_pool(self.transport) if late else self.transport
+        transport = with_own_pool(self.transport) if late else self.transport
         try:
             response = await transport.handle_async_request(self._outgoing(request))
             try:
@@ -223,7 +223,7 @@ class _AsyncLine(_Line):
                 await transport.aclose()
 
 
-def _with_own_pool(transport: Any) -> Any:
+def with_own_pool(transport: Any) -> Any:
     """A transport with the same TLS and proxy settings, for when its client is closed or lives on another loop."""
     if not hasattr(transport, "_pool"):
         return transport
