@@ -82,3 +82,73 @@ def test_an_ignored_mapping_is_echoed_whole(cassette):
         save(1, {"trace": 1})
     with Sandbox(cassette, mode="replay"):
         assert save(1, {"span": [2]}) == {"id": 1, "extra": {"span": [2]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_echo"),
+    [
+        ("Refunded: {}", True),
+        ('{{"reason": "{}", "id": 1}}', True),
+        ("refund(reason={}) is done", True),
+        ("Status: {}", False),
+        ('{{"status": "{}"}}', False),
+        ("Goods that are {} are refunded", False),
+    ],
+)
+def test_one_word_inside_text_is_an_echo_where_the_text_introduces_it(cassette, text, is_echo):
+    refund = tool(lambda reason: text.format(reason), name="refund", ignore="reason")
+    with Sandbox(cassette, mode="record"):
+        refund("damaged")
+    with Sandbox(cassette, mode="replay"):
+        assert refund("late") == text.format("late" if is_echo else "damaged")
+
+
+def test_a_read_echoes_its_ignored_value_in_an_error(cassette):
+    @tool(read_only=True, ignore="request")
+    def look(request):
+        raise ValueError(f"bad request {request}")
+
+    for mode, request in [("record", "req-123-abc"), ("replay", "req-999-xyz")]:
+        with Sandbox(cassette, mode=mode), pytest.raises(ValueError, match=request):
+            look(request)
+
+
+def test_text_that_was_read_between_two_writes_is_no_echo(cassette):
+    reasons = ["damaged in transit", "wrong size"]
+    log_in, policy = tool(lambda: "ok", name="log_in"), tool(lambda: reasons, name="policy", read_only=True)
+    refund = tool(lambda reason: "ok", name="refund", ignore="reason")
+    for mode, reason in [("record", "damaged in transit"), ("replay", "changed my mind")]:
+        with Sandbox(cassette, mode=mode):
+            log_in(), policy(), refund(reason)
+            assert policy() == reasons
+
+
+def test_one_echo_among_many_rows_is_found(cassette):
+    def add(note):
+        return [{"notes": ["é\n", note if number == 700 else "none"]} for number in range(1000)]
+
+    with Sandbox(cassette, mode="record"):
+        tool(add, ignore="note")('the "first" café\nwording')
+    with Sandbox(cassette, mode="replay"):
+        assert tool(add, ignore="note")("another") == add("another")
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_ignoring_an_argument_that_the_cassette_shows_to_matter_is_a_miss(cassette, project, read_only):
+    def price(item):
+        return {"pen": 2, "desk": 300}[item]
+
+    for item in ("pen", "desk"):
+        with Sandbox(cassette, mode="record", setup=lambda: None):
+            tool(price, read_only=read_only)(item)
+    with pytest.raises(CassetteMiss, match="two answers"), Sandbox(cassette, mode="replay"):
+        tool(price, read_only=read_only, ignore="item")("desk")
+
+
+def test_the_advice_never_ignores_what_a_read_is_asked_about(cassette):
+    search = tool(lambda text, limit=5: [text], name="search", read_only=True)
+    with Sandbox(cassette, mode="record"):
+        search("how do I return a lamp")
+    with pytest.raises(CassetteMiss) as miss, Sandbox(cassette, mode="replay"):
+        search("when does the shop open today")
+    assert "Nearest" in str(miss.value) and "ignore" not in str(miss.value).replace(str(cassette), "")

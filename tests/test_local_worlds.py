@@ -124,3 +124,14 @@ def test_a_recorded_tool_that_changes_the_folder_is_an_error(world):
     with pytest.raises(SandboxError, match="always_run"), world({"a.txt": "one"}, "record"):
         folder = current_trial().dir
         overwrite()
+
+
+def test_a_recorded_tool_that_opens_the_folder_itself_is_replayed_only_for_the_same_files(cassette):
+    lint = tool(lambda: (current_trial().dir / "a.py").read_text(), name="lint", read_only=True)
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode, files={"a.py": "one"}):
+            assert lint() == "one"
+    with pytest.raises(CassetteMiss, match="not as when it was recorded"):
+        with Sandbox(cassette, mode="replay", files={"a.py": "one"}) as box:
+            (box.trial.dir / "a.py").write_text("two")
+            lint()

@@ -1,6 +1,7 @@
 """A call gets what the real tool said in the same state, or it is a miss."""
 
 import asyncio
+import functools
 import inspect
 from dataclasses import dataclass
 
@@ -325,3 +326,58 @@ def test_generators_replay_their_items_and_their_error(cassette):
             with pytest.raises(LookupError, match="no more"):
                 next(stream)
             assert asyncio.run(collect()) == ["one"]
+
+
+@pytest.mark.parametrize("modes", [["record", "replay"], ["live"]])
+def test_a_scoped_stub_that_a_recorded_tool_called_still_hides_its_effect(cassette, project, modes):
+    charge = tool(lambda user: None, name="charge", stub="ok", scope="payments/{user}")
+    order = tool(lambda user: charge(user), name="order", scope="orders")
+    payments = tool(lambda user: [], name="payments", read_only=True, scope="payments/{user}")
+    for mode in modes:
+        with pytest.raises(CassetteMiss, match="the stub charge"), Sandbox(cassette, mode=mode):
+            assert (order("u1"), payments("u2")) == ("ok", [])
+            payments("u1")
+
+
+def test_a_method_is_not_given_the_answers_of_another_classs_namesake(cassette):
+    class Users:
+        @tool(read_only=True, ignore="self")
+        def fetch(self, id):
+            return "a user"
+
+    class Orders:
+        @tool(read_only=True, ignore="self")
+        def fetch(self, id):
+            return "an order"
+
+    with Sandbox(cassette, mode="record"):
+        Users().fetch(1)
+    with pytest.raises(SandboxError, match=r"Users\.fetch and .*Orders\.fetch"), Sandbox(cassette, mode="replay"):
+        Orders().fetch(1)
+
+
+def test_an_async_function_under_a_sync_decorator_is_recorded(cassette):
+    ran = []
+
+    async def send():
+        ran.append(1)
+        return "sent"
+
+    logged = tool(functools.wraps(send)(lambda: send()))
+
+    async def trial(mode):
+        async with Sandbox(cassette, mode=mode):
+            return await logged()
+
+    assert [asyncio.run(trial(mode)) for mode in ("record", "replay")] == ["sent", "sent"]
+    assert ran == [1]
+
+
+def test_a_sandbox_opened_during_a_replay_does_not_record(cassette):
+    ran = []
+    with Sandbox(cassette, mode="record"):
+        pass
+    with Sandbox(cassette, mode="replay"), pytest.raises(SandboxError, match="no cassette"):
+        with Sandbox(cassette.with_name("inner.jsonl")):
+            tool(lambda: ran.append(1), name="write")()
+    assert not ran

@@ -12,6 +12,8 @@ from replaybox._cassette.rules import Query
 from replaybox._cassette.walk import Fields, leaves, rewrite, whole, words
 
 _WORD = re.compile(r"[^\W_]+")
+_LABEL = re.compile(r"""(\w+)(["']?\s?[:=]\s?["']?)$""")
+_OWN_LABELS = words("status state result")
 _MOST_SIGNS = 32
 """With more, searching for each in turn would make a call's cost grow with the number of writes."""
 
@@ -28,7 +30,7 @@ class Rewording(NamedTuple):
 
 
 class Existing:
-    """Text that was in the world before any write, and so is no echo."""
+    """Text that was in the world before any ignored value was, and so is no echo."""
 
     def __init__(self, answers: Iterable[Json]) -> None:
         self._holders: dict[tuple[str, str], list[Json]] = {}
@@ -60,7 +62,7 @@ class Glossary:
             label = (actual.tool, rewording.name, actual.scopes, old, canonical(rewording.new))
             known = old in self._by_value
             self._by_value.setdefault(old, {})[label] = rewording
-            if not known and _is_distinctive(rewording.old) and (found := _WORD.findall(rewording.old)):
+            if not known and isinstance(rewording.old, str) and (found := _WORD.findall(rewording.old)):
                 rarest = min(found, key=lambda word: len(self._by_word.get(word, ())))
                 self._by_word.setdefault(rarest, {})[label] = rewording
 
@@ -76,14 +78,14 @@ class Glossary:
             return data
         matched = set(_matched_text(own[1])) if own else set()
 
-        def choose(old: Json, fields: Fields) -> Rewording | None:
+        def choose(old: Json, fields: Fields, *, is_set_off: bool = False) -> Rewording | None:
             text = canonical(old)
             found = [rewording for rewording in mine if canonical(rewording.old) == text] or [
                 rewording
                 for rewording in self._by_value.get(text, {}).values()
                 if own is None or rewording.query.overlaps(own[1])
             ]
-            if not _is_distinctive(old):
+            if not (is_set_off or _is_distinctive(old)):
                 found = [rewording for rewording in found if _same_name(rewording, fields)]
             return _most_fitting(found, fields)
 
@@ -120,7 +122,8 @@ class Glossary:
                 return rewording.new
 
             def reword(match: re.Match[str]) -> str:
-                found = choose(match[0], fields)
+                label, is_set_off = _introduction(match)
+                found = choose(match[0], fields if _is_distinctive(match[0]) else (label,), is_set_off=is_set_off)
                 return str(found.new) if found else match[0]
 
             return re.sub("|".join(map(whole, sorted(inside, key=len, reverse=True))), reword, value)
@@ -129,7 +132,7 @@ class Glossary:
 
     def _inside(self, text: str, mine: list[Rewording]) -> list[str]:
         nearby = [found for word in set(_WORD.findall(text)) for found in self._by_word.get(word, {}).values()]
-        return [found.old for found in (*mine, *nearby) if _is_distinctive(found.old) and found.old in text]
+        return [each.old for each in (*mine, *nearby) if each.old and isinstance(each.old, str) and each.old in text]
 
 
 class _Final:
@@ -163,6 +166,15 @@ def _matched_text(query: Query) -> list[tuple[str, str]]:
 def _is_distinctive(value: Json) -> bool:
     """Whether text is unlikely to turn up by chance: a phrase or a token, not one short word."""
     return isinstance(value, str) and (len(value) >= 16 or (len(value) >= 5 and not value.isalpha()))
+
+
+def _introduction(match: re.Match[str]) -> tuple[str, bool]:
+    """The label before a word in text, as in `reason=late`, and whether it ends a sentence such as "Refunded: late"."""
+    lead = _LABEL.search(match.string[max(0, match.start() - 80) : match.start()])
+    if lead is None:
+        return "", False
+    is_last = match.string[match.end() : match.end() + 3] in ("", ".")
+    return lead[1], is_last and lead[2] == ": " and words(lead[1]).isdisjoint(_OWN_LABELS)
 
 
 def _same_name(rewording: Rewording, fields: Fields) -> bool:

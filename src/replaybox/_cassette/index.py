@@ -16,7 +16,7 @@ from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Line, step_id
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.secrets import MARK
-from replaybox._cassette.volatile import Difference, disagreements, subject_of
+from replaybox._cassette.volatile import Difference, disagreements, looks_generated, subject_of
 
 _CURSORS = 64
 SNAPSHOT = Query("", {}, Rules(read_only=True))
@@ -25,7 +25,7 @@ SNAPSHOT = Query("", {}, Rules(read_only=True))
 class Entry:
     """A line, placed in the tree of states."""
 
-    __slots__ = ("_fingerprint", "changes", "key", "line", "number", "parent", "query", "reworded", "rival")
+    __slots__ = ("_fingerprint", "changes", "key", "line", "number", "parent", "query", "reworded", "rival", "worded")
 
     def __init__(self, number: int, line: Line, query: Query, parent: Entry | None) -> None:
         self.number = number
@@ -35,6 +35,8 @@ class Entry:
         self.key: Key = 0
         self._fingerprint = ""
         self.changes = line.changed
+        self.worded: bool = bool(query.free) or (parent is not None and parent.worded)
+        """Whether it, or a write on the way here, has ignored values that its answer could echo."""
         self.reworded: bool = parent is not None and parent.reworded
         """Whether a write on the way here used other ignored values than the one that answers for it."""
         self.rival: Entry | None = None
@@ -75,7 +77,7 @@ class Index:
 
     @cached_property
     def existing(self) -> Existing:
-        return Existing(entry.line.data() for entry in self.entries if entry.parent is None and not entry.line.id)
+        return Existing(entry.line.data() for entry in self.entries if not entry.worded)
 
     def add(self, lines: Numbered) -> None:
         after, parent, history = None, None, History()
@@ -179,8 +181,11 @@ class Index:
         if winner is not source and winner.rival is None:
             if (winner.line.after, winner.line.args) == (source.line.after, source.line.args):
                 self._check_twins(winner, source)
-            elif _route(winner) != _route(entry) and self.disagreements(winner, source):
-                winner.rival = source
+            elif found := self.disagreements(winner, source):
+                # One write, made twice in other words, may be given two ids. Either is an answer that it could get.
+                is_repeated_write = not entry.query.rules.read_only and _route(winner) == _route(entry)
+                if not (is_repeated_write and all(looks_generated(*each) for each in found)):
+                    winner.rival = source
         return winner
 
     def _check_twins(self, first: Entry, second: Entry) -> None:

@@ -65,6 +65,10 @@ class Line(Answer, forbid_unknown_fields=True):
     """Names a write or a change, for the lines that follow it."""
     after: str = ""
     repeat: Annotated[int, msgspec.Meta(ge=0)] = 0
+    folder: str = ""
+    """A digest of `trial.dir`, if the tool looked into it."""
+    stubs: dict[str, list[str]] | None = None
+    """The stubbed writes that the tool called, with their scopes."""
     same_as: str = ""
     """This write was answered by that one, which came in another order or with other ignored values."""
     changed: bool = False
@@ -87,6 +91,11 @@ class Line(Answer, forbid_unknown_fields=True):
         if self.same_as or self.changed or self.started:
             return None if self.id else "this step needs an `id`"
         return None if self.result or self.yields or self.error else "a call needs `result`, `yields` or `error`"
+
+
+def storable_text(text: str) -> str:
+    """Half of a surrogate pair, such as an emoji that was cut in two, has no UTF-8."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def value_in(raw: Raw, *, lenient: bool = False) -> Any:

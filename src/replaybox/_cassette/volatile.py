@@ -23,6 +23,7 @@ _MEASURES = words(
 )
 _TIME_WORDS = words("at time timestamp date ts created updated expires")
 _TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:|$)")
+_GENERATED_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]+")
 _TOKEN = re.compile(r"[^\W_]+")
 
 Difference = tuple[Path, Any, Any]
@@ -64,6 +65,13 @@ def generated_ids(data: Json, volatile: Collection[str], about: str) -> Iterator
             is_id = words(fields[-1]) & _ID_WORDS or isinstance(value, str)
             if is_id and not isinstance(value, float):
                 yield (fields[-1] if words(fields[-1]) - _ID_WORDS else f"{fields[-1]} from {about}"), value
+
+
+def looks_generated(path: Path, old: Any, new: Any) -> bool:
+    """Whether two values look like ids or times, though nobody has declared their field volatile."""
+    name = "".join(_field_names(path)[-1:])
+    is_token = all(isinstance(value, str) and _GENERATED_TOKEN.fullmatch(value) for value in (old, new))
+    return _is_value(old) and _is_value(new) and bool(words(name) & _ID_WORDS or _is_time(name, old) or is_token)
 
 
 class Translation:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.tool import Tool
+    from replaybox._sandbox.request import Request
     from replaybox._sandbox.world import World
 
 
@@ -19,7 +19,8 @@ class Backstage:
     """Inside `setup`, `snapshot` or a live tool, or something that one of them started: nothing is intercepted."""
 
     world: World | None = None
-    tool: Tool | None = None
+    request: Request | None = None
+    """The call that a live tool is answering."""
     grading: bool = False
     """A grader's own traffic passes too, but it may not call recorded tools: in replay they would run live."""
 

@@ -16,7 +16,7 @@ from replaybox._sandbox.graph_replies import attach, detach
 from replaybox._sandbox.injected import injected_parameters, is_injected
 from replaybox._sandbox.options import parse_options
 from replaybox._sandbox.tool import Arguments, Invoke, Tool
-from replaybox._sandbox.waiting import is_async
+from replaybox._sandbox.waiting import is_async, running_loop
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,7 +80,9 @@ class _FunctionTool:
             source=_source(function),
             hidden=self._injected | ({"self", "cls"} & set(options.ignore)),
         )
-        self.tool.blocks = not (is_async(function) or inspect.isasyncgenfunction(function))
+        if "name" not in given:
+            self.tool.owner = "".join(getattr(function, "__qualname__", "").split(".")[-2:-1]).removesuffix("<locals>")
+        self.tool.blocks = not (is_async(inspect.unwrap(function)) or inspect.isasyncgenfunction(function))
         self.tool.may_omit = lambda name, value: binding.is_default(name, value) or is_injected(value)
         self.tool.bind = self._bind_by_name
         if not self.tool.hidden:
@@ -89,10 +91,14 @@ class _FunctionTool:
     def wrapper(self) -> Callable[..., Any]:
         """A function of the same kind, because frameworks choose how to call a tool by its kind."""
         function, bind, tool, prepare = self._function, self._binding.bind, self.tool, self._invoker
+        wraps_async = is_async(inspect.unwrap(function))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if place.get() is None and not spawning.is_guarded():
                 return function(*args, **kwargs)
+            # A sync decorator hands on the coroutine. One that runs it to its end could not do so on a running loop.
+            if wraps_async and running_loop():
+                return acall(*args, **kwargs)
             arguments = bind(*args, **kwargs)
             answer = tool.call(arguments, prepare(arguments, args, kwargs))
             return attach(answer, self._contexts(arguments)) if self._injected else answer

@@ -217,6 +217,10 @@ class TrialFolder:
             return frozenset()
         return _marks(self._path) ^ self._initial_marks
 
+    def digest(self) -> str:
+        """Stands for the folder's content on any machine."""
+        return _digest(self.path) or "gone"
+
     def portable(self, value: Any) -> Any:
         """`value`, with each path under the folder replaced by its relative name and a digest of its content."""
         if self._path is None:

@@ -22,6 +22,8 @@ from replaybox._sandbox.transcript import brief, call_text
 Cause = Literal["miss", "drift", "outage", "timeout", "max-calls"]
 
 _FREE_WORDS = words("body comment content description idempotency message nonce note reason subject summary text title")
+_FREE_IN_A_READ = words("idempotency nonce reason")
+"""What a read is given in words is mostly what it is asked about: `search(text)`, `translate(message)`."""
 _READ_WORDS = words("check describe fetch find get graphql list load look lookup query read search show view")
 _MOST_ROWS = 8
 
@@ -58,7 +60,7 @@ def unknown_call(request: Request, cassette: Cassette) -> Stop:
     rows = _rows(changes[nearest], "called with")
     free = sorted({_argument(path) for path, _, _ in changes[nearest]})
     advice = ""
-    if not _unshared(seen, _seen_by(nearest)) and all(_looks_free(*change) for change in changes[nearest]):
+    if not _unshared(seen, _seen_by(nearest)) and all(_looks_free(query, *change) for change in changes[nearest]):
         listed = ", ".join(f'"{name}"' for name in [*query.rules.ignore, *free])
         advice = f"{query.tool} differs only in {' and '.join(f'`{name}`' for name in free)}; add ignore=[{listed}]"
     return Stop("miss", f"{headline}\n\n  Nearest, in {_where(nearest, cassette)}:\n{rows}", advice, recordable=True)
@@ -116,11 +118,20 @@ def rival_answers(entry: Entry, cassette: Cassette) -> Stop:
     subject = "the snapshot" if entry.query is SNAPSHOT else _text(entry.query)
     message = (
         f"{subject} has two answers that today's options cannot tell apart\n\n"
-        f"  {_where(entry, cassette)} and line {entry.rival.number} followed different writes:\n"
+        f"  {_where(entry, cassette)} and line {entry.rival.number} differ:\n"
         f"{_rows(cassette.index.disagreements(entry, entry.rival), 'then')}\n"
-        "  A `scope` or `read_only` hides a write that matters, or these fields are `volatile`."
+        "  An `ignore`, `scope` or `read_only` hides something that matters, or these fields are `volatile`."
     )
-    return Stop("miss", message, f"{entry.query.tool or 'the snapshot'} depends on a write that a scope hides")
+    return Stop("miss", message, f"{entry.query.tool or 'the snapshot'} depends on something that an option hides")
+
+
+def other_files(query: Query, entry: Entry, cassette: Cassette) -> Stop:
+    message = (
+        f"{_text(query)} reads trial.dir, whose files are not as when it was recorded\n\n"
+        f"  It is in {_where(entry, cassette)}. Pass it the path of what it reads, which is matched by\n"
+        "  its content, or mark it always_run=True. Then record again with --fresh."
+    )
+    return Stop("miss", message, f"{query.tool} reads trial.dir by itself; pass it the path, or mark it always_run")
 
 
 def needs_setup(request: Request, cassette: Cassette) -> Stop:
@@ -212,10 +223,12 @@ def _argument(path: tuple[Any, ...]) -> str:
     return ".".join(names)
 
 
-def _looks_free(path: tuple[Any, ...], old: Any, new: Any) -> bool:
+def _looks_free(query: Query, path: tuple[Any, ...], old: Any, new: Any) -> bool:
     """Whether a difference is one of wording. Ignoring an amount or an id would serve wrong answers."""
     if not all(isinstance(value, str) or value is None or value is MISSING for value in (old, new)):
         return False
     named = words(_argument(path).rpartition(".")[2])
+    if query.rules.read_only or words(query.tool) & _READ_WORDS:
+        return bool(named & _FREE_IN_A_READ) and len(query.matched) > 1
     is_prose = all(isinstance(value, str) and value.count(" ") >= 3 for value in (old, new))
     return bool(named & _FREE_WORDS and "id" not in named) or (is_prose and not named & words("query sql command code"))

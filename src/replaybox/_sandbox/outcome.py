@@ -17,6 +17,7 @@ from replaybox._errors import CassetteMiss, SandboxError
 from replaybox._sandbox.transcript import Call, Event
 
 if TYPE_CHECKING:
+    from replaybox._sandbox.stage import Stage
     from replaybox._sandbox.task import Task
 
 __all__ = ["MISSING", "Change", "Outcome", "State", "StoredState"]
@@ -68,6 +69,7 @@ class Outcome(Mapping[str, Any]):
         clock: datetime | None = None,
         rehearse: Callable[[ReferenceCalls], Outcome] | None = None,
         stopped: bool = False,
+        stage: Stage | None = None,
     ) -> None:
         self.task = task
         self.output = output
@@ -81,11 +83,12 @@ class Outcome(Mapping[str, Any]):
         self._initial = initial
         self._final = final
         self._rehearse = rehearse
+        self._stage = stage
         self._missed: list[CassetteMiss] = []
 
     def __getitem__(self, key: str) -> Any:
         # The local world is always there, so reading only that is no miss.
-        return self._final.local[key] if key in self._final.local else self._state[key]
+        return self._local[key] if key in self._final.local else self._state[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._state)
@@ -99,7 +102,7 @@ class Outcome(Mapping[str, Any]):
     @cached_property
     def initial(self) -> Mapping[str, Any]:
         """The state before the agent began."""
-        return MappingProxyType(self._read(self._initial))
+        return MappingProxyType(self._snapshot(self._initial) | _copied(dict(self._initial.local)))
 
     @cached_property
     def changes(self) -> dict[str, Change]:
@@ -135,11 +138,21 @@ class Outcome(Mapping[str, Any]):
         reference._missed = self._missed
         return reference
 
+    def _forget(self) -> None:
+        """Hand out new copies of the state from now on."""
+        for name in ("_local", "_state", "changes", "initial"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _local(self) -> dict[str, Any]:
+        local: dict[str, Any] = _copied(dict(self._final.local))
+        return local
+
     @cached_property
     def _state(self) -> dict[str, Any]:
-        return self._read(self._final)
+        return self._snapshot(self._final) | self._local
 
-    def _read(self, state: State) -> dict[str, Any]:
+    def _snapshot(self, state: State) -> dict[str, Any]:
         if state.missing:
             # Noted as well as raised: a grader that catches it has still judged without the state.
             self._missed.append(CassetteMiss(state.missing))
@@ -147,4 +160,11 @@ class Outcome(Mapping[str, Any]):
         snapshot = value_in(state.snapshot, lenient=True) if state.snapshot else {}
         if not isinstance(snapshot, Mapping):
             raise SandboxError("The stored snapshot is not a mapping. Record the task again with --fresh.")
-        return {**snapshot, **state.local}
+        return dict(snapshot)
+
+
+def _copied(value: Any) -> Any:
+    """New plain containers around the same objects: an agent may leave anything in `trial.state`."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if type(value) is list else value.copy() if type(value) is set else value

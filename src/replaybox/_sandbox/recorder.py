@@ -235,6 +235,11 @@ class Recorder:
             step.applied = True
         request.call.source = "live"
         live, awaited = await self._capture.answer(request, arguments, wait)
+        if request.read_folder:
+            fields["folder"] = world.folder.digest()
+        for stub in request.stubs:
+            paths = world.secrets.conceal(["/".join(scope) for scope in stub.scopes])
+            fields.setdefault("stubs", {}).setdefault(stub.tool, []).extend(paths)
         about = self._translation.subject_of_answer(query)
         line = Line.of(self._translation.to_recorded(live, about), awaited=awaited, **fields)
         entry = self._store(request.key, request.after, line)

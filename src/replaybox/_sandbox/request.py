@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 
 
 class Request:
-    __slots__ = ("after", "arguments", "awaited", "call", "entry", "invoke", "key", "loop", "query", "step", "tool")
-
     call: Call
     query: Query
     key: Key
     after: Step | None
     """The trial's latest step when the call arrived."""
     loop: AbstractEventLoop | None
+    read_folder = False
+    """Whether the live tool asked for `trial.dir`."""
+    stubs: tuple[Query, ...] = ()
+    """The stubbed writes that the live tool called."""
 
     def __init__(self, tool: Tool, arguments: Arguments, invoke: Invoke, awaited: bool) -> None:
         self.tool = tool

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from replaybox._cassette.rules import Rules
+from replaybox._cassette.codec import Json, describe
+from replaybox._cassette.rules import Query, Rules
 from replaybox._errors import SandboxError
 from replaybox._sandbox import spawning
 from replaybox._sandbox.context import Backstage, Stray, place
@@ -60,6 +61,8 @@ class Tool:
         self.recorded = not (options.always_run or self.is_stub)
         self.blocks = False
         """Whether it is a sync function, which cannot wait for the backend on an event loop."""
+        self.owner = ""
+        """The class that it is a method of, unless the user has named it."""
         self.may_omit: Callable[[str, Any], bool] = lambda name, value: False
         """Whether an argument that cannot be stored is left out rather than refused."""
         self.bind: Callable[[Arguments], Arguments] = dict
@@ -84,7 +87,20 @@ class Tool:
         stubbed = self.is_stub and place.get() is not None
         return await AWAITING.settle(self.stub_answer(arguments) if stubbed else invoke(arguments))
 
+    def stubbed_write(self, arguments: Arguments) -> Query | None:
+        """The call, if it is a stubbed write that other tools could see, had it really happened."""
+        if self.is_stub and self.rules.scope and not self.rules.read_only:
+            return Query(self.name, self.described(arguments), self.rules)
+        return None
+
+    def described(self, arguments: Arguments) -> dict[str, Json]:
+        args: dict[str, Json] = describe({name: value for name, value in arguments.items() if name not in self.hidden})
+        return args
+
     def stub_answer(self, arguments: Arguments) -> Any:
+        here = place.get()
+        if isinstance(here, Backstage) and here.request and (write := self.stubbed_write(arguments)):
+            here.request.stubs += (write,)
         stub = self.options.stub
         if not callable(stub):
             return deepcopy(stub)
@@ -109,8 +125,8 @@ class Tool:
             if here.grading and self.recorded:
                 raise SandboxError(f"A grader called the tool {self.name}. Grade the outcome; `snapshot` fills it.")
             is_write = not (self.rules.read_only or self.options.always_run or self.quiet)
-            if is_write and here.tool and here.tool.rules.read_only and here.world:
-                outer = here.tool.name
+            if is_write and here.request and here.request.tool.rules.read_only and here.world:
+                outer = here.request.tool.name
                 message = f"{outer} is read_only, but calls the write {self.name}. Remove read_only from {outer}."
                 here.world.fail(SandboxError(message))
             return None

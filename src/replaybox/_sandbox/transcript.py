@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from replaybox._cassette.codec import Json, decode, render
-from replaybox._cassette.lines import Answer, value_in
+from replaybox._cassette.lines import Answer, storable_text, value_in
 
 Source = Literal["cassette", "live", "stub", "always_run", "miss"]
 
@@ -54,12 +54,18 @@ class Note(msgspec.Struct, tag="note", gc=False):
 
     text: str
 
+    def __post_init__(self) -> None:
+        self.text = storable_text(self.text)
+
 
 class Message(msgspec.Struct, tag="message", gc=False):
     """A turn of the conversation with the model."""
 
     role: str
     text: str
+
+    def __post_init__(self) -> None:
+        self.text = storable_text(self.text)
 
 
 Event = Call | Note | Message

@@ -48,8 +48,8 @@ class Trial:
     def state(self) -> dict[str, Any]:
         """This trial's own copy of `Task.state`. Graders see it, merged over the snapshot."""
         here = place.get()
-        if isinstance(here, Backstage) and here.tool and here.world:
-            here.world.fail(local_world_error(here.tool.name, "uses trial.state"))
+        if isinstance(here, Backstage) and here.request and here.world:
+            here.world.fail(local_world_error(here.request.tool.name, "uses trial.state"))
         with self._copying:
             if self._state is None:
                 self._state = copy_state(self.task.state)
@@ -58,6 +58,9 @@ class Trial:
     @property
     def dir(self) -> Path:
         """A folder of this trial's own, which starts as a copy of `Task.files`."""
+        here = place.get()
+        if isinstance(here, Backstage) and here.request:
+            here.request.read_folder = True
         return self._folder.path
 
     def note(self, text: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from replaybox._cassette.codec import describe
@@ -32,18 +33,22 @@ class Unrecorded:
 
     async def run(self, world: World, request: Request, wait: Waiter) -> tuple[Any, BaseException | None]:
         tool = request.tool
-        args = describe({name: value for name, value in request.arguments.items() if name not in tool.hidden})
+        args = tool.described(request.arguments)
         with world.lock:
             world.admit(request, args)
             if tool.recorded and self.stubs_with_effects:
                 self.refuse_after_stub(world, Query(tool.name, args, tool.rules))
-            elif tool.is_stub and request.call.write and tool.rules.scope:
-                self.stubs_with_effects.append(query := Query(tool.name, args, tool.rules))
-                self._stubbed.add(query.scopes, 1)
+            elif write := tool.stubbed_write(request.arguments):
+                self.note_stubs([write])
         request.call.source = "live" if tool.recorded else "stub" if tool.is_stub else "always_run"
         reply = await (self._run_live if tool.recorded else self._run_locally)(world, request, wait)
         request.call.answer = Answer.of(reply.data(describe), awaited=reply.awaited)
         return reply.opened()
+
+    def note_stubs(self, writes: Iterable[Query]) -> None:
+        for write in writes:
+            self.stubs_with_effects.append(write)
+            self._stubbed.add(write.scopes, 1)
 
     def refuse_after_stub(self, world: World, query: Query) -> None:
         if self._stubbed.seen(query.scopes):
@@ -53,6 +58,8 @@ class Unrecorded:
         assert world.visit
         request.loop = running_loop()
         reply = await world.visit.perform(request, request.arguments, wait)
+        with world.lock:
+            self.note_stubs(request.stubs)
         if reply.error and outage_in(reply.error):
             self.backend_failures.append(reply.error)
         world.check()

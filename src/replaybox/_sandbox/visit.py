@@ -15,7 +15,7 @@ from replaybox._sandbox.context import Backstage, place
 from replaybox._sandbox.outage import outage_in
 from replaybox._sandbox.request import Request, stream
 from replaybox._sandbox.stopwatch import now
-from replaybox._sandbox.tool import Arguments, Tool
+from replaybox._sandbox.tool import Arguments
 from replaybox._sandbox.waiting import Waiter
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Visit:
 
     async def perform(self, request: Request, arguments: Arguments, wait: Waiter) -> Reply:
         """Run the real tool. A generator is run to its end, since its effects belong to this call."""
-        with self._backstage(request.tool):
+        with self._backstage(request):
             try:
                 result = request.invoke(arguments)
                 if request.awaited:
@@ -123,7 +123,8 @@ class Visit:
             self._world.fail(SandboxError(f"Tool {request.tool.name} {problem}. Return a page at a time."))
         if inspect.iscoroutine(reply.result):
             reply.result.close()
-            self._world.fail(SandboxError(f"Tool {request.tool.name} returns a coroutine. Make it an `async def`."))
+            fix = "Put `tool` on an `async def` that awaits it, below any other decorator."
+            self._world.fail(SandboxError(f"Tool {request.tool.name} is sync, but returns a coroutine. {fix}"))
         return reply
 
     async def _run_hook(self, name: str, hook: Callable[[], Any | Awaitable[Any]], wait: Waiter) -> Any:
@@ -139,10 +140,10 @@ class Visit:
             world.fail(fault)
 
     @contextmanager
-    def _backstage(self, tool: Tool | None) -> Iterator[None]:
+    def _backstage(self, request: Request | None) -> Iterator[None]:
         with self._mutex:
             self._running += 1
-        token = place.set(Backstage(self._world, tool))
+        token = place.set(Backstage(self._world, request))
         try:
             self._world.check()
             yield

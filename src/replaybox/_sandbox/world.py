@@ -13,7 +13,7 @@ from replaybox._cassette.codec import Json, describe
 from replaybox._cassette.echo import AmbiguousEcho
 from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import Answer, to_json
-from replaybox._cassette.rules import Rules
+from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.volatile import Clash
 from replaybox._errors import SandboxError
 from replaybox._files import shown
@@ -32,7 +32,7 @@ from replaybox._sandbox.script import Script
 from replaybox._sandbox.stage import Stage
 from replaybox._sandbox.states import initial_state, present_state
 from replaybox._sandbox.stopping import Stoppable
-from replaybox._sandbox.tool import Arguments, Invoke, Tool, any_tool_blocks
+from replaybox._sandbox.tool import Arguments, Invoke, Tool, any_tool_blocks, find_tool
 from replaybox._sandbox.transcript import Call, Event, Source
 from replaybox._sandbox.trial import Trial
 from replaybox._sandbox.unrecorded import Unrecorded
@@ -186,6 +186,11 @@ class World(Stoppable):
         assert self.player and self.cassette
         if entry.rival:
             self.stop_with(misses.rival_answers(entry, self.cassette))
+        line = entry.line
+        if line.folder and line.folder != self.folder.digest():
+            self.stop_with(misses.other_files(request.query, entry, self.cassette))
+        if line.stubs:
+            self.unrecorded.note_stubs(Query(name, {}, Rules(scope=tuple(paths))) for name, paths in line.stubs.items())
         try:
             answer = self.player.accept(request, entry)
         except Clash as why:
@@ -248,6 +253,12 @@ class World(Stoppable):
 
     def _meet(self, tool: Tool) -> None:
         namesake = self._tools.setdefault(tool.name, tool)
+        if namesake is tool and tool.owner and self.cassette:
+            # `Users.get` must not be given what `Orders.get` answered in another trial.
+            recorded = self.cassette.recorded_rules.get(tool.name)
+            other = find_tool(tool.name, recorded)
+            if other and recorded and other.rules.source == recorded.source and other.owner not in ("", tool.owner):
+                namesake = other
         if namesake.rules.source != tool.rules.source:
             sources = " and ".join(each.rules.source or "a server's" for each in (namesake, tool))
             raise SandboxError(f"Two tools are named {tool.name!r}: {sources}. Give one of them a `name=`.")
