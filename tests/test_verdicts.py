@@ -1,8 +1,10 @@
 """From what a trial did to passed, failed or unresolved."""
 
 import asyncio
+import contextlib
 import contextvars
 import datetime
+import io
 import os
 import sys
 import threading
@@ -51,6 +53,13 @@ async def async_no(outcome):
         (lambda outcome: None, (0, 0, 1), "returned None"),
         (lambda outcome: "yes", (0, 0, 1), "returned 'yes'"),
         (lambda outcome: 1 / 0, (0, 0, 1), "ZeroDivisionError"),
+        (lambda outcome: pytest.fail("no"), (0, 0, 1), "Failed: no"),
+        (lambda outcome: (False, "cut \ud83d"), (0, 1, 0), "cut \\ud83d"),
+        (
+            [lambda outcome: bool(outcome["orders"].pop("A100")), lambda outcome: "A100" in outcome["orders"]],
+            (1, 0, 0),
+            "",
+        ),
         ([lambda outcome: 1 / 0, async_no], (0, 1, 0), "said later"),
     ],
 )
@@ -260,3 +269,51 @@ def test_ids_with_slashes_other_scripts_or_only_case_between_them_get_their_own_
     assert suite.run("record", trials=1, jobs=1).passed == suite.run(trials=1).passed == len(ids)
     files = {path.name.lower() for path in (shop.cassettes / "s").iterdir() if path.is_file() and path.name.isascii()}
     assert len(files) == len(ids)
+
+
+def test_a_grader_cannot_change_the_local_state_that_the_next_one_sees(project):
+    grading = [lambda outcome: outcome["rows"].pop() == 2, lambda outcome: outcome["rows"] == [1, 2]]
+    suite = Suite("s", lambda trial: None, [Task("t", "", grading, state={"rows": [1, 2]})], cassettes=project.root)
+    assert counts(suite.run(trials=2)) == (2, 0, 0)
+
+
+def test_half_an_emoji_is_stored_wherever_it_turns_up(project):
+    def agent(trial):
+        trial.note(trial.prompt)
+        raise ValueError(trial.prompt)
+
+    suite = Suite("s", agent, [Task("t", "cut \ud83d", passes)], cassettes=project.root)
+    assert suite.run("live", trials=1).tasks[0].reason == "the agent raised ValueError: cut \\ud83d"
+
+
+def test_trials_that_redirect_the_output_leave_it_as_it_was(project):
+    def agent(trial):
+        time.sleep(0.05 * trial.index)
+        with contextlib.redirect_stdout(io.StringIO()):
+            time.sleep(0.15)
+
+    before = sys.stdout
+    Suite("s", agent, [Task("t", "", passes)], cassettes=project.root, isolated=True).run("live", trials=2)
+    assert sys.stdout is before
+
+
+def test_an_agent_that_cancels_all_tasks_cancels_only_its_own(project):
+    async def agent(trial):
+        helper = asyncio.create_task(asyncio.sleep(0.2))
+        await asyncio.sleep(0.02)
+        if trial.index == 0:
+            leftovers = asyncio.all_tasks() - {asyncio.current_task()}
+            assert leftovers == {helper}
+            return [task.cancel() for task in leftovers]
+        return await helper
+
+    suite = Suite("s", agent, [Task("t", "", passes)], cassettes=project.root, isolated=True)
+    assert counts(suite.run("live", trials=3)) == (3, 0, 0)
+
+
+def test_a_change_to_what_a_grader_closes_over_is_noted(project):
+    def noted(expected):
+        task = Task("t", "", graders.all_of(lambda outcome: outcome.output == expected))
+        return Suite("s", str, [task], cassettes=project.root).run("live", trials=1).provenance["graders"]
+
+    assert noted("paid") == noted("paid") != noted("refunded")

@@ -85,7 +85,9 @@ class Attempt:
         used = world.player.used if world.player else set()
         reference = partial(rehearse, world.stage, used=used)
         task, stopped = world.trial.task, not record.finished
-        self.outcome = Outcome(task, self._output, record.transcript, initial, final, record.clock, reference, stopped)
+        self.outcome = Outcome(
+            task, self._output, record.transcript, initial, final, record.clock, reference, stopped, world.stage
+        )
         grades = await grade(self.outcome, wait, may_go_live=world.mode != "replay")
         if record.finished and not all(each.passed for each in grades) and (outage := world.outage_behind(None)):
             # The agent hid the provider's failure and gave up. Only a broken guard is then its own fault.

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from replaybox._cassette.lines import storable_text
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
 from replaybox._evaluation.attempt import Job
@@ -139,6 +140,7 @@ class Evaluation:
         usual = options.trials or DEFAULT_TRIALS
         trials = {task.id: usual if options.same_trials else task.trials or usual for task in tasks}
         conceal = Secrets(suite.settings.redact).conceal
+        prompts = conceal([storable_text(str(task.prompt)) for task in tasks])
         whole = RunInfo(
             suite=suite.name,
             source=portable_path(Path(suite.source)) if Path(suite.source).is_absolute() else suite.source,
@@ -147,12 +149,12 @@ class Evaluation:
             fresh=options.fresh,
             k=choose_k(trials, options.k),
             min_pass_k=options.min_pass_k,
-            label=conceal(options.label),
+            label=options.label and conceal(storable_text(options.label)),
             started=real_now(),
             provenance=provenance(suite.root, tasks),
             tasks=tuple(
                 PlannedTask(id=task.id, kind=task.kind, tags=task.tags, prompt=prompt, trials=trials[task.id])
-                for task, prompt in zip(tasks, conceal([str(task.prompt) for task in tasks]), strict=True)
+                for task, prompt in zip(tasks, prompts, strict=True)
             ),
         )
         return shard_of(whole, *options.shard) if options.shard else whole

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, TrialStopped
 from replaybox._evaluation.records import Grade, TrialRecord
 from replaybox._sandbox.clock import frozen
 from replaybox._sandbox.context import Backstage, place
@@ -68,6 +68,8 @@ async def grade(outcome: Outcome, wait: Waiter, *, may_go_live: bool = False) ->
         # On the shared loop, a grader that waits for a model or the backend would hold up every trial.
         in_thread = not is_async(grader) and (may_go_live or getattr(grader, "slow", False))
         grades.append(await _grade(name, grader, outcome, wait, in_thread))
+        if getattr(grader, "__module__", "").partition(".")[0] != "replaybox":
+            outcome._forget()  # It may have sorted or popped what it read.
     return grades
 
 
@@ -83,7 +85,9 @@ async def _grade(name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_t
         result = Grade(name, False, refusal(error))
     except SandboxError as error:
         result = Grade(name, None, f"{name}: {error}", "grader-error")
-    except (Exception, SystemExit) as error:
+    except (KeyboardInterrupt, TrialStopped):
+        raise
+    except BaseException as error:  # Such as sys.exit and pytest.fail.
         result = Grade(name, None, f"{name} raised {describe_error(error)}\n\n{user_traceback(error)}", "grader-error")
     finally:
         place.reset(token)

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 from replaybox._errors import TrialStopped
 from replaybox._evaluation.attempt import Job
+from replaybox._evaluation.own_tasks import keep_tasks_apart
 from replaybox._evaluation.pool import Deliver, Pool, Running
 from replaybox._evaluation.stages import Stages
 from replaybox._sandbox.background_loop import BackgroundLoop, abandon_loop, background_loop
@@ -26,7 +27,7 @@ _LOST_AFTER = 5
 class LoopPool(Pool):
     def __init__(self, stages: Stages, jobs: Iterable[Job], deliver: Deliver) -> None:
         super().__init__(stages, jobs, deliver)
-        self._host = background_loop("agents")
+        self._host = _agents_loop()
         self._tasks: dict[Running, asyncio.Task[None]] = {}
         self._worker_tasks: set[asyncio.Task[None]] = set()
         self._pinged_at: float | None = None
@@ -112,7 +113,7 @@ class LoopPool(Pool):
     def _replace_loop(self, culprit: Running | None, in_flight: list[Running]) -> None:
         """The other trials on a lost loop never finished, so they start over, as they would after a crash."""
         abandon_loop("agents")
-        self._host = background_loop("agents")
+        self._host = _agents_loop()
         self._pinged_at = None
         for running in in_flight:
             running.attempt.claim()
@@ -123,6 +124,12 @@ class LoopPool(Pool):
                 self._again.append(running.job)
         for number in range(self._workers):
             self._start_worker(None if number else culprit)
+
+
+def _agents_loop() -> BackgroundLoop:
+    host = background_loop("agents")
+    keep_tasks_apart(host.loop)
+    return host
 
 
 async def _cancel_leftovers() -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -27,7 +28,8 @@ _TICK = 0.05
 _GLANCE = 0.01
 _GRACE = 2
 """Seconds for a stopped trial to unwind by itself."""
-_SHORTEST_GRADING = 300
+SHORTEST_GRADING = 30
+"""Seconds. Graders get as long as the agent, but a model judge needs some time however quick the agent is."""
 
 
 def run_in_process(stages: Stages, jobs: Iterable[Job], concurrency: int, deliver: Deliver) -> None:
@@ -68,6 +70,7 @@ class Pool:
 
     def run(self, concurrency: int) -> None:
         stray_listeners.append(self._fail)
+        streams = sys.stdout, sys.stderr
         try:
             self._add_workers(1)
             self._wait_until_more_would_help()
@@ -76,6 +79,7 @@ class Pool:
                 self._watch()
         finally:
             stray_listeners.remove(self._fail)
+            sys.stdout, sys.stderr = streams  # Trials that each redirect them put back one another's.
             with self._mutex:
                 self._over.set()
                 left, self._running = self._running, {}
@@ -187,7 +191,7 @@ class Pool:
             self._fail(world.fault)
         elif attempt.grading_since is not None:
             limit = world.settings.timeout
-            overdue = limit and now() - attempt.grading_since > max(limit, _SHORTEST_GRADING)
+            overdue = limit and now() - attempt.grading_since > max(limit, SHORTEST_GRADING)
             if overdue and self._finish(running, attempt.without_grades()):
                 self._start_worker(None)
         elif self._has_had_its_time(running) and attempt.claim():

@@ -9,10 +9,12 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 
 from replaybox._evaluation.grading import grader_name
-from replaybox._sandbox.task import Grader, Task
+from replaybox._sandbox.task import Task
+
+_DEEPEST = 5
 
 
 def digest(*parts: str | bytes) -> str:
@@ -28,16 +30,28 @@ def provenance(root: Path, tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def graders_digest(tasks: Sequence[Task]) -> str:
-    return digest(*(f"{grader_name(grader)} {_source(grader)}" for task in tasks for grader in task.graders))
+    return digest(*(f"{grader_name(grader)} {_definition(grader)}" for task in tasks for grader in task.graders))
 
 
 def cassettes_digest(paths: Iterable[Path]) -> str:
     return digest(*(digest(path.read_bytes().replace(b"\r\n", b"\n")) for path in paths if path.is_file()))
 
 
-def _source(grader: Grader) -> str:
-    code = getattr(getattr(grader, "func", grader), "__code__", None)
-    return _source_of(code) if code else ""
+def _definition(part: object, depth: int = 0) -> str:
+    """A grader's source, with the constants and functions that it closes over: a rubric, an expected value."""
+    if isinstance(part, str | int | float):
+        return repr(part)
+    if isinstance(part, functools.partial):
+        source, held = "", [part.func, *part.args, *part.keywords.values()]
+    elif isinstance(part, FunctionType):
+        source, held = _source_of(part.__code__), list(part.__defaults__ or ())
+        with suppress(ValueError):  # A variable that is not yet assigned.
+            held += [cell.cell_contents for cell in part.__closure__ or ()]
+    elif isinstance(part, MethodType):
+        source, held = "", [part.__func__]
+    else:
+        source, held = "", list(part) if isinstance(part, tuple) else []
+    return source + "".join(_definition(each, depth + 1) for each in held if depth < _DEEPEST)
 
 
 @functools.cache

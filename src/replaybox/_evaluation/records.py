@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from replaybox._cassette.codec import Json, decode
-from replaybox._cassette.lines import Moment, from_json, to_json
+from replaybox._cassette.lines import Moment, from_json, storable_text, to_json
 from replaybox._cassette.secrets import Secrets
 from replaybox._sandbox.outcome import Outcome, ReferenceCalls, StoredState
 from replaybox._sandbox.task import Task
@@ -26,6 +26,9 @@ class Grade(msgspec.Struct, omit_defaults=True, gc=False):
     reason: str = ""
     cause: Cause = ""
     """Why it could not say: `grader-error`, or `miss` if it read state that was never recorded."""
+
+    def __post_init__(self) -> None:
+        self.reason = storable_text(self.reason)
 
 
 class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
@@ -81,6 +84,7 @@ class TrialRecord(TrialSummary):
 
     def line(self, secrets: Secrets) -> bytes:
         """The record as it goes to disk."""
+        self.reason, self.detail = storable_text(self.reason), storable_text(self.detail)
         text = to_json(self)
         if not all(map(secrets.is_clean, self._pieces())):
             # A task's id must survive even if it happens to look like a secret.
