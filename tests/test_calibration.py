@@ -138,3 +138,10 @@ def test_labels_follow_a_regrade_so_that_a_fix_can_be_measured(project):
     project.write("suite.py", SUITE.format(limit=4))
     project.sandbox("regrade", "last", code=1)
     assert figures(project)["verdict"]["kappa"] == 1
+
+
+def test_a_label_is_added_to_a_file_whose_last_line_break_was_lost(project, run):
+    command("label", run, "-n", 1, input="p\n")
+    saved = project.root / "run/labels.jsonl"
+    saved.write_text(saved.read_text().rstrip())
+    assert "2 labels saved" in command("label", run, "-n", 1, input="f\n")

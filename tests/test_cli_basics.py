@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from reported_runs import command
+from reported_runs import GOOD, Planner, command
 
 from replaybox._cli.group import COMMANDS
 
@@ -67,3 +67,28 @@ def test_options_and_paths_complete(project):
     assert offered == ["plain,--junit"]
     assert not [name for name in imported if "_evaluation" in name or name.endswith(".show")]
     assert complete(project, "sandbox eval su")[0] == ["file,su"]
+
+
+@pytest.mark.parametrize("words", [["show"], ["eval"], ["compare", "last"], ["label", "last", "--export"]])
+def test_a_path_that_the_system_refuses_is_bad_usage(words):
+    Planner().run({"t": [GOOD]})
+    assert "File name too long" in command(*words, "x" * 300, code=2)
+
+
+@pytest.mark.parametrize("verb", ["verify", "prune"])
+def test_an_interruption_is_no_verdict(project, verb):
+    project.write("suite.py", "raise KeyboardInterrupt")
+    project.sandbox(verb, "suite.py", code=130)
+
+
+def test_the_summary_is_printed_although_a_trial_left_the_output_redirected(project):
+    suite = """
+        import io, sys
+        from replaybox import Suite, Task
+
+        def agent(trial):
+            sys.stdout = io.StringIO()
+
+        suite = Suite("s", agent, [Task("t", "Go.", [lambda outcome: True], state={})])
+    """
+    assert "Gate passed" in project.sandbox("eval", project.write("suite.py", suite), code=0).stdout

@@ -47,3 +47,21 @@ def test_the_exit_code_tells_too_few_trials_from_an_unfit_baseline(project):
     assert "pass -k 3" in project.sandbox("compare", "three.json", "eight.json", code=2).stderr
     project.sandbox("compare", "three.json", "eight.json", "-k", 3, "--json", "out.json", code=0)
     assert json.loads((project.root / "out.json").read_text())["comparison"]["k"] == 3
+
+
+def test_the_command_that_finishes_a_run_keeps_its_baseline(project, example):
+    project.sandbox("eval", "suite.py", "--record", "--json", "b.json", code=0)
+    env = {"REFUNDS_PROMPT": "A"}
+    output = project.sandbox("eval", "suite.py", "--baseline", "b.json", env=env).stdout
+    offered = re.search(r"sandbox (eval .*--resume.*)", output)[1]
+    assert offered == "eval suite.py --resume last --record --baseline b.json"
+    assert "critical tasks dropped" in project.sandbox(*offered.split(), env=env, code=1).stdout
+
+
+def test_a_pass_says_how_many_tasks_it_could_not_compare():
+    result = scored([8, 8], critical=[0], baseline=scored([8, 8, 8]))
+    assert result.gate_reason == "no drop detected (tasks not compared: 1 added and 1 removed)"
+
+
+def test_json_that_is_nested_too_deeply_is_no_run(project):
+    assert "does not hold" in project.sandbox("compare", project.write("deep.json", "[" * 99_999), "x", code=2).stderr

@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import uuid
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -349,9 +350,9 @@ def test_beside_a_judge_other_graders_keep_the_trials_clock():
 
 
 def test_long_names_stay_distinct():
-    one, other = (g.answer_contains("x" * 100 + ending).__name__ for ending in "ab")
+    one, other = (g.answer_contains("x " * 50 + ending).__name__ for ending in "ab")
     assert one != other
-    assert len(one) == 80
+    assert 70 < len(one) <= 80
 
 
 @pytest.mark.parametrize(
@@ -376,3 +377,21 @@ def test_long_names_stay_distinct():
 def test_a_grader_that_could_never_work_is_refused_when_it_is_built(build, cause):
     with pytest.raises(SandboxError, match=cause):
         build()
+
+
+def test_a_shortened_name_or_reason_holds_no_part_of_a_secret(monkeypatch):
+    key = "Zq8mN3vB7xK1pL9w-R4tY6uI2oA5sD0f/GhJkLzXcVbNmQwErTyUiOpAsDfGhJ"
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    for grader in (g.answer_contains("sorry"), g.not_(g.answer_contains(key))):
+        assert verdict(grader, lambda trial: "x " * 85 + key) == "failed"
+    assert not [path for path in Path(".sandbox").rglob("*.json*") if key[:8] in path.read_text()]
+
+
+def test_the_same_state_may_differ_in_volatile_fields_alone():
+    @tool(volatile="ticket_id")
+    def complain(about):
+        backend["ticket"] = {"ticket_id": uuid.uuid4().hex, "about": about}
+
+    grader = g.same_state_as([("complain", {"about": "A1"})])
+    assert verdict(grader, lambda trial: complain("A1"), "live") == "passed"
+    assert run(grader, lambda trial: complain("A2"), "live") == ("failed", "ticket.about: expected 'A1', found 'A2'")

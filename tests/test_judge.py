@@ -1,5 +1,6 @@
 import asyncio
 import html
+import re
 import threading
 from pathlib import Path
 
@@ -125,3 +126,16 @@ def test_the_ready_models_reach_their_server_during_a_replay(client):
         is_async = client.startswith("Async")
         assert (judged(model, is_async=is_async).passed, judged(model, "No.", is_async=is_async).failed) == (1, 1)
     assert [request["model"] for request in server.requests] == ["judge"] * 2
+
+
+def test_what_the_suite_redacts_does_not_reach_the_judge():
+    @tool(always_run=True)
+    def find_customer(note):
+        return {"ssn": "078-05-1120", "card": "CARD-4417"}
+
+    prompts = []
+    task = Task("t", "I am 078-05-1120.", [graders.judge("Polite.", prompts.append)], state={})
+    redact = ["ssn", re.compile(r"CARD-\d+")]
+    Suite("s", lambda trial: find_customer(trial.prompt), [task], cassettes=Path.cwd(), redact=redact).run(trials=1)
+    assert "I am REDACTED" in prompts[0]
+    assert "078-05-1120" not in prompts[0] and "4417" not in prompts[0]

@@ -3,9 +3,10 @@ import shutil
 from functools import partial
 
 import pytest
+from reported_runs import command
 from upkeep_suites import Store, Upkeep, until_done
 
-from replaybox import tool
+from replaybox import Task, graders, tool
 
 
 @pytest.fixture
@@ -134,3 +135,19 @@ def test_after_pruning_or_updating_every_answer_is_true_or_a_miss(upkeep, tools,
     upkeep.command("verify", "--update", code=0)
     assert all(upkeep.replay(path) in (truth(path), "miss") for path in paths)
     upkeep.command("verify", code=0)
+
+
+def test_a_cassette_that_only_a_given_run_knows_is_named_and_spared(upkeep, tools, store):
+    upkeep.define(["t", "retired"], setup=store.reset)
+    upkeep.record(lambda: tools.look("a"))
+    upkeep.define(setup=store.reset)
+    assert "but in a given run): retired" in upkeep.command("prune", "last", "--write", code=0)
+    assert (upkeep.folder / "retired.jsonl").exists()
+
+
+def test_reference_calls_that_only_a_regrade_made_are_kept(upkeep, tools):
+    upkeep.record(lambda: tools.take("a"), lambda: tools.take("b"))
+    upkeep.play("replay", lambda: tools.take("a"))
+    upkeep.suite.tasks = (Task("t", "Go.", [graders.same_state_as([("take", {"item": "b"})])]),)
+    command("regrade", "last", "--suite", "suite_under_upkeep:suite", code=1)
+    assert "Nothing to prune" in upkeep.command("prune", "last", code=0)

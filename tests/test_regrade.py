@@ -112,5 +112,31 @@ def test_a_judge_that_errs_on_one_call_in_twenty_is_caught(project, graded_by):
 
 def test_a_run_that_cannot_be_regraded_says_why(project, graded_by):
     assert "another folder" in project.sandbox("regrade", "first", "--out", "first", code=2).stderr
+    assert "Leave out" in project.sandbox("regrade", "first", "--times", 2, "--min-pass-k", 1, code=2).stderr
     project.write("suite.py", SUITE.format(graders="bool").replace('"t"', '"renamed"'))
     assert "no longer has the run's task 't'" in project.sandbox("regrade", "first", code=2).stderr
+
+
+def test_a_leak_does_not_pass_because_the_run_holds_only_its_placeholder(project, graded_by):
+    graded_by("lambda outcome: 'zq81' not in outcome.output")
+    project.sandbox("eval", "suite.py", "-n", 2, env={"SHOP_API_KEY": "zq81-Lk29-77fa-Hh03"}, code=1)
+    for _ in range(2):
+        counts, output = regrade(project, "last", code=3)
+        assert counts == (0, 0, 2)
+        assert "In 2 trials the graders saw placeholders" in output
+
+
+def test_a_secret_that_came_from_the_cassette_does_not_hold_up_a_regrade(project):
+    suite = """
+        from replaybox import Suite, Task, tool
+
+        @tool(read_only=True)
+        def log_in():
+            return {"password": "correct-horse-9"}
+
+        suite = Suite("s", lambda trial: log_in(), [Task("t", "Go.", [lambda outcome: %s])])
+    """
+    project.write("suite.py", suite % "False")
+    project.sandbox("record", "suite.py", code=0)
+    project.write("suite.py", suite % "True")
+    assert regrade(project, "last", code=0)[0] == (1, 0, 0)

@@ -184,3 +184,23 @@ def test_the_documented_job_gates_on_a_committed_baseline(project):
     assert "a drop in add-for-tomorrow" in Path("summary.md").read_text()
     assert ElementTree.parse("eval-run/junit.xml").getroot().get("failures") == "1"
     assert "Against the baseline" in Path("eval-run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_log_behind_standard_output_is_added_to_and_not_replaced(project):
+    Planner().run({"t": [GOOD]})
+    log = project.write("log", "earlier steps\n")
+
+    with log.open("a") as file:
+        project.sandbox("report", "last", "--json", "/dev/stdout", stdout=file, code=0)
+
+    first, _, rest = log.read_text().partition("\n")
+    assert (first, json.loads(rest)["gate"]) == ("earlier steps", "passed")
+
+
+def test_compare_writes_its_verdict_in_every_format():
+    Planner().run({"t": [GOOD] * 8}, out="old")
+    Planner().run({"t": [BAD] * 8}, out="new")
+
+    command("compare", "old", "new", "--junit", "out.xml", "--markdown", "out.md", "--html", "out.html", code=1)
+
+    assert all("a drop in t (8/8 to 0/8)" in Path(f"out.{ending}").read_text() for ending in ("xml", "md", "html"))

@@ -110,3 +110,13 @@ def test_trials_that_a_shard_never_finished_stay_unresolved_until_resumed(projec
     merge("shard1", "shard2", "shard3", "--out", "merged", code=3)
     assert (scores(project.root / "merged")["n"], scores(project.root / "merged")["unresolved"]) == (44, 20)
     assert suite.run(resume="merged").unresolved == 0
+
+
+def test_shards_that_were_each_regraded_still_merge(project):
+    project.sandbox("init", code=0)
+    project.sandbox("record", "suite.py", code=0)
+    for number in (1, 2):
+        project.sandbox("eval", "suite.py", "--shard", f"{number}/2", code=0)
+        assert "Pass it to `sandbox merge`" in project.sandbox("regrade", "last", "--min-pass-k", 1, code=2).stderr
+        project.sandbox("regrade", "last", "--out", f"again{number}", code=0)
+    assert "Gate passed" in merge("again1", "again2", code=0)

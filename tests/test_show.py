@@ -93,6 +93,8 @@ def test_a_json_file_shows_its_own_counts_when_its_folder_holds_a_later_run():
     shown = command("show", "first.json")
 
     assert "0/2" in shown and "Gate failed" in shown
+    for needs_trials in (["show", "first.json", "t"], ["label", "first.json"], ["merge", "first.json"]):
+        assert "gone or has changed since" in command(*needs_trials, code=2)
 
 
 @pytest.mark.parametrize(
@@ -240,3 +242,18 @@ def test_only_a_terminal_without_no_color_gets_styles(project, monkeypatch):
     assert not CONTROLS.search(re.sub("\x1b\\[[0-9;]*m", "", coloured))
     assert "\x1b" not in on_terminal(NO_COLOR="1")
     assert "\x1b" not in project.sandbox("show", "last", env={"TERM": "xterm"}).stdout
+
+
+def test_scores_fit_a_terminal_of_eighty_columns_and_a_pipe_gets_one_line_a_task(project):
+    Planner().run(
+        {"a-task-with-a-long-name": [GOOD, ["at some length, something bad"]] * 4, "b": [GOOD] * 8},
+        tasks={"b": {"kind": "critical"}},
+    )
+
+    piped = command("show", "last")
+    shown = project.sandbox("show", "last", env={"TTY_COMPATIBLE": "1", "NO_COLOR": "1", "COLUMNS": "80"}).stdout
+
+    assert "flaky  it said at some length" in piped
+    scores = shown.partition("Where failures")[0]
+    assert "flaky\n    it said at some length" in scores and "pass^8 0.500" in scores
+    assert max(map(len, [*scores.splitlines(), *shown.splitlines()[-2:]])) <= 80

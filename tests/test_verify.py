@@ -5,6 +5,7 @@ import urllib.request
 import uuid
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 from upkeep_suites import Store, Upkeep, until_done
@@ -254,3 +255,16 @@ def test_a_task_with_no_cassette_is_not_called_fine_and_none_is_made(upkeep, too
     upkeep.define(tasks=("t", "u"), setup=store.reset, snapshot=store.state)
     assert "no cassette" in upkeep.command("verify", code=3)
     assert list(upkeep.folder.iterdir()) == [upkeep.cassette]
+
+
+def test_mcp_calls_are_called_unchecked_and_neither_updated_nor_pruned(project):
+    example = Path(__file__).parents[1] / "examples/mcp_agent"
+    for file in example.glob("*.py"):
+        project.write(file.name, file.read_text(encoding="utf-8"))
+    project.sandbox("record", "suite.py", code=0)
+    cassette = project.root / "cassettes/mcp-agent/broken-order.jsonl"
+    before = cassette.read_bytes()
+    output = project.sandbox("verify", "suite.py", "--update", code=3).stdout
+    assert "verify cannot make MCP calls" in output and "as recorded" not in output and "No drift" not in output
+    project.sandbox("prune", "suite.py", "last", "--write", code=0)
+    assert cassette.read_bytes() == before

@@ -9,12 +9,19 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from replaybox._errors import SandboxError
 
 MAX_BYTES = 10_000_000
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
+
+
+class Table(NamedTuple):
+    header_line: int
+    rows: list[tuple[int, dict[str, str]]]
+    """Each with the line it starts on. Cells are stripped, and column names are in lower case."""
 
 
 def read_text(path: Path) -> str:
@@ -33,24 +40,15 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_table(path: str | Path, required_columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
-    """Each row with the line it starts on. Cells are stripped; column names are as `column_name` gives them.
+def read_table(path: Path, required_columns: Sequence[str]) -> Table:
+    """The header is the first row that holds all the required columns, which also settles the delimiter.
 
-    The header is the first row that holds all the required columns, which also settles the delimiter. Rows above it,
-    empty rows and repeats of the header are skipped.
+    Rows above it, empty rows and repeats of the header are skipped.
     """
-    return read_table_with_header(path, required_columns)[1]
-
-
-def read_table_with_header(
-    path: str | Path, required_columns: Sequence[str]
-) -> tuple[int, list[tuple[int, dict[str, str]]]]:
-    """The header's line, and the rows that `read_table` gives."""
-    path = Path(path)
     lines = io.StringIO(read_text(path)).readlines()
     header_line, delimiter = _find_header(path, lines, required_columns)
     rows = _rows(path, lines, header_line, delimiter)
-    columns = [column_name(cell) for cell in next(rows)[1]]
+    columns = [_column_name(cell) for cell in next(rows)[1]]
     seen: set[str] = set()
     for name in filter(None, columns):
         if name in seen:
@@ -59,7 +57,7 @@ def read_table_with_header(
 
     table = []
     for line, cells in rows:
-        if not any(cells) or all(column_name(cell) == name for cell, name in _pairs(cells, columns)):
+        if not any(cells) or all(_column_name(cell) == name for cell, name in _pairs(cells, columns)):
             continue
         for position, (cell, name) in enumerate(_pairs(cells, columns), 1):
             if cell and not name:
@@ -68,10 +66,10 @@ def read_table_with_header(
                     f"Name the column, or put double quotes around a cell that holds {delimiter!r}."
                 )
         table.append((line, {name: cell for cell, name in _pairs(cells, columns) if name}))
-    return header_line, table
+    return Table(header_line, table)
 
 
-def column_name(cell: str) -> str:
+def _column_name(cell: str) -> str:
     """`" Task ID "` becomes `task_id`. What follows a dot is the user's own key, so it keeps its spelling."""
     head, dot, rest = cell.strip().partition(".")
     return re.sub(r"[\s-]+", "_", head.lower()) + dot + rest
@@ -86,7 +84,7 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + " \n"))
     for number, line in islice(filled, _HEADER_SEARCH_ROWS):
         for delimiter in _DELIMITERS:
-            names = [column_name(cell.strip().strip('"')) for cell in line.split(delimiter)]
+            names = [_column_name(cell.strip().strip('"')) for cell in line.split(delimiter)]
             found = sum(name in names for name in required)
             if found == len(required):
                 return number, delimiter

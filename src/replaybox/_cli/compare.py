@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from typing import Any
 
 import click
 
-from replaybox._cli.running import COUNT
+from replaybox._cli.options import COUNT
+from replaybox._cli.outputs import output_options, take_outputs, writing
 
 
 @click.command()
 @click.argument("old")
 @click.argument("new")
 @click.option("-k", type=COUNT, metavar="K", help="The k of pass^k. Default: the new run's.")
-@click.option(
-    "--json",
-    "json_file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Write the new run's scores and the comparison as JSON.",
-)
-def command(old: str, new: str, k: int | None, json_file: Path | None) -> None:
+@output_options
+def command(old: str, new: str, k: int | None, **given: Any) -> None:
     """Test whether pass^k has dropped from the run OLD to the run NEW.
 
     Each is a run's folder, a --json file or `last`. If one is live and the other replayed, this also says where each
@@ -30,14 +25,13 @@ def command(old: str, new: str, k: int | None, json_file: Path | None) -> None:
     """
     from replaybox._evaluation.run_folders import find_result
     from replaybox._evaluation.scores.scoring import rescore
-    from replaybox._evaluation.store import result_json
-    from replaybox._files import replace_file
+    from replaybox._reports.stored import find_scores
     from replaybox._reports.summary import print_gate
     from replaybox._reports.terminal import make_console
 
-    baseline = find_result(old)
-    result = rescore(find_result(new), k=k, baseline=baseline)
-    print_gate(make_console(), result)
-    if json_file:
-        replace_file(json_file, result_json(result))
+    outputs, baseline = take_outputs(given), find_result(old)
+    run, result = find_scores(new)
+    result = rescore(result, k=k, baseline=baseline)
+    with writing(outputs, run, result):
+        print_gate(make_console(), result)
     raise click.exceptions.Exit(result.exit_code)

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from replaybox._cli.outputs import output_options, take_outputs, write_outputs
-from replaybox._cli.running import COUNT, evaluate, run_options
+from replaybox._cli.options import COUNT, gate_options, run_options
+from replaybox._cli.outputs import output_options, take_outputs, writing
+from replaybox._cli.running import evaluate
 
 
 @click.command()
@@ -17,8 +18,7 @@ from replaybox._cli.running import COUNT, evaluate, run_options
 @click.option("--live", is_flag=True, help="Every call runs live; no cassette is used.")
 @click.option("-n", "--trials", type=COUNT, metavar="N", help="Trials of each task that sets none. Default: 8.")
 @run_options
-@click.option("--min-pass-k", type=float, metavar="X", help="Gate on pass^k of at least X, not on every trial.")
-@click.option("--baseline", metavar="RUN", help="Gate on no drop from this run, not on every trial.")
+@gate_options
 @output_options
 def command(suite: str, **given: Any) -> None:
     """Run the trials of SUITE with the model live, report pass^k and apply the gate.
@@ -36,9 +36,7 @@ def command(suite: str, **given: Any) -> None:
     evaluation, result = evaluate(suite, {**given, "mode": modes[0] if modes else None})
     assert evaluation.stored
     console = make_console()
-    try:
+    with writing(outputs, evaluation.stored, result):
         print_kept_cassettes(console, evaluation.kept_cassettes)
         print_summary(console, evaluation.stored, result)
-    finally:  # A reader such as `head` may close the pipe early.
-        write_outputs(outputs, evaluation.stored, result)
     raise click.exceptions.Exit(result.exit_code)

@@ -39,6 +39,7 @@ COMMANDS = {
 _PATH_PARAMETERS = ("suite", "run", "runs", "old", "new", "baseline", "resume")
 """Often a path, though not always one, so the shell should offer files."""
 _SECONDS_TO_EXIT = 3
+_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -78,9 +79,15 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)  # Click's own exit code, 1, would read as a verdict.
         except SandboxError as error:
             _report(error)
-            ctx.exit(2)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            _report(SandboxError(f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."))
+        ctx.exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

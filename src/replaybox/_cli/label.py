@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replaybox._cli.running import COUNT
+from replaybox._cli.options import COUNT, FILE
 
 if TYPE_CHECKING:
     from replaybox._evaluation.records import TrialRecord
     from replaybox._evaluation.store import Run
-
-CSV = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -23,8 +21,8 @@ CSV = click.Path(dir_okay=False, path_type=Path)
 @click.option("-n", "--sample", "size", type=COUNT, default=20, metavar="N", help="Trials to label. Default: 20.")
 @click.option("--grader", default="", metavar="NAME", help="Judge only the question that this grader asks.")
 @click.option("--seed", type=int, default=0, help="Draws another sample.")
-@click.option("--export", type=CSV, metavar="FILE", help="Write the sample as CSV, to be labelled in a spreadsheet.")
-@click.option("--csv", "source", type=CSV, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
+@click.option("--export", type=FILE, metavar="FILE", help="Write the sample as CSV, to be labelled in a spreadsheet.")
+@click.option("--csv", "source", type=FILE, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
 def command(run: str, size: int, grader: str, seed: int, export: Path | None, source: Path | None) -> None:
     """Show a sample of the trials of RUN without their grades, and save your verdicts for `sandbox calibrate`."""
     from replaybox._evaluation.regrading.labels import add_labels, load_labels, read_labels, sample

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from replaybox._cli.running import options
+from replaybox._cli.options import FILE, options
+from replaybox._errors import SandboxError
 
 if TYPE_CHECKING:
     from replaybox._evaluation.scores.result import Result
     from replaybox._evaluation.store import Run
 
-_FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
 _FORMATS = {
     "json": "Write the scores as JSON.",
     "html": "Write one self-contained page with every trial.",
@@ -21,10 +24,9 @@ _FORMATS = {
     "junit": "Write JUnit XML, a test case for each task.",
     "csv": "Write a row for each trial.",
 }
-NEED_ONLY_COUNTS = {"json", "markdown"}
 
 output_options = options(
-    *(click.option(f"--{name}", type=_FILE, metavar="FILE", help=text) for name, text in _FORMATS.items())
+    *(click.option(f"--{name}", type=FILE, metavar="FILE", help=text) for name, text in _FORMATS.items())
 )
 
 
@@ -38,17 +40,35 @@ def take_outputs(given: dict[str, Any]) -> dict[str, Path]:
     return outputs
 
 
+@contextmanager
+def writing(outputs: dict[str, Path], run: Run | None, result: Result) -> Iterator[None]:
+    """Write the files after the block has printed, even if a reader such as `head` closed the pipe on it."""
+    try:
+        yield
+    finally:
+        write_outputs(outputs, run, result)
+
+
 def write_outputs(outputs: dict[str, Path], run: Run | None, result: Result) -> None:
-    """`run` may be None for the formats that need only counts."""
+    for name, path in outputs.items():
+        write_file(path, _content(name, run, result))
+
+
+def is_standard_output(path: Path) -> bool:
+    return path.exists() and os.path.samestat(path.stat(), os.fstat(1))
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A pipe or a device is written to, not replaced. So is the log that /dev/stdout may lead to."""
     from replaybox._files import disk_errors, replace_file
 
-    for name, path in outputs.items():
-        content = _content(name, run, result)
-        with disk_errors("write", path):
-            if path.exists() and not path.is_file():
-                path.write_bytes(content)  # A pipe or a device, such as /dev/stdout, must not be replaced.
-            else:
-                replace_file(path, content)
+    with disk_errors("write", path):
+        if is_standard_output(path):
+            click.echo(content, nl=False)
+        elif path.exists() and not path.is_file():
+            path.write_bytes(content)
+        else:
+            replace_file(path, content)
 
 
 def _content(name: str, run: Run | None, result: Result) -> bytes:
@@ -60,7 +80,8 @@ def _content(name: str, run: Run | None, result: Result) -> bytes:
         from replaybox._reports.markdown import markdown_text
 
         return markdown_text(run, result).encode()
-    assert run
+    if run is None:
+        raise SandboxError(f"--{name} needs the trials, and that file holds only counts. Pass the run's folder.")
     if name == "html":
         from replaybox._reports.page import page_html
 

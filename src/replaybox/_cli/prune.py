@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from replaybox._cli.running import cassettes_option
+from replaybox._cli.options import cassettes_option
 
 
 @click.command()

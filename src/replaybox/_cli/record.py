@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from replaybox._cli.outputs import output_options, take_outputs, write_outputs
-from replaybox._cli.running import COUNT, evaluate, run_options
+from replaybox._cli.options import COUNT, run_options
+from replaybox._cli.outputs import output_options, take_outputs, writing
+from replaybox._cli.running import evaluate
 
 
 @click.command()
@@ -30,9 +31,9 @@ def command(suite: str, **given: Any) -> None:
     evaluation, result = evaluate(suite, {**given, "mode": "record", "trials": trials, "same_trials": True})
     run, console = evaluation.stored, make_console()
     assert run
-    print_unresolved(console, run, result)
-    print_recording(console, run, evaluation.folder)
-    print_kept_cassettes(console, evaluation.kept_cassettes)
-    write_outputs(outputs, run, result)
+    with writing(outputs, run, result):
+        print_unresolved(console, run, result)
+        print_recording(console, run, evaluation.folder)
+        print_kept_cassettes(console, evaluation.kept_cassettes)
     if evaluation.kept_cassettes or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries()):
         raise click.exceptions.Exit(3)

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from replaybox._cli.outputs import output_options, take_outputs, write_outputs
-from replaybox._cli.running import COUNT, FOLDER
+from replaybox._cli.options import COUNT, gate_options, new_run_options
+from replaybox._cli.outputs import output_options, take_outputs, writing
 
 
 @click.command()
@@ -17,10 +17,8 @@ from replaybox._cli.running import COUNT, FOLDER
 @click.option("--suite", metavar="SUITE", help="Where the suite is now, if it has moved.")
 @click.option("-k", type=COUNT, metavar="K", help="The k of pass^k and pass@k. Default: the run's.")
 @click.option("-j", "--jobs", type=COUNT, metavar="N", default=8, help="Trials at once. Default: 8.")
-@click.option("--min-pass-k", type=float, metavar="X", help="Gate on pass^k of at least X. Default: as the run did.")
-@click.option("--baseline", metavar="RUN", help="Gate on no drop from this run.")
-@click.option("--label", help="A note to tell the new run from others.")
-@click.option("--out", type=FOLDER, metavar="DIR", help="The new run's folder. Default: under .sandbox/runs/.")
+@gate_options
+@new_run_options
 @output_options
 def command(run: str, times: int, suite: str | None, baseline: str | None, out: Path | None, **given: Any) -> None:
     """Grade the stored outcomes of RUN with today's graders, as a new run. The agent does not run.
@@ -36,16 +34,18 @@ def command(run: str, times: int, suite: str | None, baseline: str | None, out: 
     from replaybox._reports.summary import print_summary
     from replaybox._reports.terminal import make_console
 
+    if times > 1 and (baseline or given["min_pass_k"] is not None):
+        raise click.UsageError("--times judges the graders, not the agent. Leave out --baseline and --min-pass-k.")
     outputs, old = take_outputs(given), find_run(run)
     # Before the suite is imported: it may change the working folder.
     given |= {"baseline": find_result(baseline) if baseline else None, "out": out and out.absolute()}
     new = regrade(old, suite_of(old, suite), times=times, **given)
     console = make_console()
-    print_changes(console, new.changed)
-    console.print()
-    if times > 1:
-        print_consistency(console, new.consistency, new.result.k, run_argument(new.run))
-    else:
-        print_summary(console, new.run, new.result)
-    write_outputs(outputs, new.run, new.result)
+    with writing(outputs, new.run, new.result):
+        print_changes(console, new.changed, new.redacted)
+        console.print()
+        if times > 1:
+            print_consistency(console, new.consistency, new.result.k, run_argument(new.run))
+        else:
+            print_summary(console, new.run, new.result)
     raise click.exceptions.Exit(EXIT_CODES[new.consistency.gate] if times > 1 else new.result.exit_code)

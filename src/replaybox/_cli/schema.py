@@ -3,7 +3,7 @@
 import click
 
 
-@click.command("schema")
+@click.command()
 def command() -> None:
     """Print the JSON Schema of task files, for an editor."""
     import json

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from replaybox._errors import SandboxError
 from replaybox._evaluation.scores.result import Result
+from replaybox._evaluation.scores.result_file import read_result
 from replaybox._evaluation.stages import file_name
 from replaybox._evaluation.store import INFO, Run, RunInfo
 from replaybox._files import disk_errors, project_root
@@ -44,20 +45,13 @@ def known_runs() -> list[Path]:
 
 
 def find_run(argument: RunArgument) -> Run:
-    """A run with its trials: a folder, `last`, or a `--json` file whose folder still exists."""
-    path = _locate(argument)
-    if path.is_dir():
-        return Run.open(path)
-    if path.name == INFO:
-        return Run.open(path.parent)
-    from replaybox._evaluation.scores.result_file import read_result
-
-    result = read_result(path)
-    if result.run and (Path(result.run) / INFO).exists():
-        run = Run.open(Path(result.run))
-        if run.info.suite == result.suite:
-            return run
-    raise SandboxError(f"{argument} holds only counts, and this needs the trials. Pass the run's folder, or `last`.")
+    """A run with its trials: a folder, `last`, or a `--json` file whose folder still holds that run."""
+    if run := find_parts(argument)[0]:
+        return run
+    raise SandboxError(
+        f"{argument} holds only counts, and the folder that it names is gone or has changed since. This needs the "
+        "trials: pass a run's folder, or `last`."
+    )
 
 
 def find_result(argument: RunArgument | Result) -> Result:
@@ -65,11 +59,25 @@ def find_result(argument: RunArgument | Result) -> Result:
     if isinstance(argument, Result):
         return argument
     path = _locate(argument)
-    if path.is_dir() or path.name == INFO:
-        return find_run(path).score()
-    from replaybox._evaluation.scores.result_file import read_result
+    result = Run.open(path).score() if path.is_dir() else read_result(path)
+    return result.model_copy(update={"found_at": portable_path(path)})
 
-    return read_result(path)
+
+def find_parts(argument: RunArgument) -> tuple[Run, None] | tuple[Run | None, Result]:
+    """The run if its trials are to be had, and the scores if the argument is a `--json` file."""
+    path = _locate(argument)
+    if path.is_dir():
+        return Run.open(path), None
+    result = read_result(path)
+    with suppress(SandboxError):
+        # With --out, a later run may have taken the folder over.
+        if result.run and _counts((run := Run.open(Path(result.run))).score()) == _counts(result):
+            return run, result
+    return None, result
+
+
+def _counts(result: Result) -> object:
+    return result.suite, result.mode, [(task.id, task.n, task.passed, task.failed) for task in result.tasks]
 
 
 def portable_path(path: Path) -> str:
@@ -89,7 +97,7 @@ def _locate(argument: RunArgument) -> Path:
         return runs[0]
     for path in (Path(argument), _home() / "runs" / argument):
         if path.is_file() or (path / INFO).exists():
-            return path.absolute()
+            return (path.parent if path.name == INFO else path).absolute()
     raise SandboxError(
         f"There is no run at {argument}. Pass a run's folder, a --json file or `last`: see `sandbox runs`."
     )

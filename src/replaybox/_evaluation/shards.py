@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
+from replaybox._evaluation.listing import some_of
 from replaybox._evaluation.run_folders import start_run
-from replaybox._evaluation.scores.gate import some_of
+from replaybox._evaluation.scores.gate import check_gates
+from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.store import PlannedTask, Run, RunInfo
 from replaybox._files import shown
 
@@ -32,7 +35,27 @@ def _share(tasks: Sequence[PlannedTask], number: int, count: int) -> set[str]:
     return {task.id for task in sorted(tasks, key=lambda task: (-task.trials, task.id))[number - 1 :: count]}
 
 
-def merged_info(shards: Sequence[Run]) -> RunInfo:
+def merge(
+    shards: Sequence[Run], *, min_pass_k: float | None, baseline: Result | None, label: str | None, out: Path | None
+) -> tuple[Run, Result]:
+    """Trials that a shard never finished stay unresolved, and `--resume` runs them."""
+    info = _merged_info(shards)
+    info = info.model_copy(update={"min_pass_k": min_pass_k, "label": Secrets().conceal(label) or info.label})
+    if out and any(out.resolve() == run.folder.resolve() for run in shards):
+        raise SandboxError(f"--out {shown(out)} is one of the shards. Give the merged run a folder of its own.")
+    holders = {task.id: run for run in shards for task in run.info.tasks}
+    check_gates(info, baseline)
+    merged = start_run(info, out)
+    with merged.appending() as add:
+        for task in info.tasks:
+            for line in holders[task.id].lines(task.id):
+                add(line)
+    result = merged.score(baseline)
+    merged.save_result(result)
+    return merged, result
+
+
+def _merged_info(shards: Sequence[Run]) -> RunInfo:
     """Raises unless these are all the shards of one run, each once."""
     by_number: dict[int, Run] = {}
     for run in shards:
@@ -71,19 +94,6 @@ def merged_info(shards: Sequence[Run]) -> RunInfo:
             "provenance": {name: value for name, value in shared if name != "shard"},
         }
     )
-
-
-def merge(shards: Sequence[Run], info: RunInfo, out: Path | None) -> Run:
-    """Trials that a shard never finished stay unresolved, and `--resume` runs them."""
-    if out and any(out.resolve() == run.folder.resolve() for run in shards):
-        raise SandboxError(f"--out {shown(out)} is one of the shards. Give the merged run a folder of its own.")
-    holders = {task.id: run for run in shards for task in run.info.tasks}
-    merged = start_run(info, out)
-    with merged.appending() as add:
-        for task in info.tasks:
-            for line in holders[task.id].lines(task.id):
-                add(line)
-    return merged
 
 
 _MUST_MATCH: dict[str, Callable[[RunInfo], object]] = {

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import shlex
 
+from replaybox._evaluation.records import TrialSummary
 from replaybox._evaluation.run_folders import known_runs, local_path
+from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.store import Run
 from replaybox._files import shown
 
@@ -13,12 +15,27 @@ def run_argument(run: Run) -> str:
     return "last" if known_runs()[:1] == [run.folder] else shown(run.folder)
 
 
-def repro_command(run: Run, argument: str, task: str, index: int) -> str:
-    """`argument` names the run. A live run cannot be replayed, only read."""
-    verb = "show" if run.info.mode == "live" else "repro"
+def trial_command(verb: str, argument: str, task: str, index: int) -> str:
+    """`argument` names the run."""
     return shlex.join(["sandbox", verb, argument, *["--"] * task.startswith("-"), task, str(index)])
 
 
-def resume_command(run: Run, *, record: bool = False, argument: str | None = None) -> str:
+def repro_command(run: Run, argument: str, task: str, index: int) -> str:
+    """A live run cannot be replayed, only read."""
+    return trial_command("show" if run.info.mode == "live" else "repro", argument, task, index)
+
+
+def resume_command(run: Run, argument: str, result: Result, *, record: bool = False) -> str:
+    """With --record if a trial needs the backend to get further, and with the baseline, which a run does not keep."""
     suite = shown(local_path(run.info.source)) if run.info.source else "SUITE"
-    return shlex.join(["sandbox", "eval", suite, "--resume", argument or run_argument(run), *["--record"] * record])
+    words = ["sandbox", "eval", suite, "--resume", argument]
+    if record or (run.info.mode != "live" and any(map(_needs_backend, run.summaries()))):
+        words.append("--record")
+    if result.comparison and result.comparison.baseline:
+        words += ["--baseline", shown(local_path(result.comparison.baseline))]
+    return shlex.join(words)
+
+
+def _needs_backend(trial: TrialSummary) -> bool:
+    was_recording = bool(trial.new_calls or trial.reused_calls)
+    return trial.verdict == "unresolved" and (trial.cause in ("miss", "drift") or was_recording)

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from replaybox._evaluation.scores.gate import some_of
+from replaybox._evaluation.listing import some_of
 from replaybox._evaluation.scores.result import Comparison, KindComparison, TaskResult
-from replaybox._reports.columns import columns
 from replaybox._reports.numbers import number, span
-from replaybox._reports.terminal import one_line, safe
+from replaybox._reports.terminal import columns, one_line, safe
 
 _MOST_TASKS = 30
 _VERDICTS = {None: "never gates", "passed": "no drop detected", "failed": "DROPPED", "unresolved": "cannot tell"}
@@ -95,6 +94,8 @@ def _blind_spots(comparison: Comparison) -> Iterator[str]:
         if kind.too_few_trials:
             yield f"Too few trials to detect even a dead task: {some_of(kind.too_few_trials)}"
         elif comparison.gate == "passed" and kind.unseen_drop is not None:
-            spread = f"pass^{comparison.k} falling by about {number(kind.unseen_drop)}"
-            alone = f", or one solid task failing {share:.0%} of its trials" if (share := kind.unseen_task_drop) else ""
-            yield f"Could go unseen in the {kind.kind} tasks: {spread}{alone}."
+            drops = [f"pass^{comparison.k} falling by about {number(kind.unseen_drop)}"] * bool(kind.unseen_drop)
+            if kind.unseen_task_drop:
+                drops.append(f"one solid task failing {kind.unseen_task_drop:.0%} of its trials")
+            if drops:
+                yield f"Could go unseen in the {kind.kind} tasks: {', or '.join(drops)}."

@@ -7,16 +7,15 @@ from pathlib import Path
 
 from rich.console import Console
 
+from replaybox._evaluation.listing import some_of
 from replaybox._evaluation.records import TrialRecord
 from replaybox._evaluation.regrading.calibration import Agreement, Calibration
 from replaybox._evaluation.regrading.labels import COLUMNS, fingerprint
-from replaybox._evaluation.scores.gate import some_of
 from replaybox._evaluation.store import Run
 from replaybox._files import replace_file
-from replaybox._reports.columns import columns
 from replaybox._reports.numbers import count, number
 from replaybox._reports.spreadsheet import csv_bytes
-from replaybox._reports.terminal import one_line, plain, safe
+from replaybox._reports.terminal import columns, one_line, plain, safe
 from replaybox._reports.transcript import Row, change_rows, event_rows, row_lines
 
 _LONGEST_CELL = 32_000  # A spreadsheet holds little more.

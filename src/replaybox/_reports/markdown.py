@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from replaybox._evaluation.scores.result import Comparison, Result, Scores, TaskResult
+from replaybox._evaluation.scores.result import Comparison, Result, TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command
 from replaybox._reports.comparison import kind_rows, moved_rows, remarks, variance_rows
 from replaybox._reports.divergence import divergence
-from replaybox._reports.numbers import count, number, span, tally
+from replaybox._reports.numbers import count, scores_header, scores_row, span, tally
 from replaybox._reports.ordering import worst_first
 from replaybox._reports.terminal import one_line
 
@@ -38,10 +38,9 @@ def _blocks(run: Run | None, result: Result) -> Iterator[str]:
     yield f"{tally(result)}, in {result.mode} mode.{label}"
     if result.unresolved:
         yield "Each range runs from counting the unresolved trials as failures to counting them as passes."
-    totals = [("tasks", "count", "pass rate", f"pass@{k}", f"pass^{k}", "95% interval")]
-    totals.append(_totals("all", len(result.tasks), result, result.pass_hat_k_interval))
+    totals = [scores_header(k), scores_row("all", len(result.tasks), result)]
     if len(result.kinds) > 1:
-        totals += [_totals(kind, each.tasks, each, each.pass_hat_k_interval) for kind, each in result.kinds.items()]
+        totals += [scores_row(kind, each.tasks, each) for kind, each in result.kinds.items()]
     yield _table(totals)
     if result.comparison:
         yield from _comparison(result.comparison)
@@ -53,13 +52,6 @@ def _blocks(run: Run | None, result: Result) -> Iterator[str]:
         yield f"Not listed: {count(len(rest), 'task')}, {sum(task.shape == 'solid' for task in rest):,} of them solid."
     if run:
         yield from _explanations(run, tasks)
-
-
-def _totals(
-    name: str, tasks: int, scores: Scores, interval: tuple[float, float]
-) -> tuple[str, str, str, str, str, str]:
-    rate, at, hat = (span(metric, 3) for metric in (scores.pass_rate, scores.pass_at_k, scores.pass_hat_k))
-    return name, f"{tasks:,}", rate, at, hat, " to ".join(map(number, interval))
 
 
 def _task(task: TaskResult) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from replaybox._evaluation.scores.result import Range, Scores
+from replaybox._evaluation.scores.result import KindResult, Range, Result, Scores
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -13,6 +13,20 @@ def number(value: float, digits: int = 2) -> str:
 
 def span(metric: Range, digits: int = 2) -> str:
     return number(metric.low, digits) + ("" if metric.low == metric.high else f"-{number(metric.high, digits)}")
+
+
+def between(interval: tuple[float, float]) -> str:
+    return " to ".join(map(number, interval))
+
+
+def scores_row(name: str, tasks: int, scores: KindResult | Result) -> tuple[str, ...]:
+    """Goes under `scores_header`."""
+    metrics = (span(metric, 3) for metric in (scores.pass_rate, scores.pass_at_k, scores.pass_hat_k))
+    return name, f"{tasks:,}", *metrics, between(scores.pass_hat_k_interval)
+
+
+def scores_header(k: int) -> tuple[str, ...]:
+    return "kind", "tasks", "pass rate", f"pass@{k}", f"pass^{k}", "95% interval"
 
 
 def count(amount: int, noun: str) -> str:

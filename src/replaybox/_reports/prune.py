@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from replaybox._evaluation.scores.gate import some_of
+from replaybox._evaluation.listing import some_of
 from replaybox._evaluation.upkeep.prune import Pruning
 from replaybox._files import shown
 from replaybox._reports.numbers import count

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 
 from rich.console import Console
 
 from replaybox._evaluation.regrading.consistency import Consistency, Flip
 from replaybox._evaluation.regrading.regrade import Changed
-from replaybox._reports.columns import columns
+from replaybox._reports.commands import trial_command
 from replaybox._reports.numbers import count, number
-from replaybox._reports.terminal import STYLES, one_line, safe
+from replaybox._reports.terminal import STYLES, columns, one_line, safe
 
 _MOST_ROWS = 20
 
 
-def print_changes(console: Console, changed: Sequence[Changed]) -> None:
+def print_changes(console: Console, changed: Sequence[Changed], redacted: int) -> None:
     console.print(f"Today's graders change {count(len(changed), 'verdict')}.", style="bold")
     for each in changed[:_MOST_ROWS]:
         reason = f": {each.reason}" if each.reason else ""
         console.print(safe("  " + one_line(f"{each.task}, trial {each.trial}: {each.before} -> {each.after}{reason}")))
     _print_rest(console, len(changed))
-    if redacted := sum(each.redacted for each in changed):
+    if redacted:
         console.print(
-            f"{redacted:,} of these trials held secrets, which the graders now saw only as placeholders. "
+            f"In {count(redacted, 'trial')} the graders saw placeholders for secrets that this machine does not know. "
             "To grade a secret's value, run the suite again."
         )
 
@@ -47,7 +46,7 @@ def print_consistency(console: Console, consistency: Consistency, k: int, run: s
         _print_rest(console, len(flips))
     if flipping:
         first = flipping[0][1][0]
-        show = shlex.join(["sandbox", "show", run, *["--"] * first.task.startswith("-"), first.task, str(first.trial)])
+        show = trial_command("show", run, first.task, first.trial)
         ceiling = f"They cap a perfect agent's pass^{k} at {number(consistency.ceiling(k))}."
         ending = f"Graders disagree with themselves. {ceiling} Read a flip: {show}"
     elif consistency.gate == "unresolved":

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from pydantic import ValidationError
 
-from replaybox._errors import SandboxError
-from replaybox._evaluation.run_folders import find_result, find_run
+from replaybox._evaluation.run_folders import find_parts
 from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.store import INFO, RESULT, TRIALS, Run
 
 
 def find_scores(argument: str) -> tuple[Run | None, Result]:
     """A RUN's scores, and its trials unless it is a --json file that has outlived them."""
-    if argument == "last" or not Path(argument).is_file() or Path(argument).name == INFO:
-        run = find_run(argument)
-        return run, stored_result(run)
-    result = find_result(argument)
-    try:
-        run = find_run(argument)
-    except SandboxError:
-        return None, result
-    # With --out, a later run may have taken the folder over.
-    return run if stored_result(run).tasks == result.tasks else None, result
+    run, result = find_parts(argument)
+    if result is None:
+        assert run
+        result = stored_result(run)
+    return run, result
 
 
 def stored_result(run: Run) -> Result:

@@ -10,13 +10,14 @@ from itertools import accumulate
 
 from rich.console import Console
 
-from replaybox._evaluation.scores.result import Result, Scores, TaskResult
+from replaybox._evaluation.scores.result import Result, TaskResult
 from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command, resume_command, run_argument
+from replaybox._reports.comparison import print_comparison
 from replaybox._reports.divergence import divergence
-from replaybox._reports.numbers import count, number, span
+from replaybox._reports.numbers import between, count, scores_header, scores_row, span
 from replaybox._reports.ordering import worst_first
-from replaybox._reports.terminal import STYLES, Line, one_line, print_lines, safe, table
+from replaybox._reports.terminal import STYLES, Line, columns, line_width, one_line, print_lines, safe, table
 from replaybox._reports.transcript import print_trial
 
 _MOST_SUGGESTIONS = 3
@@ -35,19 +36,19 @@ def print_summary(console: Console, run: Run, result: Result, *, every_flaky_tas
         console.print()
         print_trial(console, run.trial(failing.id, failing.first_failed), run.task(failing.id).prompt, brief=True)
         command = repro_command(run, run_argument(run), failing.id, failing.first_failed)
-        step = f" {'Read' if result.mode == 'live' else 'Replay'} the failure: {command}"
+        step = f"{'Read' if result.mode == 'live' else 'Replay'} the failure: {command}"
     print_unresolved(console, run, result)
     print_gate(console, result, step)
 
 
 def print_gate(console: Console, result: Result, step: str = "") -> None:
     if result.comparison:
-        from replaybox._reports.comparison import print_comparison
-
         console.print()
         print_comparison(console, result.comparison)
     console.print()
-    console.print(safe(f"Gate {result.gate}", f"bold {STYLES[result.gate]}") + safe(f": {result.gate_reason}.{step}"))
+    verdict = safe(f"Gate {result.gate}", f"bold {STYLES[result.gate]}") + safe(f": {result.gate_reason}.")
+    gap = " " if len(verdict) + len(step) < line_width(console) else "\n"
+    console.print(verdict + safe(step and gap + step))
 
 
 def print_tasks(console: Console, tasks: Sequence[TaskResult], k: int) -> None:
@@ -59,8 +60,10 @@ def print_tasks(console: Console, tasks: Sequence[TaskResult], k: int) -> None:
     for task, row in zip(tasks, body, strict=True):
         notes = [f"{one_line(task.reason, 100)} ({task.reason_count})"] * bool(task.reason)
         notes += [f"{task.unresolved} unresolved"] * bool(task.unresolved and task.failed)
-        note = " " * (shape_width - len(task.shape) + 2) + "; ".join(notes) if notes else ""
-        lines.append([(f"{row}  ", ""), (task.shape, STYLES[task.shape]), (note, "")])
+        note = "; ".join(notes)
+        fits = len(header) + shape_width + len(note) + 4 <= line_width(console)
+        gap = " " * (shape_width - len(task.shape) + 2) if fits else "\n    "
+        lines.append([(f"{row}  ", ""), (task.shape, STYLES[task.shape]), (note and gap + note, "")])
     print_lines(console, lines)
 
 
@@ -68,15 +71,19 @@ def print_scores(console: Console, result: Result) -> None:
     k = result.k
     print_tasks(console, result.tasks, k)
     console.print()
-    console.print(_totals(result, k, result.pass_hat_k_interval), style="bold")
-    for kind, scores in result.kinds.items() if len(result.kinds) > 1 else ():
-        console.print(
-            f"  {kind:10}  {count(scores.tasks, 'task'):>9}   {_totals(scores, k, scores.pass_hat_k_interval)}"
-        )
-    if len(result.curve) > 1:
-        last = len(result.curve)
+    metrics = {"pass rate": result.pass_rate, f"pass@{k}": result.pass_at_k, f"pass^{k}": result.pass_hat_k}
+    totals = "   ".join(f"{name} {span(metric, 3)}" for name, metric in metrics.items())
+    console.print(f"{totals}  (95%: {between(result.pass_hat_k_interval)})", style="bold")
+    if (last := len(result.curve)) > 1:
         points = [point for point in result.curve if last <= 8 or point.k in (1, 2, 4, 8, 16, 32, 64, k, last)]
-        console.print("  ".join(f"pass^{point.k} {span(point.pass_hat_k, 3)}" for point in points), style="dim")
+        entries = [f"pass^{point.k} {span(point.pass_hat_k, 3)}" for point in points]
+        fitting = max(1, line_width(console) // (max(map(len, entries)) + 2))
+        for first in range(0, len(entries), fitting):
+            console.print("  ".join(entries[first : first + fitting]), style="dim")
+    if len(result.kinds) > 1:
+        rows = [scores_row(kind, each.tasks, each) for kind, each in result.kinds.items()]
+        console.print()
+        console.print(columns([scores_header(k), *rows], "<>>>><"))
 
 
 def print_unresolved(console: Console, run: Run, result: Result) -> None:
@@ -86,16 +93,14 @@ def print_unresolved(console: Console, run: Run, result: Result) -> None:
     causes = Counter[str](each.cause for each in trials) + Counter({"not run": result.unresolved - len(trials)})
     listed = ", ".join(f"{amount} {cause}" for cause, amount in causes.most_common())
     console.print(f"\n{count(result.unresolved, 'trial')} of {result.n:,} unresolved: {listed}.", style="bold")
-    if trials:
-        first = run.trial(trials[0].task, trials[0].index)
+    first = run.trial(trials[0].task, trials[0].index) if trials else None
+    if first:
         console.print(safe(f"\n{first.task}, trial {first.index}: {first.detail or first.reason}\n"))
-        if first.recordable and result.mode != "live":
-            console.print("The real tool was not called. To record it and finish this trial:")
-        else:
-            console.print("Once that is put right, finish the run with:")
-        console.print(safe(f"  {resume_command(run, record=first.recordable and result.mode != 'live')}"))
+    if first and first.recordable and result.mode != "live":
+        console.print("The real tool was not called. To record it and finish this trial:")
     else:
-        console.print(safe(f"To finish the run:\n  {resume_command(run)}"))
+        console.print("Once that is put right, finish the run with:" if first else "To finish the run:")
+    console.print(safe(f"  {resume_command(run, run_argument(run), result)}"))
     if advice := Counter(each.advice for each in trials if each.advice).most_common(_MOST_SUGGESTIONS):
         console.print("\nEdits that would help, if they are true of your tools:")
         console.print(safe("\n".join(f"  {count(amount, 'trial')}: {edit}" for edit, amount in advice)))
@@ -124,9 +129,3 @@ def _print_usage(console: Console, run: Run) -> None:
         models = one_line(", ".join(sorted({each.model for each in trials if each.model})) or "model")
         taken, given = sum(each.input_tokens for each in trials), sum(each.output_tokens for each in trials)
         console.print(f"{models}: {taken / len(trials):,.0f} tokens in and {given / len(trials):,.0f} out per trial")
-
-
-def _totals(scores: Scores, k: int, interval: tuple[float, float]) -> str:
-    metrics = {"pass rate": scores.pass_rate, f"pass@{k}": scores.pass_at_k, f"pass^{k}": scores.pass_hat_k}
-    shown = "   ".join(f"{name} {span(metric, 3)}" for name, metric in metrics.items())
-    return f"{shown}  (95%: {number(interval[0])} to {number(interval[1])})"

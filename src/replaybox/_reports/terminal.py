@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Container, Iterable, Sequence
 from typing import Literal
 
@@ -56,6 +57,18 @@ def table(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[lis
         return padding + cell if at in right else cell + padding
 
     return [[padded(at, cell) for at, cell in enumerate(row)] for row in rows]
+
+
+def columns(rows: Sequence[Sequence[str]], alignment: str) -> Text:
+    """A table under a bold first row. `alignment` has "<" or ">" for each column."""
+    right = [at for at, side in enumerate(alignment) if side == ">"]
+    heading, *lines = ("  ".join(row).rstrip() for row in table([list(map(one_line, row)) for row in rows], right))
+    return Text.assemble((heading, "bold"), *(f"\n{line}" for line in lines))
+
+
+def line_width(console: Console) -> int:
+    """How much fits on a line. In a pipe or a log everything does, so that one record stays one line."""
+    return console.width if console.is_terminal else sys.maxsize
 
 
 def printable(text: str) -> str:

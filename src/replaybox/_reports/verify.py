@@ -45,14 +45,16 @@ def print_conclusion(console: Console, checked: Sequence[Verification], again: l
         steps.append(
             f"The backend has drifted. Name generated fields in `volatile`, or take the new answers: {command}"
         )
-    if any(each.dropped for each in checked):
+    if any(each.update.dropped for each in checked):
         steps.append(f"To record again what was dropped: {shlex.join(['sandbox', 'record', *again])}")
     if any(each.signatures for each in checked):
         command = shlex.join(["sandbox", "record", *again, "--fresh"])
         steps.append(f"Replay will miss the calls of a tool whose signature has changed. Record again: {command}")
     if any(each.problem or each.remaining("unchecked") for each in checked):
         steps.append("What is unchecked may or may not still be true.")
-    console.print(safe("\n".join(steps or ["Updated." if any(each.updated for each in checked) else "No drift."])))
+    console.print(
+        safe("\n".join(steps or ["Updated." if any(each.update.replaced for each in checked) else "No drift."]))
+    )
 
 
 def _details(found: Verification) -> Iterator[str]:
@@ -71,10 +73,11 @@ def _details(found: Verification) -> Iterator[str]:
     for reason, entries in list(unchecked.items())[:_MOST_LINES]:
         others = f" and {len(entries) - 1:,} more" * (len(entries) > 1)
         yield f"unchecked, {line_text(entries[0])}{others}: {one_line(reason)}"
-    if found.updated or found.dropped:
-        yield f"updated {count(len(found.updated), 'answer')}, dropped {count(len(found.dropped), 'dependent line')}"
-    if found.not_updated:
-        yield f"not updated: {found.not_updated}"
+    replaced, dropped, obstacle = found.update
+    if replaced or dropped:
+        yield f"updated {count(len(replaced), 'answer')}, dropped {count(len(dropped), 'dependent line')}"
+    if obstacle:
+        yield f"not updated: {obstacle}"
 
 
 def _fields(differences: Sequence[Difference]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from replaybox._errors import SandboxError
-from replaybox._tables import read_table_with_header, read_text
+from replaybox._tables import read_table, read_text
 from replaybox._task_files.nodes import MAX_ALIASED_VALUES, MAX_DEPTH, Node, Problem, parse_json, parse_yaml
 from replaybox._validation import suggestion
 
@@ -71,7 +71,7 @@ def _in_document(document: Node) -> Iterator[Node]:
 
 
 def _csv(path: Path) -> Iterator[Node]:
-    header_line, rows = read_table_with_header(path, ("id", "prompt"))
+    header_line, rows = read_table(path, ("id", "prompt"))
     columns = rows[0][1] if rows else {}
     plain = [name for name in columns if not name.startswith(("state.", "metadata."))]
     check_keys(Node({name: Node(None, header_line) for name in plain}, header_line), TASK_KEYS)

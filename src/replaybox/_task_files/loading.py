@@ -7,16 +7,15 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from replaybox._errors import SandboxError
-from replaybox._sandbox.task import Kind, Task
+from replaybox._evaluation.scores.result import KINDS
+from replaybox._sandbox.task import Task
 from replaybox._task_files.formats import TASK_KEYS, check_keys, task_nodes
 from replaybox._task_files.named_graders import GraderBuilder
 from replaybox._task_files.nodes import Node, Problem
 from replaybox._validation import suggestion
-
-KINDS: tuple[str, ...] = get_args(Kind)
 
 
 def load_tasks(path: str | os.PathLike[str], *, graders: Sequence[Callable[..., Any]] = ()) -> list[Task]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from replaybox._task_files.loading import KINDS
+from replaybox._evaluation.scores.result import KINDS
 from replaybox._task_files.named_graders import COMBINERS, READY, keys_of
 
 _TEXT = ["string", "number", "boolean"]

@@ -9,9 +9,10 @@ from html import escape
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
-from replaybox._cassette.codec import describe, render
+from replaybox._cassette.codec import Json, describe, render
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
+from replaybox._sandbox.http import open_settings
 from replaybox._sandbox.transcript import Call, Message, call_text
 from replaybox._sandbox.waiting import is_async
 from replaybox.graders._wording import Verdict, named, shown
@@ -86,23 +87,25 @@ def _as_grader_error() -> Iterator[None]:
 
 
 def _evidence(outcome: Outcome, transcript: bool) -> Iterator[str]:
-    secrets = Secrets()
-
-    def redacted(value: Any) -> str:
-        # The judge is often another company's service.
-        data = secrets.conceal(describe(value))
-        return data if isinstance(data, str) else render(data)
-
+    pieces: list[tuple[str, str, Json]] = []  # A tag, the text before the data, and the data.
     if outcome.task.prompt:
-        yield _quoted("task", redacted(outcome.task.prompt))
+        pieces.append(("task", "", describe(outcome.task.prompt)))
     for event in outcome.transcript if transcript else ():
         if isinstance(event, Call):
-            yield _quoted("tool_call", call_text(event.tool, secrets.conceal(event.encoded_args)))
             tag, answer = ("tool_result", event.result) if event.error is None else ("tool_error", event.error)
-            yield _quoted(tag, redacted(answer))
+            pieces += [("tool_call", event.tool, event.encoded_args), (tag, "", describe(answer))]
         elif isinstance(event, Message):
-            yield _quoted("message", f"{event.role}: {redacted(event.text)}")
-    yield _quoted("answer", "" if outcome.output is None else redacted(outcome.output))
+            pieces.append(("message", f"{event.role}: ", event.text))
+    pieces.append(("answer", "", "" if outcome.output is None else describe(outcome.output)))
+
+    # The judge is often another company's service. All at once, as one piece may show what is secret in another.
+    secrets = Secrets([rule for settings in open_settings for rule in settings.redact])
+    concealed = secrets.conceal([[data] for *_, data in pieces])
+    for (tag, before, _), [data] in zip(pieces, concealed, strict=True):
+        if tag == "tool_call":
+            yield _quoted(tag, call_text(before, data))
+        else:
+            yield _quoted(tag, before + (data if isinstance(data, str) else render(data)))
 
 
 def _quoted(tag: str, text: str) -> str:

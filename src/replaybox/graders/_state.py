@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
 
 from replaybox._cassette.codec import canonical, describe
 from replaybox._cassette.diff import MISSING, Path, differences
+from replaybox._cassette.walk import is_named, leaves
 from replaybox._errors import SandboxError
+from replaybox._sandbox.http import open_settings
 from replaybox._sandbox.tool import find_tool
 from replaybox._validation import as_tuple
-from replaybox.graders._calls import CallSpec, parse_calls
 from replaybox.graders._matching import mismatches, number
 from replaybox.graders._paths import Where, beyond, entries, find, parse, title
+from replaybox.graders._patterns import CallSpec, parse_calls
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled, verdict
 
 if TYPE_CHECKING:
@@ -125,14 +127,30 @@ def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ())
     def grade(outcome: Outcome) -> Verdict:
         expected = outcome.state_after([(call.tool, dict(call.arguments)) for call in reference])
         found = [*differences(expected, outcome), *differences(expected.files, outcome.files, ("files",))]
+        is_generated = _generated_values(outcome, expected)
         theirs, ours = _ignored_values(expected), _ignored_values(outcome)
         return _against(
             (path, want, got)
             for path, want, got in _outside(free, found)
-            if not any(want in values and got in ours.get(argument, ()) for argument, values in theirs.items())
+            if not (is_generated(path, want) and is_generated(path, got))
+            and not any(want in values and got in ours.get(argument, ()) for argument, values in theirs.items())
         )
 
     return grade
+
+
+def _generated_values(outcome: Outcome, expected: Outcome) -> Callable[[Path, Any], bool]:
+    """A test for new ids and timestamps, which no second route could repeat. An id that was there before must agree."""
+    tools = filter(None, (find_tool(call.tool) for call in (*outcome.writes, *expected.writes)))
+    volatile = set[str]().union(*(each.volatile for each in open_settings), *(tool.rules.volatile for tool in tools))
+
+    def scalars(value: Any) -> set[Any]:
+        return {leaf for _, leaf, _ in leaves(describe(value))}
+
+    existing = scalars(dict(outcome.initial)) if volatile else set()
+    return lambda path, value: (
+        value is not MISSING and is_named(tuple(map(str, path)), volatile) and not scalars(value) <= existing
+    )
 
 
 def _ignored_values(outcome: Outcome) -> dict[tuple[str, str], list[Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,13 +20,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LONGEST_NAME = 80
 _LONGEST_VALUE = 200
 _MOST_FAULTS = 3
+_INSIDE_A_WORD = string.ascii_letters + string.digits + string.punctuation.replace("'", "").replace('"', "")
 
 
 def named(name: str, *, guard: bool = False, slow: bool = False) -> Callable[[_Function], _Function]:
     """Give a grader the name that reports show, and the marks that the runner reads."""
     if len(name) > _LONGEST_NAME:
         # Grades are told apart by name, so two long names must not shorten to the same one.
-        name = f"{name[: _LONGEST_NAME - 13]}...#{zlib.crc32(name.encode(errors='replace')):08x})"
+        name = f"{_cut(name, _LONGEST_NAME - 13)}#{zlib.crc32(name.encode(errors='replace')):08x})"
 
     def mark(grader: _Function) -> _Function:
         grader.__name__ = grader.__qualname__ = name
@@ -51,7 +53,12 @@ def spelled(value: Any) -> str:
 def shown(value: Any) -> str:
     """A value, short enough for a reason."""
     text = spelled(value)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+    return text if len(text) <= _LONGEST_VALUE else _cut(text, _LONGEST_VALUE)
+
+
+def _cut(text: str, length: int) -> str:
+    # Between words: redaction comes later, and would not recognise the first half of a secret.
+    return f"{text[:length].rstrip(_INSIDE_A_WORD)}..."
 
 
 def call_text(tool: str, arguments: Mapping[str, Any], spell: Callable[[Any], str] = shown) -> str:

@@ -86,8 +86,11 @@ def add_labels(run: Run, labels: Labels) -> None:
         _Saved(task, index, passed, fingerprint(run.trial(task, index)), grader)
         for (task, index, grader), passed in labels.items()
     ]
-    with disk_errors("write", run.folder / LABELS), (run.folder / LABELS).open("ab") as file:
-        file.write(msgspec.json.Encoder().encode_lines(saved))
+    path = run.folder / LABELS
+    with disk_errors("write", path), path.open("a+b") as file:
+        file.seek(max(0, file.tell() - 1))
+        is_unended = file.read(1) not in (b"", b"\n")  # As an editor may leave it.
+        file.write(b"\n" * is_unended + msgspec.json.Encoder().encode_lines(saved))
 
 
 def read_labels(run: Run, path: Path, grader: str = "") -> Labels:
@@ -95,7 +98,7 @@ def read_labels(run: Run, path: Path, grader: str = "") -> Labels:
     ids = {task.id.strip(): task.id for task in run.info.tasks}
     labels: Labels = {}
     lines: dict[Subject, int] = {}
-    for line, row in read_table(path, COLUMNS[:3]):
+    for line, row in read_table(path, COLUMNS[:3]).rows:
         if not row["verdict"]:
             continue
         try:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import from_json, to_json
-from replaybox._cassette.redaction.placeholders import MARK
+from replaybox._cassette.redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._errors import SandboxError
 from replaybox._evaluation.grading import apply_grades, grade
 from replaybox._evaluation.loading import cassettes_of
@@ -21,7 +22,7 @@ from replaybox._evaluation.records import Grade, TrialRecord, parse_record
 from replaybox._evaluation.regrading.consistency import Consistency
 from replaybox._evaluation.regrading.labels import add_labels, load_labels
 from replaybox._evaluation.run_folders import start_run
-from replaybox._evaluation.scores.gate import check_baseline, check_minimum
+from replaybox._evaluation.scores.gate import check_gates
 from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.scores.scoring import choose_k
 from replaybox._evaluation.stages import Stages
@@ -34,6 +35,8 @@ from replaybox._sandbox.stage import opened
 from replaybox._sandbox.task import Task
 from replaybox._sandbox.waiting import AWAITING
 
+_BLIND = "it now says otherwise, but sees placeholders where it saw secrets. Run the suite again."
+
 
 class Changed(NamedTuple):
     """A trial whose verdict is not what it was."""
@@ -43,8 +46,6 @@ class Changed(NamedTuple):
     before: str
     after: str
     reason: str
-    redacted: bool
-    """Whether today's graders saw a placeholder where the first grading saw a secret."""
 
 
 class Regraded(NamedTuple):
@@ -52,6 +53,8 @@ class Regraded(NamedTuple):
     result: Result
     changed: list[Changed]
     consistency: Consistency
+    redacted: int
+    """Trials in which the graders saw a placeholder where the first grading saw a secret."""
 
 
 def regrade(
@@ -73,27 +76,26 @@ def regrade(
     if out and out.resolve() == old.folder.resolve():
         raise SandboxError("--out is the folder of the run being graded. A regrade is a new run: pass another folder.")
     k = choose_k({task.id: task.trials for task in old.info.tasks}, k or old.info.k)
-    if min_pass_k is not None:
-        check_minimum(min_pass_k)
-    if baseline:
-        check_baseline(baseline, suite.name, [task.id for task in old.info.tasks], k)
     labels = load_labels(old)
 
     stages = Stages(suite, suite.settings, "replay", cassettes_of(old, suite), {})
     graded = [tasks[task.id] for task in old.info.tasks]
+    whole = [tasks[task.id] for task in old.info.whole if task.id in tasks]  # So that shards still merge.
     changes = {
         "k": k,
         "min_pass_k": old.info.min_pass_k if min_pass_k is None and baseline is None else min_pass_k,
         "label": stages.secrets.conceal(label) or old.info.label,
         "fresh": False,
         "started": real_now(),
-        "provenance": old.info.provenance | {"graders": graders_digest(graded)},
+        "provenance": old.info.provenance | {"graders": graders_digest(whole or graded)},
         "tasks": tuple(
             planned.model_copy(update={"kind": task.kind, "tags": task.tags})
             for planned, task in zip(old.info.tasks, graded, strict=True)
         ),
     }
-    new = start_run(old.info.model_copy(update=changes), out)
+    info = old.info.model_copy(update=changes)
+    check_gates(info, baseline)
+    new = start_run(info, out)
     with opened(suite.settings), closing(stages), new.appending() as add:
         regrader = _Regrader(old, tasks, stages, times, add)
         asyncio.run(regrader.run(jobs))
@@ -101,7 +103,7 @@ def regrade(
         add_labels(new, labels)
     result = new.score(baseline)
     new.save_result(result)
-    return Regraded(new, result, sorted(regrader.changed), regrader.consistency)
+    return Regraded(new, result, sorted(regrader.changed), regrader.consistency, regrader.redacted)
 
 
 class _Regrader:
@@ -110,6 +112,7 @@ class _Regrader:
     ) -> None:
         self.changed: list[Changed] = []
         self.consistency = Consistency(times)
+        self.redacted = 0
         self._old = old
         self._stages = stages
         self._add = add
@@ -128,34 +131,65 @@ class _Regrader:
     async def _work(self, trials: Iterator[TrialRecord]) -> None:
         for stored in trials:
             task = self._tasks[stored.task]
-            seen, redacted = self._revealed(stored)
+            seen, used = self._revealed(stored), set[Entry]()
             # A fresh outcome each time, so that a grader which changes what it reads cannot sway its next grade.
-            gradings = [await grade(self._outcome(seen, task), AWAITING) for _ in range(self.consistency.times)]
+            gradings = [await grade(self._outcome(seen, task, used), AWAITING) for _ in range(self.consistency.times)]
             self.consistency.add(stored.task, stored.index, gradings)
-            record = _regraded(stored, gradings[0])
+            self.redacted += (is_redacted := self._hides_secrets(seen))
+            record = _regraded(stored, _doubting(gradings[0], stored.grades) if is_redacted else gradings[0])
+            record.used = sorted({*stored.used, *(entry.fingerprint() for entry in used)})
             self._add(record.line(self._stages.secrets))
             if record.verdict != stored.verdict:
                 reason = self._stages.secrets.conceal(record.reason)
-                self.changed.append(
-                    Changed(stored.task, stored.index, stored.verdict, record.verdict, reason, redacted)
-                )
+                self.changed.append(Changed(stored.task, stored.index, stored.verdict, record.verdict, reason))
 
-    def _revealed(self, stored: TrialRecord) -> tuple[TrialRecord, bool]:
-        """The trial with its secrets put back if this machine knows them, and whether placeholders remain."""
-        if MARK.encode() not in (text := to_json(stored)):
-            return stored, False
-        try:
-            return parse_record(to_json(self._stages.secrets.reveal(from_json(text)))), False
-        except SandboxError:
-            return stored, True
+    def _revealed(self, stored: TrialRecord) -> TrialRecord:
+        """The trial with its secrets put back, if this machine knows them."""
+        if MARK.encode() in (text := to_json(stored)):
+            with suppress(SandboxError):
+                return parse_record(to_json(self._stages.secrets.reveal(from_json(text))))
+        return stored
 
-    def _outcome(self, record: TrialRecord, task: Task) -> Outcome:
+    def _hides_secrets(self, trial: TrialRecord) -> bool:
+        """Whether a placeholder stands where the first grading saw a secret."""
+        if MARK.encode() not in to_json(trial):
+            return False
+        if self._old.info.mode == "live":
+            return bool(_placeholders([trial.output, trial.transcript, trial.final]))
+        # What came from a cassette was a placeholder from the start.
+        given: set[str] = set()
+        for call in trial.calls:
+            if _placeholders(call.encoded_args) - given:
+                return True
+            if call.source in ("cassette", "live"):
+                given |= _placeholders(call.answer)
+        return bool(_placeholders([trial.output, trial.transcript, trial.final.local, trial.final.files]) - given)
+
+    def _outcome(self, record: TrialRecord, task: Task, used: set[Entry]) -> Outcome:
         def state_after(calls: ReferenceCalls) -> Outcome:
             if self._old.info.mode == "live":
                 raise SandboxError("a live run has no cassette to give the state after reference calls.")
-            return rehearse(self._stages.get(task.id), calls)
+            return rehearse(self._stages.get(task.id), calls, used)
 
         return record.outcome(task, state_after)
+
+
+def _placeholders(stored: object) -> set[str]:
+    return set(PLACEHOLDER.findall(to_json(stored).decode()))
+
+
+def _doubting(grades: list[Grade], earlier: list[Grade]) -> list[Grade]:
+    """No verdict where redaction may be why a grader changed its mind: a leak would otherwise pass."""
+    before = {each.grader: each for each in earlier}
+
+    def has_changed(new: Grade) -> bool:
+        old = before.get(new.grader, new)
+        return {old.passed, new.passed} == {True, False} or old.reason.endswith(_BLIND)
+
+    return [
+        Grade(each.grader, None, f"{each.grader}: {_BLIND}", "grader-error") if has_changed(each) else each
+        for each in grades
+    ]
 
 
 def _regraded(stored: TrialRecord, grades: list[Grade]) -> TrialRecord:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from replaybox._evaluation.listing import some_of
 from replaybox._evaluation.scores.exact_tests import (
     LEVEL,
     TOGETHER,
@@ -17,7 +18,7 @@ from replaybox._evaluation.scores.exact_tests import (
     unseen_failures,
     unseen_fall,
 )
-from replaybox._evaluation.scores.gate import Decision, check_baseline, some_of, strictest
+from replaybox._evaluation.scores.gate import Decision, check_baseline, strictest
 from replaybox._evaluation.scores.metrics import hat_range
 from replaybox._evaluation.scores.result import (
     GATING_KINDS,
@@ -62,8 +63,13 @@ def compare(old: Result, new: Result) -> Comparison:
         decision = Decision("unresolved", "the baseline holds none of the critical or regression tasks")
     else:
         decision = strictest(list(decisions.values()))
+    added, removed = tuple(id for id in after if id not in before), tuple(id for id in before if id not in after)
+    if decision.gate == "passed" and (added or removed):
+        counts = " and ".join(f"{len(ids):,} {how}" for how, ids in (("added", added), ("removed", removed)) if ids)
+        decision = Decision("passed", f"{decision.reason} (tasks not compared: {counts})")
     return Comparison(
         suite=new.suite,
+        baseline=old.found_at,
         k=new.k,
         gate=decision.gate,
         gate_reason=decision.reason,
@@ -71,8 +77,8 @@ def compare(old: Result, new: Result) -> Comparison:
         new_pass_rate=hat_range([task.new for task in shared], 1),
         kinds=tuple(kinds),
         moved=_moved(shared, dropped),
-        added=tuple(id for id in after if id not in before),
-        removed=tuple(id for id in before if id not in after),
+        added=added,
+        removed=removed,
         changed=_changed(old, new, shared),
         variance=_variance(old, new, shared),
     )

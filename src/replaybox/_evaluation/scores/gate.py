@@ -4,12 +4,18 @@ A gate fails only if it would with every unresolved trial a pass, and passes onl
 failure. The gate against a baseline is in `comparison`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from replaybox._errors import SandboxError
+from replaybox._evaluation.listing import some_of
 from replaybox._evaluation.scores.metrics import hat_range
 from replaybox._evaluation.scores.result import GATING_KINDS, Gate, Result, TaskResult
+
+if TYPE_CHECKING:
+    from replaybox._evaluation.store import RunInfo
 
 _WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
 
@@ -30,12 +36,6 @@ def strictest(decisions: Sequence[Decision]) -> Decision:
         return NOTHING_GATES
     gate = min((decision.gate for decision in decisions), key=_WORST_FIRST.index)
     return Decision(gate, "; ".join(dict.fromkeys(reason for verdict, reason in decisions if verdict == gate)))
-
-
-def some_of(names: Iterable[str], limit: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    listed = list(names)
-    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
 
 
 def no_failures(tasks: Sequence[TaskResult]) -> Decision:
@@ -80,6 +80,17 @@ def _beside(value: float, minimum: float) -> str:
         if (rounded < minimum, rounded < 1) == (value < minimum, value < 1):
             return f"{rounded:.{digits}f}"
     return repr(value)
+
+
+def check_gates(info: RunInfo, baseline: Result | None) -> None:
+    """Raise if the run could not be judged as asked, before any of it is made."""
+    if info.shard and (baseline or info.min_pass_k is not None):
+        flag = "--baseline" if baseline else "--min-pass-k"
+        raise SandboxError(f"{flag} judges the whole suite, and a shard is part of it. Pass it to `sandbox merge`.")
+    if info.min_pass_k is not None:
+        check_minimum(info.min_pass_k)
+    if baseline:
+        check_baseline(baseline, info.suite, [task.id for task in info.tasks], info.k)
 
 
 def check_baseline(baseline: Result, suite_name: str, task_ids: Iterable[str], k: int) -> None:

@@ -5,7 +5,7 @@ Only shapes live here. `scoring` fills them in, `comparison` sets two side by si
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from replaybox._evaluation.scores.statistics import interval
 
@@ -118,6 +118,8 @@ class Comparison(_Frozen):
     """A run set beside its baseline."""
 
     suite: str
+    baseline: str | None = None
+    """The file or folder that the baseline was read from."""
     k: int
     gate: Gate
     gate_reason: str
@@ -157,8 +159,10 @@ class Result(Scores):
     label: str | None = None
     run: str | None = None
     """The folder that holds the trials."""
+    found_at: str | None = Field(None, exclude=True)
+    """The file or folder that these scores were read from."""
     provenance: dict[str, str] = {}
-    """Names or digests of what produced the run: model, commit, cassettes, graders, prompt, agent."""
+    """Names or digests of what produced the run: model, commit, cassettes, graders, prompt."""
     comparison: Comparison | None = None
     tasks: tuple[TaskResult, ...]
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from replaybox._errors import SandboxError
 from replaybox._evaluation.scores.result import Comparison, Gate, Result
 from replaybox._evaluation.scores.scoring import Tally, choose_k, score
+from replaybox._files import shown
 
 _Count = Annotated[int, Field(ge=0)]
 
@@ -23,7 +24,7 @@ class _Task(BaseModel):
     id: str
     kind: Literal["critical", "regression", "capability"]
     tags: tuple[str, ...] = ()
-    n: Annotated[int, Field(ge=1)]
+    n: Annotated[int, Field(ge=1, le=10_000_000)]
     passed: _Count
     failed: _Count
     unresolved: _Count
@@ -67,10 +68,11 @@ def read_result(path: Path) -> Result:
     try:
         stored = _Run.model_validate(json.loads(path.read_bytes()))
     except OSError as error:
-        raise SandboxError(f"Cannot read the run {path}: {error.strerror}.") from None
-    except ValueError as error:
+        raise SandboxError(f"Cannot read the run {shown(path)}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
         raise SandboxError(
-            f"{path} does not hold a run's scores: {_fault(error)}. Write it again with: sandbox eval SUITE --json FILE"
+            f"{shown(path)} does not hold a run's scores: {_fault(error)}. "
+            "Pass a file that `sandbox eval SUITE --json FILE` wrote."
         ) from None
     tallies = [Tally(**task.model_dump(exclude={"unresolved"})) for task in stored.tasks]
     result = score(
@@ -81,7 +83,7 @@ def read_result(path: Path) -> Result:
     )
 
 
-def _fault(error: ValueError) -> str:
+def _fault(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"line {error.lineno} is not valid JSON ({error.msg})"
     if not isinstance(error, ValidationError):

@@ -45,7 +45,10 @@ def prune(suite: Suite, runs: Sequence[Run], cassettes: Path | None, *, write: b
             planned.setdefault(each.id, {})[run] = each.trials
     if not folder.is_dir():
         raise SandboxError(f"There are no cassettes at {shown(folder)}. Record them, or pass --cassettes.")
-    found = Pruning(orphans=list(_orphans(folder, [*(task.id for task in suite.tasks), *planned])))
+    ids = {task.id for task in suite.tasks}
+    found = Pruning(orphans=list(_orphans(folder, [*ids, *planned])))
+    if retired := [id for id in planned if id not in ids and cassette_path(folder, id).exists()]:
+        found.spared["not in the suite, but in a given run"] = retired
     for task in suite.tasks if runs else ():
         if (path := cassette_path(folder, task.id)).exists():
             try:

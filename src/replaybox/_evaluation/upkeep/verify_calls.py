@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Coroutine
 from concurrent import futures
 from contextlib import ExitStack
@@ -15,6 +14,7 @@ from replaybox._cassette.lines import Line, to_json
 from replaybox._cassette.volatile import Ambiguous, Difference, Translation, subject_of
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._sandbox import http
+from replaybox._sandbox.background_loop import background_loop
 from replaybox._sandbox.capture import TRIAL_DIR, Capture
 from replaybox._sandbox.request import Request
 from replaybox._sandbox.stage import Stage
@@ -44,10 +44,10 @@ class Stuck(Failed):
 class Caller:
     """One stay on the backend, from `setup` on."""
 
-    def __init__(self, stage: Stage, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, stage: Stage) -> None:
         self._world = world = World(stage)
         assert world.visit and stage.cassette
-        world.loop = loop
+        world.loop = background_loop("agents").loop
         self._visit = world.visit
         self._cassette = stage.cassette
         self._capture = Capture(world, world.visit)
@@ -98,7 +98,7 @@ class Caller:
             data = self._translation.to_recorded(live, self._translation.subject_of_answer(entry.query))
         except Ambiguous:
             return None
-        place = {name: getattr(line, name) for name in ("tool", "args", "id", "after", "repeat", "awaited")}
+        place = {name: getattr(line, name) for name in ("tool", "args", "id", "after", "repeat", "awaited", "stubs")}
         return Line.of(data, **place)
 
     def _reconcile(self, entry: Entry, recorded: Data, live: Data) -> list[Difference]:
@@ -140,7 +140,7 @@ class Caller:
             if found := http.rebuild(self._world.settings.http, name, entry.query.args):
                 return found
             if recorded is not None:
-                raise CannotCall("only an agent can make an MCP call or sign a request")
+                raise CannotCall("verify cannot make MCP calls or sign requests: only the agent can")
         tool = find_tool(name, recorded)
         if tool is None:
             raise CannotCall(f"importing the suite defines no tool {name}")

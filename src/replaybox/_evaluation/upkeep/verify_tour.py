@@ -5,7 +5,6 @@ A branch costs a `setup` and the writes that lead to it. A chain of writes is wa
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -42,7 +41,6 @@ class Tour:
         self,
         stage: Stage,
         lineage: Lineage,
-        loop: asyncio.AbstractEventLoop,
         outages: Counter[str],
         suite_writes: Callable[[], Ledger],
     ) -> None:
@@ -50,7 +48,6 @@ class Tour:
         self._findings: dict[Entry, Finding] = {}
         self._stage = stage
         self._lineage = lineage
-        self._loop = loop
         self._outages = outages
         self._suite_writes = suite_writes
         self._caller: Caller | None = None
@@ -92,7 +89,7 @@ class Tour:
     def _visit(self, state: State) -> None:
         if self._at is None or self._at is not state.parent:
             self._leave()
-            self._caller = Caller(self._stage, self._loop)
+            self._caller = Caller(self._stage)
             self._skipped_writes, self._overtaken = Ledger(), {}
             self._caller.begin()
             for earlier in state.ancestors():

@@ -23,6 +23,7 @@ from replaybox._evaluation import evaluation
 from replaybox._evaluation.attempt import Attempt, Job
 from replaybox._evaluation.grading import user_traceback
 from replaybox._evaluation.loading import load_suite
+from replaybox._evaluation.pool import SHORTEST_GRADING
 from replaybox._evaluation.records import TrialRecord, parse_record
 from replaybox._evaluation.selection import select_tasks
 from replaybox._evaluation.stages import Stages
@@ -35,7 +36,6 @@ from replaybox._sandbox.waiting import AWAITING, BLOCKING, Waiter, is_async, run
 _TICK = 0.05
 _GRACE = 2
 """Seconds for a stopped trial to unwind, and for the process to exit, by itself."""
-_SHORTEST_GRADING = 300
 _PATIENCE_WITH_A_WRITE = 30
 _CHECKPOINT_SHARE = 0.02
 """Of a trial's time, however long its transcript grows."""
@@ -116,7 +116,7 @@ class _Trial:
         limit = world.settings.timeout
         with self._reporting:
             self._is_playing = False
-            self._parent.send(Progress("grading", limit and max(limit, _SHORTEST_GRADING), self._checkpoint()))
+            self._parent.send(Progress("grading", limit and max(limit, SHORTEST_GRADING), self._checkpoint()))
         record = await self._attempt.conclude(wait)
         if is_stuck and world.mode == "record" and any(call.write for call in record.calls):
             # Dying frees the backend, and a write that landed after the next trial's `setup` would falsify that one.

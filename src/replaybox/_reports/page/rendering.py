@@ -26,7 +26,7 @@ def page_html(run: Run, result: Result) -> str:
         files(__package__).joinpath(name).read_text(encoding="utf-8") for name in ("page.html", "page.css", "page.js")
     )
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"span": numbers.span, "number": numbers.number, "count": numbers.count, "line": one_line}
+    environment.filters |= {each.__name__: each for each in (numbers.span, numbers.between, numbers.count, one_line)}
     prompts = {task.id: task.prompt for task in run.info.tasks}
     argument = shown(run.folder)
     unresolved = [each for each in run.summaries() if each.verdict == "unresolved"]
@@ -35,9 +35,7 @@ def page_html(run: Run, result: Result) -> str:
         result=result,
         started=run.info.started,
         tally=numbers.tally(result),
-        resume=resume_command(
-            run, argument=argument, record=result.mode != "live" and any(each.cause == "miss" for each in unresolved)
-        ),
+        resume=resume_command(run, argument, result),
         advice=Counter(each.advice for each in unresolved if each.advice).most_common(3),
         plot=plot(result),
         views=[task_view(run, argument, task, prompts[task.id]) for task in worst_first(result.tasks)],

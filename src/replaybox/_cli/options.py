@@ -1,0 +1,59 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+cassettes_option = click.option("--cassettes", type=FOLDER, metavar="DIR", help="Instead of the suite's `cassettes`.")
+selection_options = options(
+    click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this task; * is a wildcard. Repeatable."),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with this tag. Repeatable."),
+    click.option(
+        "--kind",
+        "kinds",
+        multiple=True,
+        type=click.Choice(["critical", "regression", "capability"]),
+        help="Only tasks of this kind. Repeatable.",
+    ),
+)
+new_run_options = options(
+    click.option("--label", help="A note to tell the run from others."),
+    click.option("--out", type=FOLDER, metavar="DIR", help="The run's folder. Default: under .sandbox/runs/."),
+)
+gate_options = options(
+    click.option("--min-pass-k", type=float, metavar="X", help="Gate on pass^k of at least X, not on every trial."),
+    click.option("--baseline", metavar="RUN", help="Gate on no drop from this run, not on every trial."),
+)
+run_options = options(
+    click.option("-k", type=COUNT, metavar="K", help="The k of pass^k and pass@k. Default: the smallest n."),
+    click.option("-j", "--jobs", type=COUNT, metavar="N", help="Trials at once. Default: 8, or one a worker."),
+    click.option("--workers", type=COUNT, metavar="N", help="Run trials in N processes, one at a time in each."),
+    click.option("--dask", metavar="ADDRESS", help="Run trials on the Dask cluster with this scheduler."),
+    click.option("--shard", metavar="I/N", help="Only share I of N of the tasks. Join them with `sandbox merge`."),
+    selection_options,
+    cassettes_option,
+    new_run_options,
+    click.option("--fresh", is_flag=True, help="Record into empty cassettes, which replace the old on success."),
+    click.option("--resume", metavar="RUN", help="Finish this run: unfinished and unresolved trials only."),
+    click.option("--requests-per-minute", type=float, metavar="N", help="A limit on model requests, over all trials."),
+)
