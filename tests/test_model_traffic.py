@@ -498,3 +498,54 @@ def test_bedrock_through_boto3_stays_live_with_a_true_signature(backend, replay)
         bedrock.converse(modelId="maker.model-v1:0", **BEDROCK)
 
     assert said(box.outcome) == [("user", "Hello"), ("assistant", "Hi")]
+
+
+@pytest.mark.parametrize("stream", STREAMERS.values(), ids=STREAMERS)
+@pytest.mark.parametrize(("last", "cause"), [(b"", "outage"), (b"data: [DONE]\n\n", "grader")], ids=["cut", "whole"])
+def test_a_stream_with_no_length_or_chunks_is_cut_off_if_its_last_event_is_missing(stream, last, cause, backend):
+    def until_closed(handler):
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n" + event("o") + last)
+        handler.close_connection = True
+
+    backend.routes["*"] = until_closed
+
+    assert run_once(lambda trial: stream(f"{backend.url}/v1/chat/completions", CHAT, str)).cause == cause
+
+
+def test_a_log_sent_to_a_live_host_does_not_make_good_the_models_failure(backend):
+    def agent(trial):
+        try:
+            return ask(gpt(model))
+        finally:
+            requests.post(f"{backend.url}/logs", json={})
+
+    with ScriptedModel(lambda chat: 503) as model:
+        [record] = stored(suite_of(agent, live_hosts=backend.address).run(mode="live", trials=1, out="run"))
+
+    assert record.cause == "outage"
+
+
+def test_a_key_that_the_providers_error_quotes_is_not_stored(backend):
+    key = "Zq81xT7mW4pL0vB3Kk29"
+    backend.routes["*"] = lambda handler: handler.reply({"error": {"message": f"{key} is wrong"}}, 401)
+
+    record = run_once(lambda trial: ask(openai.OpenAI(base_url=f"{backend.url}/v1", api_key=key)))
+
+    assert record.cause == "outage" and key not in Path("run/trials.jsonl").read_text()
+
+
+def test_a_secret_that_the_model_streams_in_pieces_is_not_stored(backend, cassette, monkeypatch):
+    pieces = ["Use Zq81", "xT7m", "W4pL", "0vB3 now"]
+    monkeypatch.setenv("SHOP_TOKEN", "Zq81xT7mW4pL0vB3")
+    backend.routes["*"] = lambda handler: handler.stream(map(event, pieces))
+
+    def agent(trial=None):
+        client = openai.OpenAI(base_url=f"{backend.url}/v1", api_key=KEY, http_client=httpx2.Client(verify=False))
+        return "".join(each.choices[0].delta.content for each in client.chat.completions.create(**CHAT, stream=True))
+
+    run_once(agent)
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode, record_model=True):
+            assert agent() == "".join(pieces)
+
+    assert "xT7m" not in Path("run/trials.jsonl").read_text() + cassette.read_text()

@@ -6,6 +6,7 @@ import json
 import runpy
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -303,3 +304,37 @@ def test_the_simulated_user_example_passes_conversations_that_it_never_recorded(
 
     tasks = json.loads((tmp_path / "run.json").read_text())["tasks"]
     assert {task["id"]: task["passed"] for task in tasks} == {"free-to-cancel": 8, "backs-out": 8}
+
+
+@every_framework
+@every_style
+def test_parallel_calls_on_threads_take_effect_in_the_models_order(driver, style, model, path):
+    orders = [f"A{number}" for number in range(12)]
+    model.script = steps([Call("refund", order_id=order, amount=1) for order in orders])
+    framework = driver(model)
+    # Anthropic's async runner takes only async tools.
+    agent = wrap(framework.build(Shop().tools(style if driver is AnthropicRunner else "sync")))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for mode in ("record", "replay", "replay"):
+            with Sandbox(path, mode=mode) as box:
+                run(framework, agent, style)
+            assert [call.args["order_id"] for call in box.outcome.writes] == orders
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("driver", [each for each in FRAMEWORKS if each is not AnthropicRunner])
+def test_parallel_reads_still_run_side_by_side(driver, model, path):
+    both = threading.Barrier(2, timeout=10)
+
+    def get_order(order_id: str) -> str:
+        """Look up an order."""
+        both.wait()
+        return order_id
+
+    model.script = steps([LOOK, Call("get_order", order_id="B200")])
+    framework = driver(model)
+    with Sandbox(path):
+        assert run(framework, wrap(framework.build([get_order]), tools=OPTIONS)) == "A100 | B200"

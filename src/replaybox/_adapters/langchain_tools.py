@@ -5,6 +5,7 @@ from typing import Any
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
+from replaybox._adapters.langgraph_order import keep_order
 from replaybox._adapters.toolbox import Toolbox, closed_over, rebound, unknown_target
 from replaybox._sandbox.injected import is_a
 
@@ -22,6 +23,7 @@ def sandboxed(target: Any, box: Toolbox) -> Any:
 
 
 def sandboxed_tool(original: BaseTool, box: Toolbox, owner: str = "") -> BaseTool:
+    keep_order()
     functions = _functions(original)
     first = next(iter(functions.values()))
     if str(getattr(first, "__module__", "")).startswith(_MCP_MODULES):

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-import inspect
+import functools
 import json
 import weakref
 from typing import Any
@@ -11,6 +11,7 @@ from agents import AgentBase, ApplyPatchTool, CustomTool, FunctionTool, Handoff,
 from agents.editor import ApplyPatchOperation
 from agents.tool import ProgrammaticToolCallingTool, ShellActionRequest, ShellCommandRequest, ToolOriginType
 
+from replaybox._adapters.lineup import in_order_of_entry
 from replaybox._adapters.toolbox import HOSTED, Function, Toolbox, closed_over, rebound, unknown_target
 from replaybox._sandbox.tool import Tool
 
@@ -85,6 +86,7 @@ def _function_tool(original: FunctionTool, box: Toolbox, owner: str) -> Function
     if not hasattr(holder, attribute):
         holder, attribute = twin, "on_invoke_tool"  # type: ignore[assignment]
     invoke = getattr(holder, attribute)
+    invoke = getattr(invoke, "out_of_line", invoke)
 
     if function := closed_over(invoke, "the_func"):
         name = box.claim(original.qualified_name, getattr(original, "__wrapped__", function), owner)
@@ -94,8 +96,17 @@ def _function_tool(original: FunctionTool, box: Toolbox, owner: str) -> Function
         invoke = rebound(invoke, "self", twin._agent_instance)
     else:
         invoke = _json_handler(invoke, _opaque(original, box, owner))
-    setattr(holder, attribute, invoke)
+    setattr(holder, attribute, _in_line(invoke))
     return twin
+
+
+def _in_line(invoke: Function) -> Function:
+    @functools.wraps(invoke)  # The SDK keeps notes of its own on it.
+    async def handle(context: Any, text: str) -> Any:
+        return await in_order_of_entry(getattr(context, "tool_call_id", ""), lambda: invoke(context, text))
+
+    vars(handle)["out_of_line"] = invoke
+    return handle
 
 
 def _json_handler(handler: Function, tool: Tool) -> Function:
@@ -108,14 +119,14 @@ def _json_handler(handler: Function, tool: Tool) -> Function:
             arguments = None
         if not isinstance(arguments, dict):
             return await as_text(context, text)
-        return await tool.acall(arguments, lambda live: _settled(handler(context, json.dumps(live))))
+        return await tool.acall(arguments, lambda live: handler(context, json.dumps(live)))
 
     return handle
 
 
 def _text_handler(handler: Function, tool: Tool) -> Function:
     async def handle(context: Any, text: str) -> Any:
-        return await tool.acall({"input": text}, lambda live: _settled(handler(context, live["input"])))
+        return await tool.acall({"input": text}, lambda live: handler(context, live["input"]))
 
     return handle
 
@@ -124,7 +135,7 @@ def _shell_executor(executor: Function, tool: Tool) -> Function:
     async def execute(request: ShellCommandRequest) -> Any:
         def invoke(live: dict[str, Any]) -> Any:
             data = dataclasses.replace(request.data, action=ShellActionRequest(**live))
-            return _settled(executor(dataclasses.replace(request, data=data)))
+            return executor(dataclasses.replace(request, data=data))
 
         return await tool.acall(dataclasses.asdict(request.data.action), invoke)
 
@@ -138,13 +149,9 @@ class _Editor:
 
     async def _apply(self, operation: ApplyPatchOperation) -> Any:
         def invoke(live: dict[str, Any]) -> Any:
-            return _settled(getattr(self.editor, live["type"])(dataclasses.replace(operation, **live)))
+            return getattr(self.editor, live["type"])(dataclasses.replace(operation, **live))
 
         arguments = {field: getattr(operation, field) for field in ("type", "path", "diff", "move_to")}
         return await self.tool.acall(arguments, invoke)
 
     create_file = update_file = delete_file = _apply
-
-
-async def _settled(result: Any) -> Any:
-    return await result if inspect.isawaitable(result) else result

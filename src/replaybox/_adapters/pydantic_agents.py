@@ -20,6 +20,7 @@ from pydantic_ai.toolsets import (
 )
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+from replaybox._adapters.lineup import in_order_of_entry
 from replaybox._adapters.toolbox import HOSTED, NOT_RUN_HERE, Toolbox, unknown_target
 
 
@@ -115,6 +116,9 @@ class _Sandboxed(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        return await in_order_of_entry(ctx.tool_call_id or "", lambda: self._call(name, tool_args, ctx, tool))
+
+    async def _call(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         if replacement := self._replacement(name, tool):
             return await self.wrapped.call_tool(name, tool_args, ctx, replacement)
         opaque = self.box.opaque(name)

@@ -17,6 +17,7 @@ from replaybox._sandbox.http.endpoints import Endpoints
 from replaybox._sandbox.http.messages import Request, Response
 from replaybox._sandbox.model import keys, recognition
 from replaybox._sandbox.model.exchange import Exchange
+from replaybox._sandbox.model.fragments import rejoin_secrets
 from replaybox._sandbox.network import backstage, check_connection
 from replaybox._sandbox.options import ToolOptions
 from replaybox._sandbox.outage import Outage, is_outage_status
@@ -243,7 +244,9 @@ class _StoredModelCall(Call):
         return amend(self.request, unchanged, unchanged)
 
     def _describe(self, response: Response) -> Fields:
-        return self.exchange.trimmed(super()._describe(response)) | {keys.PROVIDERS: keys.providers_with_keys()}
+        assert self.world
+        answer = rejoin_secrets(self.exchange.trimmed(super()._describe(response)), self.world.secrets)
+        return answer | {keys.PROVIDERS: keys.providers_with_keys()}
 
     def deliver(self, answer: Any) -> Any:
         return self.line.build(self.exchange.answered(answer))

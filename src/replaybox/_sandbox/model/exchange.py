@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from replaybox._errors import SandboxError
 from replaybox._sandbox import stopwatch
 from replaybox._sandbox.http import answers, bodies
-from replaybox._sandbox.http.messages import Headers, Request, Response
+from replaybox._sandbox.http.messages import Headers, Request, Response, header
 from replaybox._sandbox.model import keys, replies
 from replaybox._sandbox.model.conversation import Conversation
+from replaybox._sandbox.model.fragments import rejoin_secrets
 from replaybox._sandbox.model.log import Record, Shortener
 from replaybox._sandbox.model.playback import Playback, fingerprint
 from replaybox._sandbox.model.recognition import Kind
@@ -42,15 +43,19 @@ class _Traffic:
         self.open: dict[Exchange, None] = {}
         self.failed: list[Exchange] = []
         """Failures that no request sent after them has made good."""
-        world.on_close(self._abandon)
+        world.on_close(lambda: self._close(world))
 
-    def _abandon(self) -> None:
+    def _close(self, world: World) -> None:
         for exchange in list(self.open):
             exchange.abandon()
+        # Only now, since a later call may have shown that something the model said is a secret.
+        for record in world.exchanges:
+            if "answer" in record:
+                record["answer"] = rejoin_secrets(record["answer"], world.secrets)
 
 
 class Exchange:
-    """Clients call `begin`, `feed`, and then `finish` or `fail`; calls after the first of those two do nothing."""
+    """Clients call `begin`, `feed`, and then `finish`, `run_dry` or `fail`; only the first of those counts."""
 
     def __init__(self, world: World | None) -> None:
         """One that is not kept, for traffic that belongs to no trial. It obeys the request limit of `world`."""
@@ -68,7 +73,8 @@ class Exchange:
         return exchange
 
     def _open(self, world: World, request: Request, arguments: Record, kind: Kind) -> None:
-        self._world, self._request = world, request
+        self._world, self._request, self._kind = world, request, kind
+        world.secrets.conceal(arguments.get("headers"))  # They are not kept, but an error may quote the key.
         self._traffic: _Traffic = world.extras.get(_Traffic) or world.extras.setdefault(_Traffic, _Traffic(world))
         # A model's address and credentials may differ on the machine that plays this back.
         names = ("method", *bodies.BODY_FIELDS) if kind == "model" else ("method", "query", *bodies.BODY_FIELDS)
@@ -158,7 +164,11 @@ class Exchange:
     def trimmed(self, answer: Record) -> Record:
         """An answer as it is stored."""
         headers = {name: value for name, value in answer.get("headers", {}).items() if _KEPT_HEADER.fullmatch(name)}
-        kept = {name: answer[name] for name in ("status", "location", *bodies.BODY_FIELDS) if name in answer}
+        kept = {
+            name: answer[name]
+            for name in ("status", "location", replies.UNFINISHED, *bodies.BODY_FIELDS)
+            if name in answer
+        }
         kept["headers"] = headers
         return _swap(kept, str(self._world.folder.path), _TRIAL_DIR) if self._world.folder.created else kept
 
@@ -197,6 +207,15 @@ class Exchange:
     def finish(self) -> None:
         if not self._over:
             self._end(self._received(), None)
+
+    def run_dry(self) -> None:
+        """`finish`, at the end of what the server sent. With no length or chunks, a body that is cut off ends so."""
+        if self._over or self._head is None or (answer := self._received()) is None:
+            return
+        is_framed = any(header(self._head[1], name) for name in ("content-length", "transfer-encoding"))
+        self._end(
+            answer if is_framed or not replies.is_unfinished(answer) else {**answer, replies.UNFINISHED: True}, None
+        )
 
     def fail(self, error: BaseException) -> None:
         if not self._over:
@@ -239,8 +258,10 @@ class Exchange:
             elif answer:
                 # A retry or a fallback makes good what failed before it was sent, but not what failed beside it.
                 for made_good in set(self._failed_before) & set(traffic.failed):
-                    del made_good.record["unsettled"]
-                    traffic.failed.remove(made_good)
+                    # A live host may only be taking logs.
+                    if self._kind == "model" or reply.text or made_good._request.origin == self._request.origin:
+                        del made_good.record["unsettled"]
+                        traffic.failed.remove(made_good)
             world.model_outage = traffic.failed[-1].outage if traffic.failed else None
             if answer and answer["status"] < 300:
                 traffic.conversation.note_reply(self._request.path, self._asked.get("json"), reply)

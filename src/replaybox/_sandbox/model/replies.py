@@ -15,7 +15,8 @@ from typing import Any
 
 import msgspec
 
-_EVENT = re.compile(r"^(?:data:)? ?(\{.*)", re.MULTILINE)
+UNFINISHED = "unfinished"
+EVENT = re.compile(r"^(?:data:)? ?(\{.*)", re.MULTILINE)
 _INPUT = ("prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens", "prompt_eval_count")
 # Anthropic and Bedrock count cached input apart; the others include it.
 _CACHED = ("cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens", "cacheWriteInputTokens")
@@ -25,6 +26,10 @@ _TRANSIENT = re.compile(
     r"overloaded|api_error|server_?error|rate_?limit|throttl|unavailable|timeout|\b(429|5\d\d)\b", re.I
 )
 _REPLY_FIELDS = frozenset({"stop_reason", "eval_count", "tokens_predicted", "generated_text"})
+_STREAM_BEGINS = re.compile(r'"(choices|message_start|response\.created)"')
+_STREAM_ENDS = re.compile(
+    r'''\[DONE\]|"(finish_reason|stop_reason)": ?"|"(message_stop|error|response\.(completed|failed|incomplete))"'''
+)
 _ROLES = {"model": "assistant", "developer": "system"}
 _FRAME_PRELUDE = struct.Struct(">II4x")
 
@@ -56,11 +61,19 @@ def read_reply(answer: Mapping[str, Any]) -> Reply:
                 counts.update((name, count) for name, count in usage.items() if type(count) is int and count)
         if event.get("type") == "error" and _TRANSIENT.search(str(event.get("code"))):
             reply.failure = str(event.get("message"))
+    if answer.get(UNFINISHED):
+        reply.failure = "the connection closed before the stream's last event"
     reply.text = "".join(pieces)
     cached = 0 if "prompt_tokens" in counts else sum(counts.get(name, 0) for name in _CACHED)
     reply.input_tokens = max(counts.get(name, 0) for name in _INPUT) + cached
     reply.output_tokens = max(counts.get(name, 0) for name in _OUTPUT) + sum(counts.get(name, 0) for name in _THINKING)
     return reply
+
+
+def is_unfinished(answer: Mapping[str, Any]) -> bool:
+    """Whether this is the start of a stream whose format has a last event, without that event."""
+    text = answer.get("text", "")
+    return bool(_STREAM_BEGINS.search(text)) and not _STREAM_ENDS.search(text)
 
 
 def is_from_model(answer: Mapping[str, Any]) -> bool:
@@ -129,13 +142,13 @@ def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
     if "json" in answer:
         events = answer["json"] if isinstance(answer["json"], list) else [answer["json"]]
     elif "text" in answer:
-        events = [_parse(found[1]) for found in _EVENT.finditer(answer["text"])]
+        events = [parse(found[1]) for found in EVENT.finditer(answer["text"])]
     else:
         events = list(_frames(b64decode(answer.get("base64", ""))))
     return [event for event in events if isinstance(event, dict)]
 
 
-def _parse(text: str | bytes) -> Any:
+def parse(text: str | bytes) -> Any:
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode(text)
 
@@ -145,10 +158,10 @@ def _frames(body: bytes) -> Iterator[Any]:
     while start + _FRAME_PRELUDE.size <= len(body):
         length, headers_length = _FRAME_PRELUDE.unpack_from(body, start)
         headers_end = start + _FRAME_PRELUDE.size + headers_length
-        event = _parse(body[headers_end : start + length - 4])
+        event = parse(body[headers_end : start + length - 4])
         if event is None:
             return
         if b":exception-type" in (headers := body[start:headers_end]):
             event = {"error": {"type": headers.decode("latin-1"), "message": _at(event, "message")}}
-        yield _parse(b64decode(wrapped)) if isinstance(wrapped := _at(event, "bytes"), str) else event
+        yield parse(b64decode(wrapped)) if isinstance(wrapped := _at(event, "bytes"), str) else event
         start += length

@@ -177,7 +177,7 @@ class _TappedReader(aiohttp.StreamReader):
         if error := reader.exception():
             exchange.fail(error)
         elif reader.is_eof():
-            exchange.finish()
+            exchange.run_dry()
         else:
             cls.exchanges[reader] = exchange
             reader.__class__ = cls
@@ -191,7 +191,7 @@ class _TappedReader(aiohttp.StreamReader):
         return super().feed_data(data, size)
 
     def feed_eof(self) -> None:
-        self._untap().finish()
+        self._untap().run_dry()
         self.feed_eof()
 
     def set_exception(self, exc: BaseException, *cause: Any, **named: Any) -> None:

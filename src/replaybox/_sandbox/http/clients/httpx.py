@@ -247,7 +247,7 @@ class _TappedStream:
             with self._exchange.watching(), backstage():
                 chunk = next(self._chunks, None)
             if chunk is None:
-                return self._exchange.finish()
+                return self._exchange.run_dry()
             self._exchange.feed(chunk)
             yield chunk
 
@@ -257,7 +257,7 @@ class _TappedStream:
             with self._exchange.watching(), backstage():
                 chunk = await anext(self._chunks, None)
             if chunk is None:
-                self._exchange.finish()
+                self._exchange.run_dry()
                 return
             self._exchange.feed(chunk)
             yield chunk

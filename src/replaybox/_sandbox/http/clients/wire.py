@@ -71,9 +71,11 @@ class _TappedFile:
         with self._exchange.watching():
             data = read(size)
         self._exchange.feed(data)
-        # A body with a length or chunks is never read past its end, so running dry means that it was cut off.
-        if self._framed and len(data) < (size if exact else min(abs(size), 1)):
+        ran_short = len(data) < (size if exact else min(abs(size), 1))
+        if ran_short and self._framed:  # A body with a length or chunks is never read past its end.
             self._exchange.fail(ConnectionError("the response was cut off"))
+        elif ran_short or (exact and size < 0):
+            self._exchange.run_dry()
         return data
 
     def read(self, size: int = -1) -> bytes:
