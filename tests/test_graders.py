@@ -395,3 +395,11 @@ def test_the_same_state_may_differ_in_volatile_fields_alone():
     grader = g.same_state_as([("complain", {"about": "A1"})])
     assert verdict(grader, lambda trial: complain("A1"), "live") == "passed"
     assert run(grader, lambda trial: complain("A2"), "live") == ("failed", "ticket.about: expected 'A1', found 'A2'")
+
+
+def test_a_volatile_field_that_names_something_older_must_agree():
+    @tool(volatile="total")
+    def flag(order_id):
+        backend["flagged"] = {"total": backend["orders"][order_id]["total"]}
+
+    assert verdict(g.same_state_as([("flag", {"order_id": "A1"})]), lambda trial: flag("A2")) == "failed"

@@ -246,7 +246,7 @@ def test_only_a_terminal_without_no_color_gets_styles(project, monkeypatch):
 
 def test_scores_fit_a_terminal_of_eighty_columns_and_a_pipe_gets_one_line_a_task(project):
     Planner().run(
-        {"a-task-with-a-long-name": [GOOD, ["at some length, something bad"]] * 4, "b": [GOOD] * 8},
+        {"a-task-with-a-long-name": [GOOD, [add("milk " * 30), "at some length, something bad"]] * 4, "b": [GOOD] * 8},
         tasks={"b": {"kind": "critical"}},
     )
 
@@ -256,4 +256,4 @@ def test_scores_fit_a_terminal_of_eighty_columns_and_a_pipe_gets_one_line_a_task
     assert "flaky  it said at some length" in piped
     scores = shown.partition("Where failures")[0]
     assert "flaky\n    it said at some length" in scores and "pass^8 0.500" in scores
-    assert max(map(len, [*scores.splitlines(), *shown.splitlines()[-2:]])) <= 80
+    assert max(map(len, [*scores.splitlines(), *shown.partition("  prompt")[2].splitlines()])) <= 80

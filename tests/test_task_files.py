@@ -300,3 +300,20 @@ def test_the_schema_accepts_what_loads_and_flags_misspellings():
     assert valid(TASKS) and valid(yaml.safe_load(EVERY_FORM))
     for slip in [{"tagz": []}, {"kind": "critcal"}, {"graders": [{"nevr": "x"}]}, {"graders": {"never": {"tol": "x"}}}]:
         assert not valid([TASKS[0] | slip])
+
+
+@pytest.mark.parametrize(
+    ("grader", "cause"),
+    [
+        ("answer_contains: Café order #12 shipped", "'#12' would start a comment"),
+        ("never: refund, cancel", "not one tool's name"),
+        ("never: refund(order_id=1)", "not one tool's name"),
+        ("answer_matches: ''", "matches every answer"),
+    ],
+)
+def test_a_grader_that_would_check_less_than_it_says_is_refused(project, grader, cause):
+    as_yaml = project.write("tasks.yaml", f"id: a  # 1 comment\nprompt: 'Go.' #2\ngraders:\n  {grader}\n")
+    as_csv = project.write("tasks.csv", f"id;prompt;graders\na;Go.;{grader}\n")
+    for path, line in ((as_yaml, 4), (as_csv, 2)):
+        with pytest.raises(SandboxError, match=f"line {line}: .*{cause}"):
+            load_tasks(path)

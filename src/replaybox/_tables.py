@@ -94,6 +94,8 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
     missing = [name for name in required if name not in names]
     slips = [(close, name) for name in missing for close in get_close_matches(name, names, n=1)]
     hint = "".join(f" Is {close!r} meant to be {name!r}?" for close, name in slips)
+    if names and not hint:
+        hint = f" Found: {', '.join(filter(None, names)):.200}."
     raise SandboxError(
         f"{path}, line {number}: no column named {' or '.join(map(repr, missing))}.{hint} "
         f"The header row needs: {', '.join(required)}."

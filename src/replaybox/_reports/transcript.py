@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from textwrap import indent
+from textwrap import indent, wrap
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rich.console import Console
@@ -15,7 +16,7 @@ from replaybox._cassette.lines import Answer, from_json
 from replaybox._errors import CassetteMiss
 from replaybox._evaluation.records import TrialRecord
 from replaybox._reports.numbers import count
-from replaybox._reports.terminal import STYLES, Line, clip, print_lines
+from replaybox._reports.terminal import STYLES, Line, clip, line_width, print_lines, printable
 from replaybox._sandbox.transcript import Call, Message
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ _GRADE_WORDS = {True: "pass", False: "FAIL", None: "error"}
 _VERBS = {"yields": "yielded ", "result": "", "error": "raised "}
 _BRIEF_WIDTH = 300
 _BRIEF_ROWS = 30
+_MARGIN = 12
+_LONGEST_WRAPPED = 5000
 
 
 class Row(NamedTuple):
@@ -75,8 +78,8 @@ def further_detail(trial: TrialRecord) -> str:
     return "" if trial.detail in (trial.reason, *(grade.reason for grade in trial.grades)) else trial.detail
 
 
-def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False) -> Iterator[Line]:
-    """`brief` cuts long texts and the middle of a long transcript."""
+def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False, screen: int = sys.maxsize) -> Iterator[Line]:
+    """`brief` cuts long texts and the middle of a long transcript. Rows wrap at `screen` columns."""
     reason = f": {trial.reason}" if trial.reason else ""
     yield (f"{trial.task}, trial {trial.index}: ", "bold"), (trial.verdict, STYLES[trial.verdict]), (reason, "")
     for rows in ([Row("prompt", prompt)], list(event_rows(trial)), change_rows(trial), grade_rows(trial)):
@@ -84,19 +87,20 @@ def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False) -> Iter
             half = _BRIEF_ROWS // 2
             rows[half:-half] = [Row("...", f"{count(len(rows) - _BRIEF_ROWS, 'more row')}: see `sandbox show`")]
         for row in rows:
-            yield from row_lines(row, _BRIEF_WIDTH if brief else None)
+            yield from row_lines(row, _BRIEF_WIDTH if brief else None, screen)
     if detail := further_detail(trial):
         yield [("\n" + indent(detail, "  "), "")]
 
 
-def row_lines(row: Row, width: int | None = None) -> Iterator[Line]:
-    yield _labelled(row.label, clip(row.text, width))
+def row_lines(row: Row, width: int | None = None, screen: int = sys.maxsize) -> Iterator[Line]:
+    yield _labelled(row.label, clip(row.text, width), screen)
     if row.call:
-        yield *_labelled("", f"-> {clip(answer_text(row.call.answer), width)}"), (f"  [{row.call.source}]", "dim")
+        source = f"  [{row.call.source}]"
+        yield *_labelled("", f"-> {clip(answer_text(row.call.answer), width)}", screen - len(source)), (source, "dim")
 
 
 def print_trial(console: Console, trial: TrialRecord, prompt: str, *, brief: bool = False) -> None:
-    print_lines(console, trial_lines(trial, prompt, brief=brief))
+    print_lines(console, trial_lines(trial, prompt, brief=brief, screen=line_width(console)))
 
 
 @lru_cache(maxsize=256)  # A task's trials mostly get the same answers.
@@ -108,5 +112,8 @@ def _value(value: object) -> str:
     return repr(value) if value is MISSING else render(describe(value))
 
 
-def _labelled(label: str, text: str) -> Line:
-    return (f"  {label:9} ", "dim"), (text.replace("\n", "\n" + " " * 12), "")
+def _labelled(label: str, text: str, screen: int) -> Line:
+    room, lines = max(screen - _MARGIN, 20), []
+    for line in printable(text).split("\n"):
+        lines += wrap(line, room) if room < len(line) < _LONGEST_WRAPPED else [line]
+    return (f"  {label} ".ljust(_MARGIN), "dim"), (("\n" + " " * _MARGIN).join(lines), "")

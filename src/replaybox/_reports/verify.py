@@ -52,9 +52,9 @@ def print_conclusion(console: Console, checked: Sequence[Verification], again: l
         steps.append(f"Replay will miss the calls of a tool whose signature has changed. Record again: {command}")
     if any(each.problem or each.remaining("unchecked") for each in checked):
         steps.append("What is unchecked may or may not still be true.")
-    console.print(
-        safe("\n".join(steps or ["Updated." if any(each.update.replaced for each in checked) else "No drift."]))
-    )
+    if not steps:
+        steps.append("Updated." if any(each.update.replaced for each in checked) else "No drift.")
+    console.print(safe("\n".join(steps)))
 
 
 def _details(found: Verification) -> Iterator[str]:

@@ -19,6 +19,8 @@ _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})\.[0-9]+([eE][-+]?[0-9]{1,2})?")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:"]+')
 _MERGE = "<<"
+_YAML_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+_NUMBER_SIGN = re.compile(r"[ \t]+#[A-Za-z]{0,3}[0-9]+")
 
 
 class Problem(Exception):
@@ -138,8 +140,14 @@ def parse_yaml(text: str, first_line: int = 1) -> list[Node]:
 
 
 def _yaml_events(text: str, first_line: int) -> Iterator[tuple[int, Any]]:
+    lines = _YAML_LINE_BREAK.split(text)
     try:
         for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+            # YAML would cut "Refund order #12" down to "Refund order", and say nothing.
+            end = event.end_mark if isinstance(event, yaml.ScalarEvent) and event.value and not event.style else None
+            if end and (cut := _NUMBER_SIGN.match(lines[end.line], end.column)):
+                advice = "Put quotes around the text, or a space after the #."
+                raise Problem(first_line + end.line, f"{cut[0].strip()!r} would start a comment. {advice}")
             yield first_line + (event.start_mark.line if event.start_mark else 0), event
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)

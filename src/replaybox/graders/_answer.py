@@ -34,6 +34,8 @@ def answer_matches(pattern: str | re.Pattern[str]) -> Check:
         regex = re.compile(pattern)
     except (re.error, TypeError) as error:
         raise SandboxError(f"answer_matches(): {pattern!r} is not a regular expression: {error}.") from None
+    if not regex.pattern:
+        raise SandboxError("answer_matches(): an empty pattern matches every answer.")
 
     @named(f"answer_matches({regex.pattern})")
     def grade(outcome: Outcome) -> Verdict:

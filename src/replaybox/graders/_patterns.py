@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -22,6 +23,7 @@ CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]
 """A tool, `(tool, arguments)` or `{"tool": tool, "args": arguments}`."""
 
 _PLAIN = (str, int)
+_MORE_THAN_A_NAME = re.compile(r"\w+\s*[,;(]")
 
 
 class Pattern(NamedTuple):
@@ -160,6 +162,8 @@ def parse_pattern(grader: str, tool: Any, arguments: Any) -> Pattern:
     name = tool.__replaybox_tool__.name if hasattr(tool, "__replaybox_tool__") else tool
     if not isinstance(name, str) or not name:
         raise SandboxError(f"{grader}() takes a tool's name or a function decorated with @tool, not {shown(tool)}.")
+    if _MORE_THAN_A_NAME.match(name):  # It would fit no call, so a guard would always pass.
+        raise SandboxError(f"{grader}(): {name!r} is not one tool's name. Give each tool, and its arguments, apart.")
     if not isinstance(arguments, Mapping):
         raise SandboxError(f"{grader}(): the arguments of {name} must be a mapping, not {shown(arguments)}.")
     return Pattern(name, arguments)
