@@ -175,6 +175,7 @@ def test_out_never_overwrites_a_run(recorded):
         ("", ["suite.py", "--task", "broken"], "no task 'broken'. Did you mean 'broken-order'"),
         ("", ["suite.py", "--cassettes", "empty"], "no cassette at empty/shop/broken-order.jsonl"),
         ("", ["suite.py", "--replay", "--fresh"], "--fresh records"),
+        ("", ["suite.py", "--fresh"], "--fresh records"),
         ("", ["suite.py", "--resume", "nowhere"], "There is no run at nowhere"),
         ("", ["suite.py", "--out", "bad.py/run"], "Cannot write the run to bad.py/run"),
     ],

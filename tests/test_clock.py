@@ -269,3 +269,9 @@ def test_32_threads_and_200_tasks_never_see_one_anothers_answers_state_or_clock(
 
     assert [*from_threads, *from_tasks] == [({(n, n)}, [n] * 6) for n in range(threads + tasks)]
     assert live == []
+
+
+def test_the_time_as_text_is_frozen_too(cassette):
+    with Sandbox(cassette, mode="record", clock="2020-01-01T09:00:00Z"):
+        assert time.ctime() == time.asctime() == "Wed Jan  1 09:00:00 2020"
+        assert time.ctime(0) == "Thu Jan  1 00:00:00 1970"

@@ -2,10 +2,12 @@
 
 import asyncio
 import itertools
+import random
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -170,6 +172,97 @@ def test_a_number_that_may_or_may_not_be_an_id_is_drift(cassette, project):
     assert stop.value.cause == "drift"
 
 
+def after_catching_up(cassette, write, then, **options):
+    """What `then` makes of a write's recorded answer, once the backend has made that write again."""
+    options = {"setup": lambda: None} | options
+    with Sandbox(cassette, mode="record", **options):
+        write()
+    with Sandbox(cassette, mode="record", **options):
+        return then(write())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("order #{}", "order #1002"),
+        ("order_{}.pdf", "order_1002.pdf"),
+        ("costs ${}", "costs $1001"),
+        ("{} units", "1001 units"),
+        ("where id in ({})", "where id in (1002)"),
+        ("what about {}?", None),
+    ],
+)
+def test_a_number_in_text_is_translated_left_alone_or_drift(cassette, project, text, expected):
+    ids, sent = itertools.count(1001), []
+    create = tool(lambda: {"id": next(ids)}, name="create_order", volatile="id")
+    search = tool(lambda text: sent.append(text), name="search", read_only=True)
+    with nullcontext() if expected else pytest.raises(CassetteMiss, match="may or may not"):
+        after_catching_up(cassette, create, lambda order: search(text.format(order["id"])))
+    assert sent == ([expected] if expected else [])
+
+
+@pytest.mark.parametrize("in_text", [False, True])
+@pytest.mark.parametrize(("table", "expected"), [("orders", [2]), ("customers", [])])
+def test_a_generic_tool_gets_todays_id_only_for_the_same_table(cassette, project, table, expected, in_text):
+    ids, sent = itertools.count(1), []
+    create = tool(lambda: {"id": next(ids)}, name="create_order", volatile="id")
+    get = tool(lambda table, id: sent.append(id), name="get", read_only=True)
+    run = tool(lambda sql: sent.append(int(sql[-1])), name="run", read_only=True)
+    with suppress(CassetteMiss):
+        after_catching_up(cassette, create, lambda _: run(f"from {table} where id = 1") if in_text else get(table, 1))
+    assert sent == expected
+
+
+@pytest.mark.parametrize("volatile", ["id", "result"])
+@pytest.mark.parametrize("answer", ["{}", "Created ticket {}"])
+def test_an_id_that_a_write_returns_bare_is_translated(cassette, project, volatile, answer):
+    rows = []
+    create = tool(
+        lambda: rows.append({"id": uuid.uuid4().hex}) or answer.format(rows[-1]["id"]), name="create", volatile=volatile
+    )
+    exists = tool(lambda id: {"id": id} in rows, name="exists", read_only=True)
+    options = {"setup": rows.clear, "snapshot": lambda: {"rows": rows}}
+    assert after_catching_up(cassette, create, lambda text: exists(text.split()[-1]), **options)
+
+
+def test_a_volatile_result_hides_no_other_tools_drift(cassette, project):
+    counts = itertools.count()
+    create = tool(lambda: uuid.uuid4().hex, name="create", volatile="result")
+    pay, look = tool(lambda: next(counts), name="pay"), tool(lambda: 1, name="look")
+    with pytest.raises(CassetteMiss, match="drifted: pay"):
+        after_catching_up(cassette, lambda: (create(), pay()), lambda _: look())
+
+
+def test_reads_that_were_recorded_apart_agree_on_an_id_that_the_write_hides(cassette, project):
+    rows = []
+    add = tool(lambda: rows.append({"id": uuid.uuid4().hex}), name="add", volatile="id")
+    listing, first = tool(lambda: rows, name="ls", read_only=True), tool(lambda: rows[0], name="first", read_only=True)
+    for read in (listing, first):
+        with Sandbox(cassette, mode="record", setup=rows.clear):
+            add(), read()
+    with Sandbox(cassette, mode="replay"):
+        add()
+        assert listing() == [first()]
+
+
+@pytest.mark.parametrize(
+    "arrange", [lambda rows: dict(sorted(rows.items())), lambda rows: sorted(rows.values(), key=str)]
+)
+def test_records_that_the_backend_sorts_by_a_random_id_are_paired_truly(cassette, project, arrange):
+    rows, draw = {}, random.Random(1)
+
+    @tool(volatile="id")
+    def add(name):
+        id = "".join(draw.choices("ABCDEFGH", k=6))
+        rows[id] = {"id": id, "name": name}
+        return id
+
+    name_of = tool(lambda id: rows[id]["name"], name="name_of", read_only=True)
+    options = {"setup": rows.clear, "snapshot": lambda: {"rows": arrange(rows)}}
+    names = after_catching_up(cassette, lambda: [*map(add, "aabcd")], lambda ids: [*map(name_of, ids)], **options)
+    assert names == [*"aabcd"]
+
+
 def test_a_live_write_that_would_repeat_a_known_id_is_a_miss(cassette, project):
     desk = Desk(iter([2, 1, 2]))
     with Sandbox(cassette, mode="record", **desk.options):
@@ -179,13 +272,14 @@ def test_a_live_write_that_would_repeat_a_known_id_is_a_miss(cassette, project):
     assert stop.value.cause == "miss"
 
 
-def test_writes_recorded_apart_never_hand_one_trial_the_same_id(cassette, project):
+@pytest.mark.parametrize("id", ["id", "invoice"])
+def test_writes_recorded_apart_never_hand_one_trial_the_same_id(cassette, project, id):
     notes = []
-    add = tool(lambda user: notes.append(user) or {"id": len(notes)}, name="add", scope="{user}", volatile="id")
+    add = tool(lambda user: notes.append(user) or {id: len(notes)}, name="add", scope="{user}", volatile=id)
     for user in "ab":
         with Sandbox(cassette, mode="record", setup=notes.clear):
-            assert add(user) == {"id": 1}
-    with pytest.raises(CassetteMiss, match="both got id"), Sandbox(cassette, mode="replay"):
+            assert add(user) == {id: 1}
+    with pytest.raises(CassetteMiss, match=f"both got {id}"), Sandbox(cassette, mode="replay"):
         add("a"), add("b")
 
 
@@ -381,3 +475,32 @@ def test_a_path_under_the_trial_folder_is_matched_by_name_and_content(cassette):
             assert upload(path) == {"path": str(path), "size": 4}
     with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay", files={"a.txt": "other"}) as box:
         upload(box.trial.dir / "a.txt")
+
+
+def test_an_error_raised_while_the_agent_handles_a_timeout_of_its_own_is_an_answer(cassette):
+    look = tool(lambda: {}["A100"], name="look")
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            try:
+                raise TimeoutError
+            except TimeoutError:
+                with pytest.raises(KeyError):
+                    look()
+
+
+def test_trials_that_wait_for_the_backend_leave_a_shared_pool_to_its_holder(shop):
+    def agent(trial):
+        pool.submit(shop.refund, "A100", reason=str(trial.index)).result()
+        time.sleep(0.03)
+        return pool.submit(shop.get_order, "A100").result()
+
+    task = Task("t", "", lambda outcome: outcome.output.status == "refunded")
+    with ThreadPoolExecutor(2) as pool:
+        suite = Suite("s", agent, [task], cassettes=shop.cassettes, setup=shop.reset, timeout=5)
+        assert suite.run("record").passed == 8
+
+
+def test_a_backend_that_uses_up_the_trials_time_is_an_outage(shop):
+    slow = tool(lambda: time.sleep(0.8), name="slow", read_only=True)
+    suite = Suite("s", lambda trial: slow(), [Task("t", "", bool)], cassettes=shop.cassettes, timeout=0.3)
+    assert suite.run("record", trials=1).tasks[0].reason.startswith("outage: timed out")

@@ -193,3 +193,39 @@ def test_a_dummy_is_never_recorded_in_place_of_a_missing_secret(cassette, monkey
 
     with pytest.raises(CassetteMiss, match="Set SHOP_API_KEY"), Sandbox(cassette, mode="record"):
         search(None, url="another")
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("hgetall", {b"password": b"Zq8xK2mPv9Lw4Rt7"}),
+        ("settings", {"secrets": {"stripe": "Zq8xK2mPv9Lw4Rt7"}}),
+        ("login", "Zq8xK2mPv9Lw4Rt7"),
+        ("get_access_token", "Zq8xK2mPv9Lw4Rt7"),
+    ],
+)
+def test_a_secret_that_only_its_surroundings_name_is_hidden(cassette, name, answer):
+    with Sandbox(cassette, mode="record"):
+        tool(lambda: answer, name=name)()
+    assert "Zq8xK2mPv9Lw4Rt7" not in cassette.read_text()
+
+
+def test_a_bare_login_token_still_works_after_catching_up(cassette, project):
+    tokens = iter(["first-t0ken-4Rt7", "second-t0ken-9Lw4"])
+    login = tool(lambda: next(tokens), name="login")
+    is_current = tool(lambda token: token == "second-t0ken-9Lw4", name="is_current", read_only=True)
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        login()
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        assert is_current(login())
+
+
+def test_an_agent_reads_back_the_password_that_it_set(cassette):
+    account = {}
+    change = tool(lambda password: account.update(password=password), name="change")
+    read = tool(lambda: account, name="read", read_only=True)
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            change("Tr0ub4dor&3x")
+            assert read() == {"password": "Tr0ub4dor&3x"}
+    assert "Tr0ub4dor" not in cassette.read_text()

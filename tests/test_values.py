@@ -519,3 +519,25 @@ def test_an_answer_that_doubles_sixty_times_is_refused_under_a_cap_on_memory(tmp
         def fetch(): return functools.reduce(lambda inner, _: [inner, inner], range(60), 1)
     """
     assert "larger than the limit of 100 MB" in run(tmp_path, source, "record")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        range(1, 9, 2),
+        {"a": 1}.keys(),
+        {"a": [1]}.values(),
+        {"a": 1}.items(),
+        subprocess.CompletedProcess("ls", 0, b"a"),
+    ],
+)
+def test_views_ranges_and_finished_processes_come_back(cassette, value):
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            assert repr(tool(lambda: value, name="get")()) == repr(value)
+
+
+def test_an_answer_that_could_not_be_read_back_is_not_stored(cassette):
+    with pytest.raises(SandboxError, match="cannot be stored"), Sandbox(cassette, mode="record"):
+        tool(lambda: dt.date(2024, 5, 1).isocalendar(), name="week", read_only=True)()
+    assert "IsoCalendarDate" not in cassette.read_text()

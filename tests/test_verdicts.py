@@ -238,7 +238,7 @@ def test_a_write_that_outlasts_its_trial_does_not_land_in_the_next(make, shop):
         return slow_refund() if trial.index == 0 else (shop.get_order("A200"), time.sleep(0.3), shop.get_order("A100"))
 
     suite = make(agent, lambda outcome: outcome.output[2].status == "paid", timeout=1)
-    assert counts(suite.run("record", trials=2, jobs=1)) == (1, 1, 0)
+    assert counts(suite.run("record", trials=2, jobs=1)) == (1, 0, 1)
 
 
 def test_a_mistake_in_the_suite_is_no_verdict(make):
@@ -317,3 +317,18 @@ def test_a_change_to_what_a_grader_closes_over_is_noted(project):
         return Suite("s", str, [task], cassettes=project.root).run("live", trials=1).provenance["graders"]
 
     assert noted("paid") == noted("paid") != noted("refunded")
+
+
+def test_an_agent_that_is_a_generator_does_not_pass_unrun(make, shop):
+    def agent(trial):
+        yield shop.refund("A100")
+
+    with pytest.raises(SandboxError, match="generator"):
+        make(agent, graders.never("refund")).run("record", trials=1)
+
+
+def test_an_agent_or_a_grader_that_takes_no_argument_is_a_mistake_in_the_suite(make):
+    with pytest.raises(SandboxError, match="one argument, the trial"):
+        make(lambda: None)
+    with pytest.raises(SandboxError, match="one argument, the outcome"):
+        make(str, lambda: True)

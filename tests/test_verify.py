@@ -11,7 +11,7 @@ import pytest
 from upkeep_suites import Store, Upkeep, until_done
 
 from replaybox import tool
-from replaybox._sandbox import capture, recorder
+from replaybox._sandbox import capture, catch_up
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def tools(store):
 
 @pytest.fixture
 def upkeep(project, monkeypatch, store):
-    monkeypatch.setattr(recorder, "POLL_PATIENCE", 0.3)
+    monkeypatch.setattr(catch_up, "POLL_PATIENCE", 0.3)
     monkeypatch.setattr(capture, "_PAUSES_BEFORE_RETRIES", (0,))
     made = Upkeep(project, monkeypatch)
     made.define(setup=store.reset, snapshot=store.state)

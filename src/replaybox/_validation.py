@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -20,6 +21,16 @@ def as_tuple(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
 # pydantic does not recognise `datetime` in a model that is defined while freezegun runs.
 Timestamp = Annotated[datetime, GetPydanticSchema(lambda *_: core_schema.datetime_schema())]
+
+
+def takes_one_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except ValueError:  # Some built-in functions do not say.
+        return True
+    except TypeError:
+        return False
+    return True
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

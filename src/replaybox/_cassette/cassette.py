@@ -65,7 +65,7 @@ class Cassette:
                 self._rules[tool] = rules
                 self._build()
             self._rules[tool] = self.in_use[tool] = rules
-            self.index.volatile = self.index.volatile.union(rules.volatile)
+            self.index.add_volatile(rules)
 
     def refresh(self) -> None:
         """Take in what other processes have recorded."""

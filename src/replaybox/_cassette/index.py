@@ -12,13 +12,16 @@ from functools import cached_property
 from replaybox._cassette.codec import Json
 from replaybox._cassette.echo import AmbiguousEcho, Existing, Glossary
 from replaybox._cassette.file import CassetteFile, Numbered
+from replaybox._cassette.generated import looks_generated, subject_of
 from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Line, step_id
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.secrets import MARK
-from replaybox._cassette.volatile import Difference, disagreements, looks_generated, subject_of
+from replaybox._cassette.volatile import Difference, disagreements
 
 _CURSORS = 64
+_WHOLE_ANSWER = frozenset({"result", "yields", "error", "snapshot"})
+"""As volatile fields, these concern only the tool that names them."""
 SNAPSHOT = Query("", {}, Rules(read_only=True))
 
 
@@ -67,7 +70,7 @@ class Index:
         """Writes and changes, by id."""
         self.writes: dict[Identity, Query] = {}
         """Every write that reached the backend, answered or not."""
-        self.volatile = volatile
+        self.volatile = volatile - _WHOLE_ANSWER
         """The suite's volatile fields and those of every tool here: a snapshot may hold any of them."""
         self.former_read: Entry | None = None
         """A call that was recorded as a read and is now a write, so that no history mentions it."""
@@ -79,7 +82,17 @@ class Index:
     def existing(self) -> Existing:
         return Existing(entry.line.data() for entry in self.entries if not entry.worded)
 
+    @cached_property
+    def reads_after(self) -> dict[Entry | None, list[Entry]]:
+        """The reads that were recorded right after each write."""
+        reads: dict[Entry | None, list[Entry]] = {}
+        for entry in self.entries:
+            if entry.line.tool and not (entry.line.id or entry.line.repeat):
+                reads.setdefault(entry.parent, []).append(entry)
+        return reads
+
     def add(self, lines: Numbered) -> None:
+        vars(self).pop("reads_after", None)
         after, parent, history = None, None, History()
         for number, line in lines:
             if line.options is not None:
@@ -110,6 +123,13 @@ class Index:
         if after is not None:
             self._park(after, history)
 
+    def add_volatile(self, rules: Rules) -> None:
+        self.volatile = self.volatile_in(rules) - _WHOLE_ANSWER
+
+    def volatile_in(self, rules: Rules) -> frozenset[str]:
+        """The fields that may differ in the answers of one tool."""
+        return self.volatile.union(rules.volatile)
+
     def disagreements(self, first: Entry, second: Entry, *, exactly: bool = False) -> list[Difference]:
         """How two answers differ, apart from echoes and, unless `exactly`, volatile fields."""
         if first.line.text() == second.line.text():
@@ -119,7 +139,7 @@ class Index:
             data = self.reworded(second, {step.key: step.query for step in first.ancestors()}, first.query)
         except AmbiguousEcho:
             data = second.line.data()
-        volatile = () if exactly else self.volatile.union(rules.volatile)
+        volatile = () if exactly else self.volatile_in(rules)
         return disagreements(
             essentials(first.line.data(), rules), essentials(data, rules), volatile, subject_of(first.query)
         )
@@ -137,7 +157,7 @@ class Index:
         """Whether an answer may hold a volatile value or a secret that later calls will pass back."""
         text = entry.line.text()
         fields = (f'"{name.rpartition(".")[2]}"' for name in self.volatile)
-        return any(sign.encode() in text for sign in (MARK, *fields))
+        return "result" in entry.query.rules.volatile or any(sign.encode() in text for sign in (MARK, *fields))
 
     def _step(self, id: str, number: int) -> Entry | None:
         if id and id not in self.steps:

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from replaybox._cassette.codec import Json
 from replaybox._cassette.redaction.expectations import Expectations
-from replaybox._cassette.redaction.names import Rule
+from replaybox._cassette.redaction.names import Rule, hands_out_credential
 from replaybox._cassette.redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._cassette.redaction.text import TextConcealer
 from replaybox._cassette.redaction.vault import Vault
@@ -28,6 +28,7 @@ _VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 _STRUCTURE = frozenset({"$absent", "$bases", "$class", "$dtype", "$factory", "$generic", "$shape", "$style", "$unset"})
 _RIGID = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
 _WRAPPERS = frozenset({"$bytearray", "$bytes", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"})
+_LONGEST_TOKEN = 4_000
 _MOST_REMEMBERED = 20_000
 _MOST_REMEMBERED_BYTES = 24_000_000
 
@@ -61,6 +62,11 @@ class Secrets:
     def add(self, name: str, value: str) -> None:
         """Treat a value as an environment variable of that name that holds a secret."""
         self._vault.add(name, value)
+
+    def note_bare_answer(self, tool: str, text: str) -> None:
+        """An answer that is one string has no field to name it, but `login` and `get_api_key` do."""
+        if len(text) <= _LONGEST_TOKEN and hands_out_credential(tool, text):
+            self._vault.hide(text)
 
     def expect(self, recorded_arguments: Json) -> None:
         """Note where a recorded call had secrets, for `conceal_arguments`."""
@@ -105,13 +111,13 @@ class Secrets:
         self._vault.refresh()
         return _replace_placeholders(data, self._vault.value_of)
 
-    def reveal_own(self, data: Json, own: Json) -> Json:
-        """The data with the real values of only those secrets that `own`, such as a trial's arguments, spells out.
+    def spelled_out(self, data: Json) -> set[str]:
+        """The placeholders of the secrets whose real values the data holds."""
+        return set(PLACEHOLDER.findall(json.dumps(self.conceal(data)))) - set(PLACEHOLDER.findall(json.dumps(data)))
 
-        A trial knows these when replayed as well as when recorded, so a grader sees the same both times.
-        """
-        found = set(PLACEHOLDER.findall(json.dumps(self.conceal(own)))) - set(PLACEHOLDER.findall(json.dumps(own)))
-        return _replace_placeholders(data, lambda name: self._vault.value_of(name) if name in found else name)
+    def reveal_only(self, data: Json, placeholders: set[str]) -> Json:
+        """For the secrets that a trial has itself spelled out, which it knows when replayed as when recorded."""
+        return _replace_placeholders(data, lambda name: self._vault.value_of(name) if name in placeholders else name)
 
     def _known_clean(self) -> tuple[int, set[str], set[bytes]]:
         self._vault.refresh()
@@ -198,7 +204,8 @@ class Secrets:
         """A mapping whose keys are not all strings."""
         hidden = []
         for key, item in entries:
-            own = max(rule, self._text.rule_for(key)) if type(key) is str else rule
+            name = key.get("$bytes") if type(key) is dict else key
+            own = max(rule, self._text.rule_for(name)) if type(name) is str else rule
             hidden.append([self._conceal(key, Rule.DATA, plain), self._conceal(item, own, plain)])
         return entries if hidden == entries else hidden
 
@@ -212,6 +219,8 @@ class Secrets:
         # Under "api_keys" or "cookies" the keys are labels. The value tells them from the rest of a JSON schema.
         if outer in (Rule.SECRET, Rule.COOKIES) and type(data[key]) is str and "type" not in data and key != "name":
             return self._text.rule_for(key) or Rule.PERHAPS
+        if key.lower() == "secrets" and type(data[key]) is dict:
+            return Rule.SECRET
         return Rule.DATA if key[:1] == "$" else self._text.rule_for(key)
 
     def _conceal_whole(self, data: Json, content: Json, rule: Rule) -> Json:

@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from replaybox._cassette.codec import describe
-from replaybox._errors import TrialStopped
+from replaybox._errors import SandboxError, TrialStopped
 from replaybox._evaluation.grading import apply_grades, describe_error, grade, user_traceback
 from replaybox._evaluation.records import Grade, TrialRecord
 from replaybox._sandbox.misses import Stop
@@ -60,6 +61,9 @@ class Attempt:
                 self._output = await wait.settle(self._agent(world.trial))
             except BaseException as error:  # sys.exit and a stray cancellation are the agent's failures too.
                 self.error = error
+            if isinstance(self._output, GeneratorType | AsyncGeneratorType):
+                fix = "Read it to its end inside the agent, and return the final answer."
+                world.fail(SandboxError(f"The agent returned a generator, which has not run. {fix}"))
             world.check_time()
             world.check()
             self.record.finished = self.error is None

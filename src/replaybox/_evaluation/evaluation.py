@@ -145,7 +145,7 @@ class Evaluation:
             suite=suite.name,
             source=portable_path(Path(suite.source)) if Path(suite.source).is_absolute() else suite.source,
             cassettes=portable_path(options.cassettes.absolute()) if options.cassettes else None,
-            mode=options.mode or ("record" if options.fresh else "replay"),
+            mode=options.mode or "replay",
             fresh=options.fresh,
             k=choose_k(trials, options.k),
             min_pass_k=options.min_pass_k,

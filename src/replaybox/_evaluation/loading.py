@@ -78,10 +78,11 @@ def _import_file(path: Path) -> ModuleType:
     if loaded or name in sys.stdlib_module_names:
         name = f"{name}_suite"
     spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None:
+    if spec is None:
         raise SandboxError("a suite is a Python file. Tasks kept as data are read in one with load_tasks(path).")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # From its source: cached bytecode misses an edit of equal length that is made within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 

@@ -51,7 +51,7 @@ class RunOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     mode: Mode | None = None
-    """Default: replay; record with `fresh`; with `resume`, that run's."""
+    """Default: replay; with `resume`, that run's."""
     trials: _Count | None = None
     """For each task that does not set its own. Default: 8."""
     same_trials: bool = False
@@ -81,8 +81,8 @@ class RunOptions(BaseModel):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.fresh and self.mode not in (None, "record"):
-            raise ValueError(f"--fresh records, so it cannot go with --{self.mode}")
+        if self.fresh and self.mode != "record":
+            raise ValueError("--fresh records, so it needs record mode: `sandbox record` or `sandbox eval --record`")
         if self.workers and self.dask:
             raise ValueError("--workers and --dask are two places to run trials. Choose one")
         fixed = {"-n": self.trials, "--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}

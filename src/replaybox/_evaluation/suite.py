@@ -17,6 +17,7 @@ from replaybox._files import project_root
 from replaybox._sandbox.settings import Mode, SharedOptions, parse_settings
 from replaybox._sandbox.task import Task, check_name
 from replaybox._sandbox.trial import Trial
+from replaybox._validation import takes_one_argument
 
 if TYPE_CHECKING:
     from replaybox._evaluation.scores.result import Result
@@ -52,8 +53,8 @@ class Suite:
             self.name = check_name(name if isinstance(name, str) else "")
         except ValueError as error:
             raise SandboxError(f"{label}: the name {error}.") from None
-        if not callable(agent):
-            raise SandboxError(f"{label}: `agent` must be a function that takes a trial, not {type(agent).__name__}.")
+        if not (callable(agent) and takes_one_argument(agent)):
+            raise SandboxError(f"{label}: `agent` must be a function that takes one argument, the trial.")
         if "record_model" in options:
             raise SandboxError(
                 f"{label}: `record_model` is for a Sandbox. A replayed model would fake a perfect pass^k."

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from replaybox._files import lock_path
+from replaybox._sandbox.spawning import standing_aside
 from replaybox._sandbox.stopwatch import now
 from replaybox._sandbox.waiting import Signal, Waiter
 
@@ -45,10 +47,11 @@ class Backend:
             if len(self._queue) == 1:
                 turn.called.set_result(None)
         try:
-            while not turn.called.done():
-                self._refuse_endless_wait(turn, wait)
-                await wait.until(turn.called, 0.5)
-                check()
+            with nullcontext() if turn.called.done() else standing_aside():
+                while not turn.called.done():
+                    self._refuse_endless_wait(turn, wait)
+                    await wait.until(turn.called, 0.5)
+                    check()
             while not self._try_across_processes():
                 await wait.sleep(0.01)
                 check()

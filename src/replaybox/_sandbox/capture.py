@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from replaybox._cassette.codec import Json, Unstorable, describe, encode
+from replaybox._cassette.codec import Json, Unstorable, decode, describe, encode
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._errors import SandboxError
 from replaybox._sandbox.graph_replies import why_unrecordable
@@ -75,6 +75,11 @@ class Capture:
         except Unstorable as error:
             world.fail(SandboxError(f"{subject} cannot be stored. {error}"))
         text = to_json(data)
+        if b'"$class"' in text:
+            try:
+                decode(data)  # An answer that cannot be read back would spoil the cassette for every later run.
+            except SandboxError as error:
+                world.fail(SandboxError(f"{subject} cannot be stored. Return plain data. {error}"))
         if world.folder.created:
             data = from_json(text.replace(world.folder_text(), TRIAL_DIR))
         if not world.secrets.might_hold(text):

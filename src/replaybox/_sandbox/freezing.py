@@ -159,6 +159,9 @@ def _zone_changers() -> list[Any]:
 @cache
 def watch() -> None:
     """Adapt both libraries as soon as anybody imports them. They behave as ever where there is no `setting`."""
+    # time-machine leaves these two to the C library's clock.
+    wrapt.wrap_function_wrapper(time, "ctime", lambda ctime, _, args, __: ctime(*args or [time.time()]))
+    wrapt.wrap_function_wrapper(time, "asctime", lambda asctime, _, args, __: asctime(*args or [time.localtime()]))
     wrapt.register_post_import_hook(_adapt_time_machine, "time_machine")
     wrapt.register_post_import_hook(_adapt_freezegun, "freezegun.api")
 

@@ -150,6 +150,8 @@ def needs_setup(request: Request, cassette: Cassette) -> Stop:
 
 def drift(subject: str, entry: Entry, found: list[Difference], cassette: Cassette) -> Stop:
     fields = sorted({next((part for part in reversed(path) if _is_field(part)), "") for path, _, _ in found} - {""})
+    if [path for path, _, _ in found] == [("result",)]:
+        fields = ["result"]
     message = (
         f"the backend has drifted: {subject} is not as recorded\n\n"
         f"  In {_where(entry, cassette)}:\n{_rows(found, 'live')}\n"

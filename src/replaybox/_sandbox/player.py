@@ -6,20 +6,19 @@ Nothing here touches the backend; that is `recorder`. Methods are called under t
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.codec import Json
 from replaybox._cassette.echo import Glossary
+from replaybox._cassette.generated import generated_ids, subject_of
 from replaybox._cassette.history import History, Identity, Key, ReadKey
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query
-from replaybox._cassette.volatile import Clash, generated_ids, subject_of
+from replaybox._cassette.secrets import MARK, Secrets
+from replaybox._cassette.volatile import Clash
 from replaybox._sandbox.request import Request, Step
-
-if TYPE_CHECKING:
-    from replaybox._cassette.secrets import Secrets
 
 _HOLDS_BEFORE_POLLING_ON = 10
 """A recording trial that asks this often is waiting for a change that the first trial did not stay to see."""
@@ -37,6 +36,7 @@ class Player:
         """Reads that this trial was the first to record, and so repeats live."""
         self.used: set[Entry] = set()
         """The lines that answered."""
+        self._given_secrets: set[str] = set()
         self._secrets = secrets
         self._last_under_key: dict[tuple[Identity, int], Entry] = {}
         self._last_since_write: dict[tuple[Identity, int], Entry] = {}
@@ -59,6 +59,7 @@ class Player:
         is_new = query.free or query.identity not in self.cassette.index.calls
         if is_new and (concealed := self._secrets.conceal_arguments(args)) is not args:
             query = Query(tool.name, concealed, tool.rules)
+            self._given_secrets |= self._secrets.spelled_out(args)
         request.query = query
         return query
 
@@ -94,9 +95,13 @@ class Player:
         else:
             self._unglossed.append(request)
             self._reworded = self._reworded or entry.query.free != query.free
-            if query.rules.scope is not None and self.cassette.index.volatile:
+            if query.rules.scope is not None and (query.rules.volatile or self.cassette.index.volatile):
                 self._refuse_reused_ids(request, entry)
-        return self.answer(entry, query)
+        answer = self.answer(entry, query)
+        # An agent that reads back a password which it has set must find that password.
+        if self._given_secrets and MARK.encode() in answer.text():
+            return Answer.of(self._secrets.reveal_only(answer.data(), self._given_secrets), awaited=answer.awaited)
+        return answer
 
     def answer(self, entry: Entry, query: Query = SNAPSHOT) -> Answer:
         line = entry.line
@@ -144,7 +149,8 @@ class Player:
 
     def _refuse_reused_ids(self, request: Request, entry: Entry) -> None:
         """Writes with disjoint scopes may have been recorded in different trials, and each been handed id 1."""
-        for generated in generated_ids(entry.line.data(), self.cassette.index.volatile, subject_of(request.query)):
+        volatile = self.cassette.index.volatile_in(request.query.rules)
+        for generated in generated_ids(entry.line.data(), volatile, subject_of(request.query)):
             first = self._generated.setdefault(generated, request)
             if first is request or first.query.overlaps(request.query) or _recorded_together(first, entry):
                 continue

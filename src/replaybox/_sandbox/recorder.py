@@ -4,28 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
-from replaybox._cassette.codec import Json, decode
 from replaybox._cassette.history import START, Key, Ledger, ReadKey
-from replaybox._cassette.index import Entry, essentials
-from replaybox._cassette.lines import Line, step_id, to_json
-from replaybox._cassette.secrets import MARK
-from replaybox._cassette.volatile import Ambiguous, Clash, Difference, Translation, subject_of
-from replaybox._errors import SandboxError
+from replaybox._cassette.index import Entry
+from replaybox._cassette.lines import Line, step_id
+from replaybox._cassette.volatile import Ambiguous, Clash
 from replaybox._sandbox import misses
 from replaybox._sandbox.backend import Unavailable
 from replaybox._sandbox.call_order import Ticket
 from replaybox._sandbox.capture import Capture
+from replaybox._sandbox.catch_up import CatchUp
 from replaybox._sandbox.player import Player
-from replaybox._sandbox.request import Request, Step, encode_arguments
-from replaybox._sandbox.stopwatch import now
+from replaybox._sandbox.request import Request, Step
 from replaybox._sandbox.visit import Visit
 from replaybox._sandbox.waiting import Waiter
 
 if TYPE_CHECKING:
     from replaybox._sandbox.world import World
-
-POLL_PATIENCE = 20
-"""Seconds to wait, while catching up, for a polled answer to change as it did in the recording."""
 
 
 class Recorder:
@@ -36,7 +30,8 @@ class Recorder:
         self._cassette = player.cassette
         self._visit = visit
         self._capture = Capture(world, visit)
-        self._translation = Translation()
+        self._catch_up = CatchUp(world, player, self._capture)
+        self._translation = self._catch_up.translation
         self._backlog: list[Request] = []
         """Writes, changed reads, and reads that handed out generated values."""
         self._caught_up = 0
@@ -162,7 +157,7 @@ class Recorder:
             if request.query.identity in neighbour.index.writes:
                 world.stop_with(misses.needs_setup(request, neighbour))
 
-    # Catching up
+    # Preparing the backend
 
     async def _prepare(self, ticket: Ticket, wait: Waiter) -> None:
         stage = self._world.stage
@@ -179,7 +174,7 @@ class Recorder:
             while self._caught_up < ticket.backlog:
                 request = self._backlog[self._caught_up]
                 if stage.setup and not (request.step and request.step.applied):
-                    await self._catch_up(request, wait)
+                    await self._catch_up.repeat(request, wait)
                 self._caught_up += 1
 
     async def _check_start(self, wait: Waiter) -> None:
@@ -188,41 +183,11 @@ class Recorder:
         if found := self._translation.reconcile(entry.line.data(), live, self._cassette.index.volatile, ""):
             self._world.stop_with(misses.drift("the snapshot at the start", entry, found, self._cassette))
 
-    async def _catch_up(self, request: Request, wait: Waiter) -> None:
-        assert request.entry
-        give_up_at, pause = now() + POLL_PATIENCE, 0.001
-        while found := self._reconcile(request, request.entry, await self._ask(request, wait)):
-            if request.step is None:
-                return  # Asked only to learn today's generated values.
-            if request.call.write or now() > give_up_at:
-                self._world.stop_with(misses.drift(str(request.call), request.entry, found, self._cassette))
-            await wait.sleep(pause := min(pause * 1.5, 1))
-        if request.step is not None:
-            request.step.applied = True
-            await self._learn_from_snapshot(request.step, wait)
-
-    async def _learn_from_snapshot(self, step: Step, wait: Waiter) -> None:
-        """A write can generate values that its answer does not show, but that later reads will."""
-        index = self._cassette.index
-        entry = index.answers.get(step.snapshot_key)
-        if entry and index.volatile and self._world.stage.snapshot:
-            recorded = self._player.answer(entry).data()
-            self._translation.reconcile(recorded, await self._capture.snapshot(wait), index.volatile, "")
-
-    def _reconcile(self, request: Request, entry: Entry, live: dict[str, Json]) -> list[Difference]:
-        rules = request.tool.rules
-        recorded = self._player.answer(entry, request.query).data()
-        volatile, about = self._cassette.index.volatile, self._translation.subject_of_answer(request.query)
-        if rules.incidental:
-            # Only to learn from: a login that is caught up sets a new session cookie.
-            self._translation.reconcile(recorded, live, (), about)
-        return self._translation.reconcile(essentials(recorded, rules), essentials(live, rules), volatile, about)
-
     # Recording
 
     async def _record(self, request: Request, ticket: Ticket, wait: Waiter) -> None:
         world, query, step = self._world, request.query, request.step
-        arguments = self._live_arguments(request)
+        arguments = self._catch_up.live_arguments(request)
         fields: dict[str, Any] = {"tool": query.tool, "args": query.args}
         if step is None:
             fields["repeat"] = cast(ReadKey, request.key)[2]
@@ -245,7 +210,7 @@ class Recorder:
         entry = self._store(request.key, request.after, line)
         if entry.line is line:
             world.new_calls += not request.tool.quiet
-        elif step and (found := self._reconcile(request, entry, live)):
+        elif step and (found := self._catch_up.reconcile(request, entry, live)):
             world.stop_with(misses.drift(str(request.call), entry, found, self._cassette))
         with world.lock:
             if step is None and entry.line is not line:
@@ -262,25 +227,6 @@ class Recorder:
         if self._world.stage.snapshot and key not in self._cassette.index.answers:
             live = await self._capture.snapshot(wait)
             self._store(key, step, Line.of(self._translation.to_recorded(live, "")))
-
-    async def _ask(self, request: Request, wait: Waiter) -> dict[str, Json]:
-        return (await self._capture.answer(request, self._live_arguments(request), wait))[0]
-
-    def _live_arguments(self, request: Request) -> dict[str, Any]:
-        """The arguments as the agent gave them, but with today's generated values and the real secrets."""
-        given, about = request.call.encoded_args, subject_of(request.query)
-        wanted = self._translation.to_live(given, about)
-        if MARK.encode() in to_json(request.query.args):
-            try:
-                # The first raises where the call was matched under a secret that this machine lacks.
-                self._world.secrets.reveal(self._translation.to_live(request.query.args, about))
-                wanted = self._world.secrets.reveal(wanted)
-            except SandboxError as error:
-                self._world.stop("miss", f"{request.tool.name} cannot go live: {error}")
-        # The agent may have changed its objects since a call that is only now caught up.
-        current = encode_arguments(request.tool, request.arguments)
-        stale = {name: value for name, value in wanted.items() if current.get(name) != value}
-        return {**request.arguments, **decode(stale)} if stale else request.arguments
 
     def _store(self, key: Key, after: Step | None, line: Line) -> Entry:
         """Add an answer unless one is there by now, and return the one that holds the key."""

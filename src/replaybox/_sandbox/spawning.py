@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ _POPEN_ENV_POSITION = 10
 
 _lock = threading.Lock()
 _holders: set[object] = set()
+_executor: ContextVar[Any] = ContextVar("replaybox_executor", default=None)
 _guarded_by_parent = bool(os.environ.get(_MARKER))
 if not _guarded_by_parent:
     os.environ.pop(_MARKER, None)  # In a copy of this environment it would pass for the work of `child_environment`.
@@ -145,7 +146,31 @@ def _for_thread(job: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _submit_to_thread(submit: Callable[..., Any], executor: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _without_place(submit, executor, _for_thread(job), *args, **kwargs)
+    token = _executor.set(executor)
+    try:
+        return _without_place(submit, executor, _for_thread(job), *args, **kwargs)
+    finally:
+        _executor.reset(token)
+
+
+@contextmanager
+def standing_aside() -> Iterator[None]:
+    """While a job waits for the backend, its pool gets a thread in its place: the holder may need one to finish."""
+    executor = _executor.get()
+    if executor is None:
+        yield
+        return
+    with executor._shutdown_lock:
+        executor._max_workers += 1
+        if not executor._shutdown:
+            while executor._idle_semaphore.acquire(blocking=False):
+                pass  # Before Python 3.12 it also counts threads that are busy again.
+            _without_place(executor._adjust_thread_count)
+    try:
+        yield
+    finally:
+        with executor._shutdown_lock:
+            executor._max_workers -= 1
 
 
 def _set_guard(guarded: bool) -> None:

@@ -46,7 +46,7 @@ def _state(world: World, local: dict[str, object], files: dict[str, str | bytes]
     if MARK.encode() in bytes(snapshot):
         # A grader may check that the password which the agent set is the one that was stored.
         given = [event.encoded_args for event in world.transcript if isinstance(event, Call)]
-        snapshot = Raw(to_json(world.secrets.reveal_own(from_json(snapshot), given)))
+        snapshot = Raw(to_json(world.secrets.reveal_only(from_json(snapshot), world.secrets.spelled_out(given))))
     return State(snapshot, local, files)
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from replaybox._sandbox.folder import check_files
 from replaybox._sandbox.settings import Clock
-from replaybox._validation import Names, invalid
+from replaybox._validation import Names, invalid, takes_one_argument
 
 Kind = Literal["critical", "regression", "capability"]
 Grader = Callable[[Any], Any]
@@ -96,4 +96,6 @@ class Task(BaseModel):
     def _check_graders(cls, graders: tuple[Grader, ...]) -> tuple[Grader, ...]:
         if not graders:
             raise ValueError("a task with no graders would always pass. Give it at least one")
+        if unfit := [getattr(each, "__name__", "it") for each in graders if not takes_one_argument(each)]:
+            raise ValueError(f"{unfit[0]} must take one argument, the outcome")
         return graders

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from replaybox._cassette.codec import Json, decode, encode
 from replaybox._errors import SandboxError, UserCodeError
 from replaybox._sandbox.backend import Turn, Unavailable
 from replaybox._sandbox.context import Backstage, place
-from replaybox._sandbox.outage import outage_in
+from replaybox._sandbox.outage import causes, outage_in
 from replaybox._sandbox.request import Request, stream
 from replaybox._sandbox.stopwatch import now
 from replaybox._sandbox.tool import Arguments
@@ -52,6 +53,7 @@ class Visit:
         self._backend = world.stage.backend
         self._turn: Turn | None = None
         self._running = 0
+        self._latest_start = 0.0
         self._leaving = False
         self._mutex = threading.Lock()
 
@@ -62,6 +64,10 @@ class Visit:
     @property
     def is_busy(self) -> bool:
         return self._running > 0
+
+    def seconds_unanswered(self) -> float:
+        """How long the backend has been working on the latest call."""
+        return now() - self._latest_start if self._running else 0
 
     async def take(self, wait: Waiter) -> None:
         if self._turn is not None:
@@ -107,6 +113,7 @@ class Visit:
 
     async def perform(self, request: Request, arguments: Arguments, wait: Waiter) -> Reply:
         """Run the real tool. A generator is run to its end, since its effects belong to this call."""
+        handled = sys.exception()
         with self._backstage(request):
             try:
                 result = request.invoke(arguments)
@@ -118,6 +125,10 @@ class Visit:
                     reply = _drain(result) if inspect.isgenerator(result) else Reply(result)
             except Exception as error:
                 reply = Reply(error=error)
+        if reply.error:
+            _detach(reply.error, handled)
+        elif type(reply.result) is str:
+            self._world.secrets.note_bare_answer(request.tool.name, reply.result)
         if reply.yields is not None and len(reply.yields) > MAX_YIELDS:
             problem = f"yields more than {MAX_YIELDS:,} items, and a recorded generator is run to its end"
             self._world.fail(SandboxError(f"Tool {request.tool.name} {problem}. Return a page at a time."))
@@ -128,11 +139,12 @@ class Visit:
         return reply
 
     async def _run_hook(self, name: str, hook: Callable[[], Any | Awaitable[Any]], wait: Waiter) -> Any:
-        world = self._world
+        world, handled = self._world, sys.exception()
         try:
             with self._backstage(None):
                 return await wait.settle(hook(), world.loop or "backend")
         except (Exception, SystemExit) as error:
+            _detach(error, handled)
             if outage := outage_in(error):
                 world.stop("outage", f"`{name}` could not reach the backend ({outage})")
             fault = UserCodeError(f"`{name}` raised {type(error).__name__}: {error}")
@@ -143,6 +155,7 @@ class Visit:
     def _backstage(self, request: Request | None) -> Iterator[None]:
         with self._mutex:
             self._running += 1
+            self._latest_start = now()
         token = place.set(Backstage(self._world, request))
         try:
             self._world.check()
@@ -153,6 +166,13 @@ class Visit:
                 self._running -= 1
             if self._leaving:
                 self.leave()
+
+
+def _detach(error: BaseException, handled: BaseException | None) -> None:
+    """An agent may call a tool while it handles a timeout of its own. That is no cause of the tool's error."""
+    for cause in list(causes(error)) if handled else ():
+        if cause.__context__ is handled:
+            cause.__context__ = None
 
 
 def _drain(generator: Iterator[Any]) -> Reply:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
@@ -158,6 +159,8 @@ class World(Stoppable):
         return self.visit is not None and self.visit.is_busy
 
     def _at_limit(self, cause: Cause, message: str) -> Stop:
+        if self._recorder and self.visit and self.visit.seconds_unanswered() > (self.stopwatch.limit or inf) / 2:
+            return Stop("outage", f"{message}, most of it waiting for a live call that has not answered")
         holding = self.player and self.player.holding
         return misses.held_answer(holding, message) if holding else Stop(cause, message)
 

@@ -27,6 +27,7 @@ _SECRET_ENDING = re.compile(
     r"|(?:api|secret|private|access|signing|encryption|master|subscription|auth)keys?"
     r"|(?:access|refresh|auth|api|session|bearer|security|login)token|amzsignature)$"
 )
+_LOGIN = re.compile(r"(?:login|signin|authenticate)(?:user)?$")
 _PERHAPS = _set("auth authorization bearer credential credentials jwt pass pwd secrets sig token")
 _QUESTIONS = _set("allow can enable forgot has is needs require requires show use")
 _ACTIONS = _set("change check get reset rotate set update verify")
@@ -122,6 +123,12 @@ def holds_secret(rule: Rule, value: str) -> bool:
     if len(value.split()) > 1 or is_location(value) or value.lower() in _COMMON:
         return False
     return len(value) >= (12 if value.isalpha() else 5 if has_digit(value) and not value.isdigit() else 8)
+
+
+def hands_out_credential(tool: str, answer: str) -> bool:
+    """Whether a tool's name, and an answer that is one generated-looking word, tell of a credential."""
+    is_token = len(answer) >= 12 and has_digit(answer) and holds_secret(Rule.PERHAPS, answer)
+    return is_token and bool(rule_for(tool) or _LOGIN.search("".join(words_of(tool))))
 
 
 def is_distinctive(secret: str) -> bool:

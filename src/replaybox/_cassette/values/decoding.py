@@ -14,9 +14,13 @@ TAGS: dict[str, Callable[[Any], Any]] = {
     "$deque": lambda parts: deque(*parts),
     "$dict": dict,
     "$frozenset": frozenset,
+    "$items": lambda pairs: dict(pairs).items(),
+    "$keys": lambda keys: dict.fromkeys(keys).keys(),
     "$mappingproxy": MappingProxyType,
+    "$range": lambda parts: range(*parts),
     "$set": set,
     "$tuple": tuple,
+    "$values": lambda values: dict(enumerate(values)).values(),
 }
 _CLASS_LISTS = frozenset({"$bases", "$generic"})
 # Called with a class's name, or None, and the decoded fields and "$" entries.

@@ -182,6 +182,10 @@ _CONTAINERS: dict[type, _Write] = {
     set: lambda value, out: {"$set": sorted(out.items(value), key=canonical)},
     frozenset: lambda value, out: {"$frozenset": sorted(out.items(value), key=canonical)},
     deque: lambda value, out: {"$deque": [out.items(value), value.maxlen]},
+    range: lambda value, out: {"$range": out.items((value.start, value.stop, value.step))},
+    type({}.keys()): lambda value, out: {"$keys": out.items(value)},
+    type({}.values()): lambda value, out: {"$values": out.items(value)},
+    type({}.items()): lambda value, out: {"$items": out.items([list(pair) for pair in value])},
     MappingProxyType: lambda value, out: {"$mappingproxy": out.fields(value)},
 }
 

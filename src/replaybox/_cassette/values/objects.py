@@ -89,6 +89,8 @@ def _declared_form(cls: type) -> Form | None:
 def _library_form(cls: Any) -> Form | None:
     if cls is SimpleNamespace:
         return Form(lambda value, out: out.fields(vars(value)), lambda fields, _: SimpleNamespace(**fields))
+    if (cls.__module__, cls.__name__) == ("subprocess", "CompletedProcess"):
+        return Form(lambda value, out: out.fields(vars(value)), lambda fields, _: _with_state(cls, fields))
     if inherits(cls, "pydantic.types", "_SecretBase"):
         return Form(
             lambda value, out: {"$secret": out.value(value.get_secret_value())},

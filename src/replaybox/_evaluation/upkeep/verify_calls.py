@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from replaybox._cassette.codec import Json, decode
 from replaybox._cassette.echo import AmbiguousEcho, Glossary
+from replaybox._cassette.generated import subject_of
 from replaybox._cassette.index import SNAPSHOT, Entry, essentials
 from replaybox._cassette.lines import Line, to_json
-from replaybox._cassette.volatile import Ambiguous, Difference, Translation, subject_of
+from replaybox._cassette.volatile import Ambiguous, Difference, Translation
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._sandbox import http
 from replaybox._sandbox.background_loop import background_loop
@@ -107,7 +108,7 @@ class Caller:
             about = self._translation.subject_of_answer(entry.query)
         except Ambiguous:  # Only since this very answer was learned from.
             about = subject_of(entry.query)
-        volatile = self._cassette.index.volatile.union(rules.volatile)
+        volatile = self._cassette.index.volatile_in(rules)
         return self._translation.reconcile(essentials(recorded, rules), essentials(live, rules), volatile, about)
 
     def _request(self, entry: Entry) -> Request:

@@ -16,7 +16,7 @@ from replaybox._cassette.volatile import Difference
 from replaybox._evaluation.upkeep.lineage import Lineage, Question, is_write, question_of, repeat_of
 from replaybox._evaluation.upkeep.verify_calls import Caller, CannotCall, Data, Failed, Stuck
 from replaybox._evaluation.upkeep.verify_plan import BY_WEIGHT, Finding, State, plan
-from replaybox._sandbox import recorder
+from replaybox._sandbox import catch_up
 from replaybox._sandbox.stage import Stage
 from replaybox._sandbox.stopwatch import now
 
@@ -173,7 +173,7 @@ class Tour:
         if question in self._overtaken and not is_last:
             return _FLEETING
         is_awaited = len(turns) == 1 or repeat_of(entry) >= repeat_of(turns[1])
-        give_up_at, pause = now() + recorder.POLL_PATIENCE, 0.001
+        give_up_at, pause = now() + catch_up.POLL_PATIENCE, 0.001
         while found := self._caller.differences(entry, live := self._caller.ask(entry)):
             if not is_last and any(self._matches(each, live) for each in (turns[-1:] if is_awaited else turns[1:])):
                 self._overtaken[question] = entry.query

@@ -5,6 +5,7 @@ Each module of `clients` hooks one library and hands its requests to `router`.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 open_settings: list[Settings] = []
 """Those of the open sandboxes, for a request from a thread that belongs to none of them."""
+
+_lock = threading.Lock()
 
 _HOOKS = {
     "aiohttp": "clients.aiohttp:hook",
@@ -44,11 +47,13 @@ def install() -> None:
 
 @contextmanager
 def opened(settings: Settings) -> Iterator[None]:
-    open_settings.append(settings)
+    with _lock:
+        open_settings.append(settings)
     try:
         yield
     finally:
-        open_settings.remove(settings)
+        with _lock:  # Settings are compared in Python, so other threads can run in the middle of `remove`.
+            open_settings.remove(settings)
 
 
 def rebuild(

@@ -1,0 +1,77 @@
+"""Tell from a value, its field's name and its call whether it is a generated id, and of what. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from replaybox._cassette.codec import Json
+from replaybox._cassette.diff import Path
+from replaybox._cassette.rules import Query
+from replaybox._cassette.walk import Fields, is_named, leaves, words
+
+ID_WORDS = words("id uuid guid pk key ref reference number no num code handle token")
+PARTS = words("result yields error snapshot json body data args value url path")
+MEASURES = words(
+    "age amount balance capacity cent cost count day depth discount duration fee height hour length level limit max "
+    "min minute month n offset page percent position price priority qty quantity rank rate rating score seat second "
+    "size star status stock sum tax timeout total unit version week weight width year"
+)
+TIME_WORDS = words("at time timestamp date ts created updated expires")
+_VERBS = words("create add new make open start insert post put patch get read fetch list update set delete by http")
+_KINDS = ("table", "collection", "entity", "resource")
+"""Arguments that tell a generic tool what kind of thing to work on."""
+_TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:|$)")
+_MIXED_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]+")
+
+
+def subject_of(query: Query) -> str:
+    """What a call is about: the table that it names, else its tool's name; for a request, its path's last noun."""
+    url = query.args.get("url")
+    if " " in query.tool and isinstance(url, str):
+        segments = url.partition("?")[0].split("/")[3:]
+        return next((segment for segment in reversed(segments) if re.fullmatch(r"[A-Za-z_-]{3,}", segment)), "")
+    return next((kind for name in _KINDS if isinstance(kind := query.args.get(name), str)), query.tool)
+
+
+def generated_ids(data: Json, volatile: Collection[str], about: str) -> Iterator[tuple[str, Any]]:
+    """The ids in volatile fields, each with a label that ids of the same kind of thing share."""
+    for fields, value, _ in leaves(data):
+        if is_value(value) and is_named(fields, volatile) and not is_time(fields[-1], value):
+            named = words(fields[-1])
+            if isinstance(value, str) or (isinstance(value, int) and (named & ID_WORDS or not named & MEASURES)):
+                yield (fields[-1] if named - ID_WORDS - PARTS else f"{fields[-1]} from {about}"), value
+
+
+def looks_generated(path: Path, old: Any, new: Any) -> bool:
+    """Whether two values look like ids or times, though nobody has declared their field volatile."""
+    name = "".join(field_names(path)[-1:])
+    is_token = all(isinstance(value, str) and _MIXED_TOKEN.fullmatch(value) for value in (old, new))
+    return is_value(old) and is_value(new) and bool(words(name) & ID_WORDS or is_time(name, old) or is_token)
+
+
+def nouns_around(fields: Fields, about: str) -> frozenset[str]:
+    """The nouns nearest to a field: the closest enclosing name that has any, else the tool's."""
+    nouns = (words(name) - _VERBS - PARTS - ID_WORDS for name in (*reversed(fields), about))
+    return next(filter(None, nouns), frozenset())
+
+
+def field_names(path: Path) -> Fields:
+    return tuple(part for part in path if isinstance(part, str) and not part.startswith("$"))
+
+
+def is_value(value: Any) -> bool:
+    return isinstance(value, str | int | float) and not isinstance(value, bool) and value != ""
+
+
+def is_unmistakable(value: Any) -> bool:
+    """Whether the same characters elsewhere must mean the same thing."""
+    text = str(value)
+    if len(text) >= 7 or not isinstance(value, str) or text.isdigit():
+        return len(text) >= 7
+    return len(text) >= 5 and text.isupper() if text.isalpha() else len(text) >= 3
+
+
+def is_time(field: str, value: Any) -> bool:
+    return bool(words(field) & TIME_WORDS or _TIME_TEXT.match(str(value)))
