@@ -3,11 +3,13 @@
 import asyncio
 import itertools
 import random
+import sqlite3
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
+from pathlib import Path
 
 import pytest
 
@@ -500,7 +502,27 @@ def test_trials_that_wait_for_the_backend_leave_a_shared_pool_to_its_holder(shop
         assert suite.run("record").passed == 8
 
 
-def test_a_backend_that_uses_up_the_trials_time_is_an_outage(shop):
+def test_a_backend_that_uses_up_the_trials_time_is_an_outage(shop, monkeypatch):
     slow = tool(lambda: time.sleep(0.8), name="slow", read_only=True)
     suite = Suite("s", lambda trial: slow(), [Task("t", "", bool)], cassettes=shop.cassettes, timeout=0.3)
     assert suite.run("record", trials=1).tasks[0].reason.startswith("outage: timed out")
+
+    monkeypatch.chdir(shop.cassettes)
+    time.sleep(0.8)
+    assert Path.cwd() == shop.cassettes  # The call has ended by now, and its thread has left the folder alone.
+
+
+def test_in_live_mode_too_writes_run_one_at_a_time(cassette):
+    events = []
+    write = tool(lambda number: (events.append("in"), time.sleep(0.02), events.append("out")), name="write")
+    with Sandbox(cassette, mode="live"), ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    assert events == ["in", "out"] * 4
+
+
+def test_a_connection_from_another_thread_is_a_mistake_in_the_suite_and_no_answer(shop):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        count = tool(lambda: connection.execute("SELECT 1").fetchone(), name="count", read_only=True)
+        with pytest.raises(SandboxError, match="check_same_thread"):
+            Suite("s", lambda trial: count(), [Task("t", "", bool)], cassettes=shop.cassettes).run("record")
+    assert "ProgrammingError" not in (shop.cassettes / "s" / "t.jsonl").read_text()

@@ -152,3 +152,14 @@ def test_the_advice_never_ignores_what_a_read_is_asked_about(cassette):
     with pytest.raises(CassetteMiss) as miss, Sandbox(cassette, mode="replay"):
         search("when does the shop open today")
     assert "Nearest" in str(miss.value) and "ignore" not in str(miss.value).replace(str(cassette), "")
+
+
+def test_two_writes_that_were_recorded_in_the_same_words_each_get_their_own(cassette):
+    order = {"notes": []}
+    note = tool(lambda text: order["notes"].append(text), name="note", ignore="text")
+    cancel = tool(lambda reason: {**order, "reason": reason, "log": f"Done: {reason}"}, name="cancel", ignore="reason")
+    with Sandbox(cassette, mode="record"):
+        note("item came broken"), cancel("item came broken")
+    with Sandbox(cassette, mode="replay"):
+        note("they called us")
+        assert cancel("wrong size") == {"notes": ["they called us"], "reason": "wrong size", "log": "Done: wrong size"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from scripted_model import ScriptedModel
 
-from replaybox import Suite, Task, graders, tool
+from replaybox import Sandbox, Suite, Task, graders, tool
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -139,3 +139,11 @@ def test_what_the_suite_redacts_does_not_reach_the_judge():
     Suite("s", lambda trial: find_customer(trial.prompt), [task], cassettes=Path.cwd(), redact=redact).run(trials=1)
     assert "I am REDACTED" in prompts[0]
     assert "078-05-1120" not in prompts[0] and "4417" not in prompts[0]
+
+
+def test_what_a_sandbox_redacts_does_not_reach_a_judge_after_the_block(cassette):
+    prompts = []
+    with Sandbox(cassette, mode="record", redact=[re.compile(r"CARD-\d+")]) as box:
+        tool(lambda card: None, name="charge")("CARD-4417")
+    graders.judge("Polite.", lambda prompt: prompts.append(prompt) or "<verdict>pass</verdict>")(box.outcome)
+    assert "charge(card='REDACTED" in prompts[0]

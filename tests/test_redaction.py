@@ -229,3 +229,12 @@ def test_an_agent_reads_back_the_password_that_it_set(cassette):
             change("Tr0ub4dor&3x")
             assert read() == {"password": "Tr0ub4dor&3x"}
     assert "Tr0ub4dor" not in cassette.read_text()
+
+
+def test_with_no_setup_a_secret_from_a_replayed_read_still_serves_a_live_call(cassette):
+    settings = tool(lambda: {"api_key": "Zq8xK2mPv9Lw4Rt7"}, name="settings", read_only=True)
+    accepts = tool(lambda api_key: api_key == "Zq8xK2mPv9Lw4Rt7", name="accepts", read_only=True)
+    with Sandbox(cassette, mode="record"):
+        settings()
+    with Sandbox(cassette, mode="record"):
+        assert accepts(settings()["api_key"])

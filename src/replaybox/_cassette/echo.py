@@ -80,14 +80,14 @@ class Glossary:
 
         def choose(old: Json, fields: Fields, *, is_set_off: bool = False) -> Rewording | None:
             text = canonical(old)
-            found = [rewording for rewording in mine if canonical(rewording.old) == text] or [
+            found = [rewording for rewording in mine if canonical(rewording.old) == text] + [
                 rewording
                 for rewording in self._by_value.get(text, {}).values()
                 if own is None or rewording.query.overlaps(own[1])
             ]
             if not (is_set_off or _is_distinctive(old)):
                 found = [rewording for rewording in found if _same_name(rewording, fields)]
-            return _most_fitting(found, fields)
+            return _most_fitting(found, fields, mine)
 
         def replace_whole(data: Json, fields: Fields) -> Json:
             if isinstance(data, dict):
@@ -182,10 +182,11 @@ def _same_name(rewording: Rewording, fields: Fields) -> bool:
     return bool(fields) and (fields[-1] == rewording.name or frozenset() < words(rewording.name) <= words(fields[-1]))
 
 
-def _most_fitting(found: list[Rewording], fields: Fields) -> Rewording | None:
+def _most_fitting(found: list[Rewording], fields: Fields, mine: list[Rewording]) -> Rewording | None:
     tests: list[Callable[[Rewording], object]] = [
         lambda rewording: _same_name(rewording, fields),
         lambda rewording: words(rewording.query.tool) & words(" ".join(fields)),
+        mine.__contains__,
     ]
     for test in tests:
         if len(found) > 1:

@@ -90,7 +90,7 @@ class Attempt:
         reference = partial(rehearse, world.stage, used=used)
         task, stopped = world.trial.task, not record.finished
         self.outcome = Outcome(
-            task, self._output, record.transcript, initial, final, record.clock, reference, stopped, world.stage
+            task, self._output, record.transcript, initial, final, record.clock, reference, stopped, world.settings
         )
         grades = await grade(self.outcome, wait, may_go_live=world.mode != "replay")
         if record.finished and not all(each.passed for each in grades) and (outage := world.outage_behind(None)):

@@ -20,7 +20,7 @@ from replaybox._evaluation.provenance import cassettes_digest, provenance
 from replaybox._evaluation.records import Verdict
 from replaybox._evaluation.run_folders import find_result, find_run, local_path, note_run, portable_path, start_run
 from replaybox._evaluation.run_options import RunOptions
-from replaybox._evaluation.scores.gate import check_baseline, check_minimum
+from replaybox._evaluation.scores.gate import check_gates
 from replaybox._evaluation.scores.result import Result
 from replaybox._evaluation.scores.scoring import choose_k
 from replaybox._evaluation.selection import select_tasks
@@ -65,11 +65,8 @@ class Evaluation:
         """Tasks whose old cassette stays, because the fresh recording did not succeed."""
         self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
         self._check_spread()
-        if self.info.min_pass_k is not None:
-            check_minimum(self.info.min_pass_k)
         self.baseline = find_result(options.baseline) if options.baseline else None
-        if self.baseline:
-            check_baseline(self.baseline, suite.name, [task.id for task in self.info.tasks], self.info.k)
+        check_gates(self.info, self.baseline)
         limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
         self._settings = suite.settings.model_copy(update={"model_limiter": limiter})
 
@@ -113,9 +110,6 @@ class Evaluation:
 
     def _check_spread(self) -> None:
         options = self.options
-        if self.info.shard and (options.baseline or self.info.min_pass_k is not None):
-            flag = "--baseline" if options.baseline else "--min-pass-k"
-            raise SandboxError(f"{flag} judges the whole suite, and a shard is part of it. Pass it to `sandbox merge`.")
         if options.dask:
             if self.mode == "record":
                 raise SandboxError(
@@ -151,7 +145,7 @@ class Evaluation:
             min_pass_k=options.min_pass_k,
             label=options.label and conceal(storable_text(options.label)),
             started=real_now(),
-            provenance=provenance(suite.root, tasks),
+            provenance=provenance(suite.root, suite.tasks),
             tasks=tuple(
                 PlannedTask(id=task.id, kind=task.kind, tags=task.tags, prompt=prompt, trials=trials[task.id])
                 for task, prompt in zip(tasks, prompts, strict=True)
@@ -198,8 +192,7 @@ class Evaluation:
         if self.info.fresh:
             self._adopt_drafts(run)
         if self.mode != "live":
-            tasks = self.info.whole or self.info.tasks
-            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in tasks)
+            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.suite.tasks)
             run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
         result = run.score(self.baseline)
         run.save_result(result)

@@ -66,6 +66,7 @@ class Pool:
         self._taking = threading.Lock()
         self._mutex = threading.Lock()
         self._over = threading.Event()
+        self._has_returned = False
         self._failure: BaseException | None = None
 
     def run(self, concurrency: int) -> None:
@@ -87,6 +88,8 @@ class Pool:
                 if running.attempt.claim():
                     with suppress(SandboxError):
                         running.attempt.world.close()
+            self._restore_working_folder()
+            self._has_returned = True
         if self._failure:
             raise self._failure
 
@@ -146,7 +149,8 @@ class Pool:
     def _restore_working_folder(self) -> None:
         """An agent may have changed it, or even deleted the one that it changed to."""
         with suppress(FileNotFoundError):
-            if os.getcwd() == self._folder:  # noqa: PTH109
+            # A trial that was left behind may end long after its run, when the folder is someone else's business.
+            if self._has_returned or os.getcwd() == self._folder:  # noqa: PTH109
                 return
         os.chdir(self._folder)
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 
-from replaybox._evaluation.grading import grader_name
+from replaybox._evaluation.grading import OUR_CODE, grader_name
 from replaybox._sandbox.task import Task
 
 _DEEPEST = 5
@@ -58,7 +58,7 @@ def _definition(part: object, depth: int = 0) -> str:
 def _source_of(code: CodeType) -> str:
     # Text rather than bytecode, which differs from one Python to the next.
     try:
-        return inspect.getsource(code)
+        return "" if code.co_filename.startswith(OUR_CODE) else inspect.getsource(code)
     except OSError:
         return ""
 

@@ -11,6 +11,7 @@ from replaybox._cassette.codec import Json, decode
 from replaybox._cassette.lines import Moment, from_json, storable_text, to_json
 from replaybox._cassette.secrets import Secrets
 from replaybox._sandbox.outcome import Outcome, ReferenceCalls, StoredState
+from replaybox._sandbox.settings import Settings
 from replaybox._sandbox.task import Task
 from replaybox._sandbox.transcript import Call, Event
 
@@ -77,10 +78,12 @@ class TrialRecord(TrialSummary):
     def calls(self) -> list[Call]:
         return [event for event in self.transcript if isinstance(event, Call)]
 
-    def outcome(self, task: Task, rehearse: Callable[[ReferenceCalls], Outcome] | None = None) -> Outcome:
+    def outcome(
+        self, task: Task, settings: Settings | None = None, rehearse: Callable[[ReferenceCalls], Outcome] | None = None
+    ) -> Outcome:
         output = decode(self.output, lenient=True)
         states = self.initial.restore(), self.final.restore()
-        return Outcome(task, output, self.transcript, *states, self.clock, rehearse, stopped=not self.finished)
+        return Outcome(task, output, self.transcript, *states, self.clock, rehearse, not self.finished, settings)
 
     def line(self, secrets: Secrets) -> bytes:
         """The record as it goes to disk."""

@@ -165,7 +165,7 @@ def _outcome_of(world: World, states: tuple[State, State]) -> Outcome:
         *states,
         world.stage.clock,
         stopped=bool(world.stopped),
-        stage=world.stage,
+        settings=world.settings,
     )
 
 

@@ -9,7 +9,7 @@ from replaybox._cassette.codec import Json, Unstorable, decode, describe, encode
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._errors import SandboxError
 from replaybox._sandbox.graph_replies import why_unrecordable
-from replaybox._sandbox.outage import outage_in, outage_response
+from replaybox._sandbox.outage import causes, outage_in, outage_response
 from replaybox._sandbox.request import Request
 from replaybox._sandbox.tool import Arguments
 from replaybox._sandbox.trial import local_world_error
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from replaybox._sandbox.world import World
 
 TRIAL_DIR = b"<trial.dir>"
+_WRONG_THREAD = "SQLite objects created in a thread"
 _PAUSES_BEFORE_RETRIES = (0.05, 0.25, 1.0)
 
 
@@ -44,6 +45,9 @@ class Capture:
                 await wait.sleep(pause)
         if world.fault:
             world.check()  # The tool swallowed a mistake in the suite, so its answer is not its true one.
+        if reply.error and any(_WRONG_THREAD in str(cause) for cause in causes(reply.error)):
+            fix = "Trials run in threads: open it in the tool or with check_same_thread=False, then use --fresh."
+            world.fail(SandboxError(f"Tool {name} uses another thread's SQLite connection. {fix}"))
         if why := why_unrecordable(name, reply.error or reply.result):
             world.fail(SandboxError(why))
         return self._storable(f"Tool {name}: its answer", lambda: reply.data(encode)), reply.awaited

@@ -70,7 +70,9 @@ def _other_state(query: Query, seen: list[Query], nearest: Entry, cassette: Cass
     recorded = _seen_by(nearest)
     unshared = _unshared(seen, recorded)
     suspects = [write.tool for write in (*unshared, query, *seen) if not write.rules.read_only]
-    if reader := next((name for name in suspects if words(name) & _READ_WORDS), None):
+    if noisy := next((each.tool for each in unshared if each.rules.read_only), None):
+        advice = f"{noisy} changed its answer when it was repeated; if only generated fields did, make them volatile"
+    elif reader := next((name for name in suspects if words(name) & _READ_WORDS), None):
         advice = f"{reader} was recorded in another order; is it read_only?"
     elif not unshared and [write.identity for write in seen] == [write.identity for write in recorded]:
         advice = "an ignored value is reused between writes otherwise than when recorded; record these trials"

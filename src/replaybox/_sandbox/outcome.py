@@ -17,7 +17,7 @@ from replaybox._errors import CassetteMiss, SandboxError
 from replaybox._sandbox.transcript import Call, Event
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.stage import Stage
+    from replaybox._sandbox.settings import Settings
     from replaybox._sandbox.task import Task
 
 __all__ = ["MISSING", "Change", "Outcome", "State", "StoredState"]
@@ -69,7 +69,7 @@ class Outcome(Mapping[str, Any]):
         clock: datetime | None = None,
         rehearse: Callable[[ReferenceCalls], Outcome] | None = None,
         stopped: bool = False,
-        stage: Stage | None = None,
+        settings: Settings | None = None,
     ) -> None:
         self.task = task
         self.output = output
@@ -83,7 +83,8 @@ class Outcome(Mapping[str, Any]):
         self._initial = initial
         self._final = final
         self._rehearse = rehearse
-        self._stage = stage
+        self._redact = settings.redact if settings else ()
+        self._volatile = settings.volatile if settings else ()
         self._missed: list[CassetteMiss] = []
 
     def __getitem__(self, key: str) -> Any:

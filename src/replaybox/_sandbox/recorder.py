@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 from replaybox._cassette.history import START, Key, Ledger, ReadKey
 from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import Line, step_id
+from replaybox._cassette.secrets import MARK
 from replaybox._cassette.volatile import Ambiguous, Clash
 from replaybox._sandbox import misses
 from replaybox._sandbox.backend import Unavailable
@@ -147,6 +148,12 @@ class Recorder:
                 self._others_writes.add(query.scopes, 1)
         return self._others_writes
 
+    def _only_fetches_secret(self, request: Request) -> bool:
+        """A read that no write has touched can be made again, to learn the value behind its placeholder."""
+        assert request.entry
+        is_untouched = request.step is None and not self._writes_of_others().seen(request.query.scopes)
+        return is_untouched and MARK.encode() in request.entry.line.text()
+
     def _refuse_without_setup(self, request: Request) -> None:
         world = self._world
         if world.stage.setup:
@@ -173,7 +180,7 @@ class Recorder:
                 await self._check_start(wait)
             while self._caught_up < ticket.backlog:
                 request = self._backlog[self._caught_up]
-                if stage.setup and not (request.step and request.step.applied):
+                if not (request.step and request.step.applied) and (stage.setup or self._only_fetches_secret(request)):
                     await self._catch_up.repeat(request, wait)
                 self._caught_up += 1
 

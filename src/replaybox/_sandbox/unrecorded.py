@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from replaybox._cassette.codec import describe
@@ -10,6 +11,8 @@ from replaybox._cassette.history import Ledger
 from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query
 from replaybox._sandbox import misses
+from replaybox._sandbox.backend import Unavailable
+from replaybox._sandbox.call_order import Ticket
 from replaybox._sandbox.outage import outage_in
 from replaybox._sandbox.request import Request
 from replaybox._sandbox.visit import Reply
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Unrecorded:
-    __slots__ = ("_stubbed", "backend_failures", "local_calls", "stubs_with_effects")
+    __slots__ = ("_in_flight", "_stubbed", "backend_failures", "local_calls", "stubs_with_effects")
 
     def __init__(self) -> None:
         self.stubs_with_effects: list[Query] = []
@@ -30,6 +33,7 @@ class Unrecorded:
         self.backend_failures: list[BaseException] = []
         """In live mode, the failed requests that were passed on to the agent."""
         self._stubbed = Ledger()
+        self._in_flight: list[Ticket] = []
 
     async def run(self, world: World, request: Request, wait: Waiter) -> tuple[Any, BaseException | None]:
         tool = request.tool
@@ -40,8 +44,20 @@ class Unrecorded:
                 self.refuse_after_stub(world, Query(tool.name, args, tool.rules))
             elif write := tool.stubbed_write(request.arguments):
                 self.note_stubs([write])
+            ticket = Ticket(request.call.write, self._in_flight, 0) if tool.recorded and tool.rules.source else None
+            self._in_flight += filter(None, [ticket])
         request.call.source = "live" if tool.recorded else "stub" if tool.is_stub else "always_run"
-        reply = await (self._run_live if tool.recorded else self._run_locally)(world, request, wait)
+        try:
+            if ticket:
+                with suppress(Unavailable):  # Nothing is stored, so a call that cannot wait may overtake.
+                    await ticket.wait_for_turn(wait)
+                ticket.mark_prepared()
+            reply = await (self._run_live if tool.recorded else self._run_locally)(world, request, wait)
+        finally:
+            if ticket:
+                with world.lock:
+                    self._in_flight.remove(ticket)
+                ticket.mark_done()
         request.call.answer = Answer.of(reply.data(describe), awaited=reply.awaited)
         return reply.opened()
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from replaybox._cassette.codec import Json, describe, render
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
-from replaybox._sandbox.http import open_settings
 from replaybox._sandbox.transcript import Call, Message, call_text
 from replaybox._sandbox.waiting import is_async
 from replaybox.graders._wording import Verdict, named, shown
@@ -99,7 +98,7 @@ def _evidence(outcome: Outcome, transcript: bool) -> Iterator[str]:
     pieces.append(("answer", "", "" if outcome.output is None else describe(outcome.output)))
 
     # The judge is often another company's service. All at once, as one piece may show what is secret in another.
-    secrets = Secrets([rule for settings in open_settings for rule in settings.redact])
+    secrets = Secrets(outcome._redact)
     concealed = secrets.conceal([[data] for *_, data in pieces])
     for (tag, before, _), [data] in zip(pieces, concealed, strict=True):
         if tag == "tool_call":

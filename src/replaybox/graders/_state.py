@@ -11,7 +11,6 @@ from replaybox._cassette.codec import canonical, describe
 from replaybox._cassette.diff import MISSING, Path, differences
 from replaybox._cassette.walk import is_named, leaves
 from replaybox._errors import SandboxError
-from replaybox._sandbox.http import open_settings
 from replaybox._sandbox.tool import find_tool
 from replaybox._validation import as_tuple
 from replaybox.graders._matching import mismatches, number
@@ -142,7 +141,7 @@ def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ())
 def _generated_values(outcome: Outcome, expected: Outcome) -> Callable[[Path, Any], bool]:
     """A test for new ids and timestamps, which no second route could repeat. An id that was there before must agree."""
     tools = filter(None, (find_tool(call.tool) for call in (*outcome.writes, *expected.writes)))
-    volatile = set[str]().union(*(each.volatile for each in open_settings), *(tool.rules.volatile for tool in tools))
+    volatile = set(outcome._volatile).union(*(tool.rules.volatile for tool in tools))
 
     def scalars(value: Any) -> set[Any]:
         return {leaf for _, leaf, _ in leaves(describe(value))}

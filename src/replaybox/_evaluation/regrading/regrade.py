@@ -80,14 +80,13 @@ def regrade(
 
     stages = Stages(suite, suite.settings, "replay", cassettes_of(old, suite), {})
     graded = [tasks[task.id] for task in old.info.tasks]
-    whole = [tasks[task.id] for task in old.info.whole if task.id in tasks]  # So that shards still merge.
     changes = {
         "k": k,
         "min_pass_k": old.info.min_pass_k if min_pass_k is None and baseline is None else min_pass_k,
         "label": stages.secrets.conceal(label) or old.info.label,
         "fresh": False,
         "started": real_now(),
-        "provenance": old.info.provenance | {"graders": graders_digest(whole or graded)},
+        "provenance": old.info.provenance | {"graders": graders_digest(suite.tasks)},
         "tasks": tuple(
             planned.model_copy(update={"kind": task.kind, "tags": task.tags})
             for planned, task in zip(old.info.tasks, graded, strict=True)
@@ -171,7 +170,7 @@ class _Regrader:
                 raise SandboxError("a live run has no cassette to give the state after reference calls.")
             return rehearse(self._stages.get(task.id), calls, used)
 
-        return record.outcome(task, state_after)
+        return record.outcome(task, self._stages.settings, state_after)
 
 
 def _placeholders(stored: object) -> set[str]:
