@@ -1,11 +1,13 @@
 """Time 1,000 httpx requests with 1 KB answers beside cassetter and vcrpy: recording, and opening and replaying.
 
 Figures are the CPU time of the whole client, httpx included. Each tool runs in a process of its own, so that none
-pays for another's patches, and the server runs in this one. Imports are not timed.
+pays for another's patches, and the server runs in this one. They take turns round by round, so that a busy machine
+slows them alike. Imports are not timed.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import random
 import subprocess
@@ -14,14 +16,15 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 REQUESTS = 1000
 SHAPES = ("flat", "nested")
+CASES = ("record", "open and replay")
 PEERS = ("cassetter", "vcrpy")
-REPEATS = {"replaybox": 5, "cassetter": 5, "vcrpy": 1}
+REPEATS = {"replaybox": 9, "cassetter": 9, "vcrpy": 1}
 """The best is kept. One round of vcrpy takes longer than all the others together."""
 
 
@@ -64,7 +67,8 @@ def opener(tool: str) -> Callable[[Path, bool], AbstractContextManager[object]]:
     return lambda path, record: use_cassette(f"{path}.yaml", record_mode="once" if record else "none")
 
 
-def time_tool(tool: str, url: str) -> dict[str, float]:
+def run_rounds(tool: str, url: str) -> None:
+    """For each line of input, which names a case and a cassette, print the seconds that it takes."""
     import httpx
 
     open_cassette, client = opener(tool), httpx.Client()
@@ -78,16 +82,23 @@ def time_tool(tool: str, url: str) -> dict[str, float]:
         return seconds
 
     session(Path("warm-up"), True, 2), session(Path("warm-up"), False, 2)
-    paths = [Path(f"round-{number}") for number in range(REPEATS[tool])]
-    return {
-        "record": min(session(path, True, REQUESTS) for path in paths),
-        "open and replay": min(session(path, False, REQUESTS) for path in paths),
-    }
+    for case, name in map(json.loads, sys.stdin):
+        print(session(Path(name), case == "record", REQUESTS), flush=True)
 
 
-def in_own_process(tool: str, url: str) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        return json.loads(subprocess.check_output([sys.executable, Path(__file__).resolve(), tool, url], cwd=folder))
+def best_times(url: str) -> dict[tuple[str, str], float]:
+    """By tool and case."""
+    best: dict[tuple[str, str], float] = {}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": folder}
+        command = [sys.executable, Path(__file__).resolve()]
+        workers = {tool: stack.enter_context(subprocess.Popen([*command, tool, url], **pipes)) for tool in REPEATS}
+        for case, number, tool in itertools.product(CASES, range(max(REPEATS.values())), REPEATS):
+            if number < REPEATS[tool]:
+                print(json.dumps([case, f"{tool}-{number}"]), file=workers[tool].stdin, flush=True)
+                seconds = float(workers[tool].stdout.readline())
+                best[tool, case] = min(seconds, best.get((tool, case), seconds))
+    return best
 
 
 def measure() -> list[tuple[str, float, str, float]]:
@@ -96,11 +107,10 @@ def measure() -> list[tuple[str, float, str, float]]:
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         for shape in SHAPES:
-            url = f"http://127.0.0.1:{server.server_port}/{shape}"
-            times = {tool: in_own_process(tool, url) for tool in ("replaybox", *PEERS)}
+            best = best_times(f"http://127.0.0.1:{server.server_port}/{shape}")
             rows += [
-                (f"HTTP: {case} {REQUESTS:,} requests, {shape}", ours, peer, times[peer][case])
-                for case, ours in times["replaybox"].items()
+                (f"HTTP: {case} {REQUESTS:,} requests, {shape}", best["replaybox", case], peer, best[peer, case])
+                for case in CASES
                 for peer in PEERS
             ]
         server.shutdown()
@@ -109,7 +119,7 @@ def measure() -> list[tuple[str, float, str, float]]:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print(json.dumps(time_tool(*sys.argv[1:])))
+        run_rounds(*sys.argv[1:])
     else:
         for name, ours, peer, theirs in measure():
             print(f"{name:48} {ours * 1000:7.0f} ms   {peer:10}{theirs * 1000:7.0f} ms   {theirs / ours:5.1f}x")

@@ -15,6 +15,7 @@ from replaybox._sandbox.http.messages import Headers, Request, Response, compres
 
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 _ANSWER_FIELDS = frozenset({"status", "location", "json", "text", "base64", *INCIDENTAL})
+_NOT_KEPT = ("transfer-encoding", "connection", "keep-alive", "location")
 _BODILESS = (204, 304)
 
 
@@ -24,12 +25,12 @@ def describe_response(response: Response) -> Fields:
         answer["reason"] = response.reason
     body = response.body
     named = {name.lower(): value for name, value in response.headers}
-    headers = without(response.headers, "transfer-encoding", "connection", "keep-alive", "location")
+    headers = response.headers if named.keys().isdisjoint(_NOT_KEPT) else without(response.headers, *_NOT_KEPT)
     if location := named.get("location"):
         # Not among the headers, which are never compared: it decides what the client does next.
         answer["location"] = location
-    if (plain := decompress(body, named.get("content-encoding", ""))) is not None:
-        body, answer["compressed"] = plain, named.get("content-encoding", "")
+    if (encoding := named.get("content-encoding")) and (plain := decompress(body, encoding)) is not None:
+        body, answer["compressed"] = plain, encoding
         # Compressing again need not give the bytes that these were computed from.
         headers = [pair for pair in without(headers, "content-encoding") if "checksum" not in pair[0].lower()]
     answer.update(bodies.read_body(body))
@@ -38,7 +39,7 @@ def describe_response(response: Response) -> Fields:
     elif "base64" in answer and named.get("content-type", "").startswith("text/") and b"\0" not in body:
         del answer["base64"]  # Text in an older encoding must stay open to redaction.
         answer.update(text=body.decode("latin-1"), layout={"charset": "latin-1"})
-    answer["headers"] = bodies.gather(headers)
+    answer["headers"] = dict(headers) if len(named) == len(response.headers) else bodies.gather(headers)
     return answer
 
 

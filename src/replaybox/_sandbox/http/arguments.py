@@ -23,6 +23,7 @@ from replaybox._sandbox.http.messages import (
     header,
     split_url,
     with_header,
+    with_readable_encodings,
     without,
 )
 
@@ -49,10 +50,11 @@ def _matched_name(name: str) -> str | None:
 
 
 def describe_request(request: Request) -> Fields:
-    arguments: Fields = {"method": request.method, "url": request.address}
-    if (query := request.target.partition("?")[2]) and (matched := _split_query(query)[0]):
+    origin, (path, _, query) = request.origin, request.target.partition("?")
+    arguments: Fields = {"method": request.method, "url": f"{origin.scheme}://{origin.authority}{path}"}
+    if query and (matched := _split_query(query)[0]):
         arguments["query"] = matched
-    headers = dict(_matched_headers(tuple(request.headers), request.origin.authority))
+    headers = dict(_matched_headers(tuple(request.headers), origin.authority))
     content_type = headers.pop("content-type", "")
     body: Fields = {}
     if request.body:
@@ -129,7 +131,8 @@ def amend(request: Request, before: Fields, after: Fields) -> Request:
             if "base64" not in after and matched.get("content-encoding") in ("gzip", "deflate"):
                 body = compress(body, matched["content-encoding"])
     amended = signing.renew(Request(after["method"], origin, target, headers, body), changed=changed)
-    amended.headers = _framed(amended)
+    is_posted = amended.method in ("POST", "PUT", "PATCH")
+    amended.headers = list(_framed(tuple(amended.headers), len(amended.body), is_posted, origin.authority))
     return amended
 
 
@@ -137,9 +140,10 @@ def _differ(before: Mapping[str, Any], after: Mapping[str, Any], *names: str) ->
     return any(before.get(name) != after.get(name) for name in names)
 
 
-def _framed(request: Request) -> Headers:
+@lru_cache(maxsize=64)
+def _framed(sent: tuple[tuple[str, str], ...], size: int, is_posted: bool, authority: str) -> Headers:
     """Headers for sending the body in one piece, and for getting an answer that can be read."""
-    headers = without(request.with_readable_encodings().headers, "content-length", "expect", "transfer-encoding")
-    if request.body or request.method in ("POST", "PUT", "PATCH") or header(request.headers, "content-length"):
-        headers.append(("Content-Length", str(len(request.body))))
-    return headers if header(headers, "host") else [("Host", request.origin.authority), *headers]
+    headers = without(with_readable_encodings(sent), "content-length", "expect", "transfer-encoding")
+    if size or is_posted or header(sent, "content-length"):
+        headers.append(("Content-Length", str(size)))
+    return headers if header(headers, "host") else [("Host", authority), *headers]

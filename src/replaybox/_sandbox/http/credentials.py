@@ -24,7 +24,7 @@ _LOGIN_PATH = re.compile(r"/(log|sign)[-_]?in/?$", re.IGNORECASE)
 # Names that hold a credential in a URL, a header or a form, though they seldom do in JSON.
 _PLAIN_NAMES = re.compile(r"key|appid|signature|[\w-]+(?<!idempotency)-key|(x-)?session[-_]?id", re.IGNORECASE)
 # A servlet's session, a Telegram bot's token and a Discord webhook's.
-_IN_PATH = re.compile(r"(?:;jsessionid=|/bot(?=\d+:)|/api/webhooks/\d+/)([\w:.!-]{16,})", re.IGNORECASE)
+_IN_PATH = re.compile(r"[;/](?:jsessionid=|JSESSIONID=|bot(?=\d+:)|api/webhooks/\d+/)([\w:.!-]{16,})")
 _LOOKS_GENERATED = re.compile(r"(?=[\w=+-]{16,}$).*?(?<![^\W_])(?=[^\W_]*\d)(?=\d*[a-zA-Z])[^\W_]{12}", re.ASCII)
 _LONGEST_FILLER = 15
 """Where the user is the key, the password is nothing or a word such as "X" or "api_token"."""

@@ -11,6 +11,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -77,10 +78,10 @@ class Endpoints:
     def place(self, arguments: Arguments) -> tuple[str, Arguments]:
         """The name of a request's tool, and its arguments with what that tool's options refer to."""
         method = arguments["method"]
+        if not self.entries:
+            return _plain_name(method, arguments["url"].split("/", 3)[2]), arguments
         scheme, host, port, path = _split(arguments["url"])
         name = f"{method} {host}"
-        if not self.entries:
-            return name, arguments
         added: Arguments = {}
         for endpoint in self.entries:
             found = endpoint.match(method, host, port, path)
@@ -121,8 +122,8 @@ def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[s
     if "fields" in arguments or "port" in arguments:
         plain = {name: value for name, value in arguments.items() if name not in ("fields", "port")}
         arguments = {**plain, "url": whole_url(arguments)}
-    if empty := [part for part in _OPTIONAL_PARTS if arguments.get(part) == {}]:
-        arguments = {name: value for name, value in arguments.items() if name not in empty}
+    if {} in arguments.values():
+        arguments = {name: value for name, value in arguments.items() if value != {} or name not in _OPTIONAL_PARTS}
     name, arguments = endpoints.place(arguments)
     tool = endpoints.tool(name)
     return (name, arguments, tool.rules) if tool else None
@@ -130,7 +131,8 @@ def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[s
 
 def is_request(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> bool:
     url = arguments.get("url")
-    return bool(isinstance(url, str) and _URL.match(url) and "method" in arguments and endpoints.tool(tool_name))
+    is_url = isinstance(url, str) and url.startswith(("http://", "https://"))
+    return is_url and "method" in arguments and endpoints.tool(tool_name) is not None
 
 
 def whole_url(arguments: Arguments) -> str:
@@ -148,6 +150,11 @@ def _is_mutation(arguments: Arguments) -> bool:
     body = arguments.get("json") or arguments.get("form") or {"query": arguments.get("text")}
     operations = body if isinstance(body, list) else [body]
     return any(isinstance(each, dict) and _MUTATION.search(str(each.get("query"))) for each in operations)
+
+
+@lru_cache(maxsize=1024)
+def _plain_name(method: str, authority: str) -> str:
+    return f"{method} {_split(f'http://{authority}')[1]}"
 
 
 def _usual_port(scheme: str) -> str:

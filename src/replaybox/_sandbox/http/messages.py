@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import re
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -64,13 +65,6 @@ class Request:
         """The URL without its query."""
         return f"{self.origin.scheme}://{self.origin.authority}{self.path}"
 
-    def with_readable_encodings(self) -> Request:
-        """Without the offer of codings that `decompress` cannot undo, so that the answer can be read and redacted."""
-        headers = [
-            (name, _readable(value) if name.lower() == "accept-encoding" else value) for name, value in self.headers
-        ]
-        return replace(self, headers=headers)
-
     @property
     def label(self) -> str:
         """For messages. The query is left out, as it may hold a credential."""
@@ -91,7 +85,7 @@ class Response:
         return replace(self, headers=without(self.headers, "transfer-encoding"))
 
 
-def header(headers: Headers, wanted: str) -> str:
+def header(headers: Iterable[tuple[str, str]], wanted: str) -> str:
     """The value of a header, given its name in lower case; empty if it is absent."""
     for name, value in headers:
         if name.lower() == wanted:
@@ -112,7 +106,11 @@ def as_text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-@lru_cache(maxsize=64)
+def with_readable_encodings(headers: Iterable[tuple[str, str]]) -> Headers:
+    """Without the offer of codings that `decompress` cannot undo, so that the answer can be read and redacted."""
+    return [(name, _readable(value) if name.lower() == "accept-encoding" else value) for name, value in headers]
+
+
 def _readable(accepted: str) -> str:
     offers = [offer.strip() for offer in accepted.split(",")]
     return ", ".join(offer for offer in offers if offer.partition(";")[0] in _READABLE_ENCODINGS) or "identity"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from replaybox._errors import SandboxError
@@ -14,7 +15,7 @@ from replaybox._sandbox.http import answers, credentials, open_settings, signing
 from replaybox._sandbox.http.arguments import amend, describe_request
 from replaybox._sandbox.http.bodies import Fields
 from replaybox._sandbox.http.endpoints import Endpoints
-from replaybox._sandbox.http.messages import Request, Response
+from replaybox._sandbox.http.messages import Request, Response, with_readable_encodings
 from replaybox._sandbox.model import keys, recognition
 from replaybox._sandbox.model.exchange import Exchange
 from replaybox._sandbox.model.fragments import rejoin_secrets
@@ -134,7 +135,7 @@ def _route_without_trial(request: Request, line: Line, starter: World | None, ar
 
 
 def _outgoing(request: Request) -> Request:
-    return signing.renew(request.with_readable_encodings())
+    return signing.renew(replace(request, headers=with_readable_encodings(request.headers)))
 
 
 def _play(exchange: Exchange, line: Line) -> Any:
@@ -168,12 +169,20 @@ class Call:
         return self.tool.recorded and (self.world is None or self.world.mode != "live")
 
     def invoke(self, arguments: Fields) -> Fields:
-        with self._sending():
-            return self._describe(self.line.send(self._amend(arguments), self.late, self._check_time))
+        try:
+            with backstage():  # An `always_run` tool is invoked in the agent's own place.
+                return self._describe(self.line.send(self._amend(arguments), self.late, self._check_time))
+        except self.line.failures as error:
+            self._raise_outage(error)
+            raise
 
     async def invoke_async(self, arguments: Fields) -> Fields:
-        with self._sending():
-            return self._describe(await self.line.send(self._amend(arguments), self.late, self._check_time))
+        try:
+            with backstage():
+                return self._describe(await self.line.send(self._amend(arguments), self.late, self._check_time))
+        except self.line.failures as error:
+            self._raise_outage(error)
+            raise
 
     def _amend(self, arguments: Fields) -> Request:
         return amend(self.request, self.arguments, arguments)
@@ -184,14 +193,9 @@ class Call:
             self.world.check_time()
             self.world.check()
 
-    @contextmanager
-    def _sending(self) -> Iterator[None]:
-        try:
-            with backstage():  # An `always_run` tool is invoked in the agent's own place.
-                yield
-        except self.line.failures as error:
-            if not self._is_stored:
-                raise
+    def _raise_outage(self, error: Exception) -> None:
+        """Where nothing is stored, the agent gets its client's own error instead."""
+        if self._is_stored:
             raise Outage(f"{self.request.label} failed: {type(error).__name__}: {error}") from error
 
     def _describe(self, response: Response) -> Fields:

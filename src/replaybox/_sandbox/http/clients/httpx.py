@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache, wraps
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from replaybox._sandbox.http import router
@@ -16,6 +17,7 @@ from replaybox._sandbox.network import backstage
 # Transports that reach the network without passing through one of httpx's own.
 _FOREIGN_TRANSPORTS = ("httpx_aiohttp", "httpx_curl_cffi", "pyreqwest")
 _NOT_PLAIN = frozenset({b"content-encoding", b"set-cookie", b"set-cookie2"})
+_lower_name = itemgetter(1)
 _PLAIN_BODY = "_replaybox_plain_body"
 
 
@@ -27,21 +29,21 @@ def hook(httpx: Any) -> None:
     @wraps(sync_send)
     def handle_request(transport: Any, request: Any) -> Any:
         if router.is_intercepting():
-            return _Detour(library, transport).handle_request(request)
+            return _SyncLine(library, transport).handle_request(request)
         return sync_send(transport, request)
 
     @wraps(async_send)
     async def handle_async_request(transport: Any, request: Any) -> Any:
         if router.is_intercepting():
-            return await _Detour(library, transport).handle_async_request(request)
+            return await _AsyncLine(library, transport).handle_async_request(request)
         return await async_send(transport, request)
 
     # These two catch a transport that is wrapped in another. Clients are hooked as well, above the methods that
     # other recorders replace, so that one of those can never come between a trial and its cassette.
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
-    for client in (httpx.Client, httpx.AsyncClient):
-        _hook_client(client, library)
+    _hook_client(httpx.Client, library, _SyncLine)
+    _hook_client(httpx.AsyncClient, library, _AsyncLine)
     _shorten_replay(httpx)
 
 
@@ -56,16 +58,19 @@ def _shorten_replay(httpx: Any) -> None:
 
     @wraps(read_stream)
     def read(response: Any) -> Any:
-        if hasattr(response, _PLAIN_BODY) and not (response.is_stream_consumed or response.is_closed):
-            response._content = getattr(response, _PLAIN_BODY)
-            response.is_stream_consumed, response._num_bytes_downloaded = True, len(response._content)
-            response.close()
-        return read_stream(response)
+        if not hasattr(response, _PLAIN_BODY) or response.is_stream_consumed or response.is_closed:
+            return read_stream(response)
+        body = response._content = getattr(response, _PLAIN_BODY)
+        response.is_stream_consumed = response.is_closed = True
+        response._num_bytes_downloaded = len(body)
+        response.stream.close()
+        response.stream = httpx.ByteStream(body)  # The client's stream refers back, and so waits for the collector.
+        return body
 
     httpx.Cookies.extract_cookies, httpx.Response.read = extract_cookies, read
 
 
-def _hook_client(client: Any, library: _Library) -> None:
+def _hook_client(client: Any, library: _Library, line: type[_Line]) -> None:
     choose = client._transport_for_url
 
     @wraps(choose)
@@ -74,7 +79,7 @@ def _hook_client(client: Any, library: _Library) -> None:
         if router.is_intercepting() and (
             isinstance(transport, library.transports) or type(transport).__module__.startswith(_FOREIGN_TRANSPORTS)
         ):
-            return _Detour(library, transport)
+            return line(library, transport)
         return transport
 
     client._transport_for_url = transport_for_url
@@ -89,22 +94,8 @@ class _Library:
         self.failures = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, httpx.ProxyError)
         bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
         self.tapped = type("TappedStream", (_TappedStream, *bases), {})
+        self.no_body = type("NoBody", (_NoBody, *bases), {})()
         self.cut_off = type("CutOffStream", (_CutOffStream, *bases), {"error": httpx.RemoteProtocolError})
-
-
-class _Detour:
-    """Stands in for a transport during one request."""
-
-    def __init__(self, library: _Library, transport: Any) -> None:
-        self.library = library
-        self.transport = transport
-
-    def handle_request(self, native: Any) -> Any:
-        return router.answer(_read_request(native, native.read()), _SyncLine(self.library, self.transport, native))
-
-    async def handle_async_request(self, native: Any) -> Any:
-        line = _AsyncLine(self.library, self.transport, native)
-        return await router.answer_async(_read_request(native, await native.aread()), line)
 
 
 def _read_headers(headers: Any) -> Headers:
@@ -135,10 +126,13 @@ def _read_request(native: Any, body: bytes) -> Request:
 
 
 class _Line:
-    def __init__(self, library: _Library, transport: Any, native: Any) -> None:
+    """Stands in for a transport during one request."""
+
+    native: Any
+
+    def __init__(self, library: _Library, transport: Any) -> None:
         self.library = library
         self.transport = transport
-        self.native = native
         self.failures = library.failures
 
     def failure(self, kind: str) -> Exception:
@@ -155,7 +149,7 @@ class _Line:
             extensions={"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")},
         )
         built.headers._list = entries = list(map(_header_entry, response.headers))
-        if not response.cut_off and _NOT_PLAIN.isdisjoint([entry[1] for entry in entries]):
+        if not response.cut_off and _NOT_PLAIN.isdisjoint(map(_lower_name, entries)):
             setattr(built, _PLAIN_BODY, response.body)
         return built
 
@@ -167,7 +161,8 @@ class _Line:
             outgoing.url = httpx.URL(request.url)
         outgoing.headers = httpx.Headers()
         outgoing.headers._list = list(map(_header_entry, request.headers))
-        outgoing.stream, outgoing._content = httpx.ByteStream(request.body), request.body
+        outgoing.stream = httpx.ByteStream(request.body) if request.body else self.library.no_body
+        outgoing._content = request.body
         return outgoing
 
     def _tap(self, response: Any, exchange: Exchange | None) -> Any:
@@ -182,6 +177,10 @@ class _Line:
 
 
 class _SyncLine(_Line):
+    def handle_request(self, native: Any) -> Any:
+        self.native = native
+        return router.answer(_read_request(native, native.read()), self)
+
     def forward(self, request: Request, exchange: Exchange | None) -> Any:
         return self._tap(self.transport.handle_request(self._outgoing(request)), exchange)
 
@@ -196,13 +195,17 @@ class _SyncLine(_Line):
                     on_chunk()
                 return self._whole(response, b"".join(chunks))
             finally:
-                response.close()
+                response.stream.close()
         finally:
             if transport is not self.transport:
                 transport.close()
 
 
 class _AsyncLine(_Line):
+    async def handle_async_request(self, native: Any) -> Any:
+        self.native = native
+        return await router.answer_async(_read_request(native, await native.aread()), self)
+
     async def forward(self, request: Request, exchange: Exchange | None) -> Any:
         return self._tap(await self.transport.handle_async_request(self._outgoing(request)), exchange)
 
@@ -217,7 +220,7 @@ class _AsyncLine(_Line):
                     on_chunk()
                 return self._whole(response, b"".join(chunks))
             finally:
-                await response.aclose()
+                await response.stream.aclose()
         finally:
             if transport is not self.transport:
                 await transport.aclose()
@@ -279,6 +282,17 @@ class _TappedStream:
         self._exchange.finish()
         with backstage():
             await self._stream.aclose()
+
+
+class _NoBody:
+    """An empty `ByteStream` has one empty chunk, which the transport takes the trouble to send."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(())
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
 
 
 class _CutOffStream:
