@@ -368,13 +368,14 @@ def test_a_project_that_does_not_use_the_plugin_imports_nothing_more(project):
     assert project.run() == {"test_imports": "passed"}
 
 
-def test_a_later_skip_does_not_hide_a_failed_trial(project):
+@pytest.mark.parametrize("way_out", ["skip", "xfail"])
+def test_a_later_skip_does_not_hide_a_failed_trial(way_out, project):
     project.write(
-        """
+        f"""
         @pytest.mark.trials(3)
         def test_price(sandbox):
             if sandbox.trial.index == 1:
-                pytest.skip()
+                pytest.{way_out}()
             assert sandbox.trial.index == 2
         """
     )
@@ -406,3 +407,23 @@ def test_a_failed_subtest_fails_its_trial(project):
         ("test_method", "3/4"),
         ("test_fixture", "3/4"),
     ]
+
+
+def test_an_async_unittest_runs_in_its_trial_and_an_exit_is_one_failed_trial(project):
+    project.write("""
+        import sys, unittest
+        from replaybox import current_trial
+
+        @pytest.mark.trials(2)
+        class TestAsync(unittest.IsolatedAsyncioTestCase):
+            async def test_method(self):
+                current_trial()
+
+        @pytest.mark.trials(4, k=1, min_pass_k=0.75)
+        def test_exit(sandbox):
+            if sandbox.trial.index == 1:
+                sys.exit(1)
+    """)
+
+    assert project.run() == {"TestAsync::test_method": "passed", "test_exit": "passed"}
+    assert "3/4 passed" in project.output

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Generator
+from contextvars import copy_context
 from typing import Any
 
 import pytest
@@ -18,6 +19,8 @@ from replaybox._sandbox.context import place
 from replaybox._sandbox.freezing import setting
 
 __tracebackhide__ = True
+
+_NO_VERDICT = (KeyboardInterrupt, pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -40,6 +43,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     error: BaseException | None = None
     progress.subtest_errors = []
+    if hasattr(case := getattr(item, "instance", None), "_asyncioTestContext"):
+        case._asyncioTestContext = copy_context()  # type: ignore[union-attr]  # Its own is older than the sandbox.
     try:
         yield
     except BaseException as raised:
@@ -82,13 +87,11 @@ def _count(tally: Tally, progress: Progress, error: BaseException | None) -> boo
         tally.passed += 1
     elif isinstance(error, CassetteMiss):
         tally.unresolved[tally.done] = error
-    elif isinstance(error, pytest.skip.Exception) and tally.done:
+    elif isinstance(error, pytest.skip.Exception | pytest.xfail.Exception) and tally.done:
         # Skipping the whole test now would hide the trials that have already failed.
         tally.unresolved[tally.done] = error
-    elif (
-        not isinstance(error, Exception | pytest.fail.Exception)
-        or isinstance(error, pytest.xfail.Exception | pytest.exit.Exception)
-        or (isinstance(error, SandboxError) and not (world and world.stopped and not world.fault))
+    elif isinstance(error, _NO_VERDICT) or (
+        isinstance(error, SandboxError) and not (world and world.stopped and not world.fault)
     ):
         return False
     else:

@@ -1,4 +1,4 @@
-"""Read the `http` option, and say which tool a request is a call to.
+"""Say which tool a request is a call to. The `http` option is read in `patterns`.
 
 A request is a call to the most specific endpoint that matches it, and otherwise to "METHOD host". A tool's name never
 holds a request's own path, where there may be a secret or a generated id. Recorded calls are sorted into today's
@@ -9,56 +9,29 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
 from replaybox._cassette.rules import SCOPE_FIELD, Rules
-from replaybox._errors import SandboxError
-from replaybox._sandbox.options import ToolOptions, parse_options
+from replaybox._sandbox.http.patterns import READS, Endpoint, parse_patterns
+from replaybox._sandbox.options import ToolOptions
 from replaybox._sandbox.tool import Arguments, Tool
 
 INCIDENTAL = ("headers", "layout", "reason", "compressed")
 """Fields that may differ between two answers that say the same."""
 
-_READS = frozenset({"GET", "HEAD", "OPTIONS"})
-_METHODS = _READS | {"POST", "PUT", "PATCH", "DELETE", "QUERY", "PROPFIND", "REPORT", "SEARCH", "TRACE"}
 _PARTS = ("json", "query", "form", "headers")
 """The arguments in which a bare name is looked for."""
 _OPTIONAL_PARTS = ("query", "headers")
 _IDEMPOTENCY_KEYS = ("headers.idempotency-key", "headers.x-idempotency-key")
 
 _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
-_PATTERN = re.compile(r"(?:([A-Za-z]+|\*) +)?(?:https?://)?((\[[^\]]*\]|[^\s/?#:]*)(?::(\d+|\*))?(/[^\s?#]*)?)")
 _URL = re.compile(r"([^:/]+)://(\[[^\]]*\]|[^:/]*)(?::([^/]*))?(.*)")
-_WILDCARD = re.compile(r"(\{\w+\}|\*)")
 _BLANK = r"(?:[\s,\ufeff]|#[^\r\n]*+)*+"
 _MUTATION = re.compile(rf"(?:^|[}}\r])[ \t,\ufeff]*+mutation\b{_BLANK}\w*+{_BLANK}[({{@]", re.MULTILINE)
-_EXAMPLE = '{"POST /search": {"read_only": True}, "POST api.example.com/orders/{id}": {"scope": "orders/{id}"}}'
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """One entry of the `http` option."""
-
-    method: str | None
-    address: str
-    """The pattern without its method and scheme."""
-    host: re.Pattern[str]
-    port: str | None
-    path: re.Pattern[str] | None
-    options: ToolOptions
-
-    def match(self, method: str, host: str, port: str, path: str) -> re.Match[str] | None:
-        if self.method not in (None, method) or self.port not in (None, "*", port):
-            return None
-        on_host = self.host.fullmatch(host)
-        return on_host if on_host is None or self.path is None else self.path.fullmatch(path)
-
-    def tool_name(self, method: str) -> str:
-        return self.options.name or f"{method} {self.address}"
 
 
 @dataclass(frozen=True)
@@ -189,7 +162,7 @@ def _fields(endpoint: Endpoint, found: re.Match[str], arguments: Arguments) -> A
 
 
 def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tuple[Endpoint, ...]) -> Tool:
-    ignore = [] if method in _READS else list(_IDEMPOTENCY_KEYS)
+    ignore = [] if method in READS else list(_IDEMPOTENCY_KEYS)
     if any(each.port == "*" for each in entries):
         ignore.append("port")
     for ignored in options.ignore:
@@ -201,7 +174,7 @@ def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tup
         ignore += [ignored] if ignored in ("json", "form", "base64") else []
     changes: dict[str, Any] = {"ignore": tuple(ignore)}
     if "read_only" not in options.model_fields_set:
-        changes["read_only"] = method in _READS
+        changes["read_only"] = method in READS
     if options.scope:
         changes["scope"] = tuple(SCOPE_FIELD.sub(_scope_field, path) for path in options.scope)
     if callable(options.stub):
@@ -235,48 +208,4 @@ def _taking_fields(stub: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def parse_endpoints(value: object) -> Endpoints:
-    """Check the `http` option: a mapping from a pattern such as "POST /search" to the options of `tool`."""
-    if isinstance(value, Endpoints):
-        return value
-    if value is None:
-        return Endpoints()
-    if not isinstance(value, Mapping):
-        raise SandboxError(f"http must map endpoints to options, not be a {type(value).__name__}. Example: {_EXAMPLE}")
-    entries = [_parse_endpoint(pattern, options) for pattern, options in value.items()]
-    names = [each.tool_name(each.method or "*") for each in entries]
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise SandboxError(f"http: two endpoints are both {repeated[0]!r}. Merge them, or give each its own `name`.")
-    return Endpoints(tuple(sorted(entries, key=_specificity, reverse=True)))
-
-
-def _specificity(endpoint: Endpoint) -> tuple[int, bool, int, bool]:
-    host, _, path = endpoint.address.partition("/")
-    return len(_WILDCARD.sub("", path)), "*" not in path, len(host.replace("*", "")), endpoint.method is not None
-
-
-def _parse_endpoint(pattern: object, options: object) -> Endpoint:
-    label = f"http[{pattern!r}]"
-    parts = _PATTERN.fullmatch(pattern.strip()) if isinstance(pattern, str) else None
-    if parts is None or not parts[2] or parts[3].upper() in _METHODS:
-        raise SandboxError(f"{label}: write an endpoint as 'METHOD host/path', with no query. Example: {_EXAMPLE}")
-    method = None if parts[1] in (None, "*") else parts[1].upper()
-    if method is not None and method not in _METHODS:
-        raise SandboxError(f"{label}: {method} is not an HTTP method. Use one of {', '.join(sorted(_METHODS))}.")
-    if not isinstance(options, Mapping):
-        raise SandboxError(f"{label} must be a mapping of options, such as {{'read_only': True}}.")
-    parsed = parse_options({"read_only": True, **options} if method in _READS else options, label)
-    if parsed.name and method is None:
-        raise SandboxError(f"{label}: a `name` stands for one method. Start the pattern with it, as in 'POST /orders'.")
-    host = re.compile(".*".join(map(re.escape, parts[3].lower().split("*"))) or ".*")
-    return Endpoint(method, parts[2], host, parts[4], _compile_path(parts[5], label) if parts[5] else None, parsed)
-
-
-def _compile_path(path: str, label: str) -> re.Pattern[str]:
-    pieces = _WILDCARD.split(path.rstrip("/"))
-    literals, wildcards = pieces[::2], pieces[1::2]
-    names = [each[1:-1] for each in wildcards if each != "*"]
-    if set("{}") & set("".join(literals)) or len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
-        raise SandboxError(f"{label}: write each field of the path once, as a name in braces: '/orders/{{id}}'.")
-    pieces[::2] = [re.escape(quote(each, safe="/%:@!$&'()+,;=")) for each in literals]
-    pieces[1::2] = [".*" if each == "*" else f"(?P<{each[1:-1]}>[^/]+)" for each in wildcards]
-    return re.compile("".join(pieces) + "/?")
+    return value if isinstance(value, Endpoints) else Endpoints(() if value is None else parse_patterns(value))

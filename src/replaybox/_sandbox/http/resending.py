@@ -7,10 +7,10 @@ import re
 
 from replaybox._cassette.codec import canonical
 from replaybox._sandbox.http.arguments import amend
+from replaybox._sandbox.http.calls import Call
 from replaybox._sandbox.http.clients.stdlib import Line
 from replaybox._sandbox.http.endpoints import Endpoints, is_request, whole_url
 from replaybox._sandbox.http.messages import Request, split_url
-from replaybox._sandbox.http.router import Call
 from replaybox._sandbox.http.signing import AWS_KEY, STEADY_JWT
 from replaybox._sandbox.tool import Arguments, Invoke, Tool
 
