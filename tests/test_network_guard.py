@@ -216,3 +216,20 @@ def test_a_thread_that_outlives_its_trial_still_cannot_connect(listener, replay)
 
     with pytest.raises(BlockingIOError):
         listener.accept()
+
+
+@pytest.mark.parametrize("run", [asyncio.run, run_on_uvloop])
+def test_a_live_host_that_is_listed_by_name_can_be_written_to(run, listener, replay, monkeypatch):
+    monkeypatch.setattr("replaybox._sandbox.network._names_of", {})
+
+    async def main():
+        _, writer = await asyncio.open_connection("localhost", listener.getsockname()[1], family=socket.AF_INET)
+        writer.write(b"hello")
+        writer.close()
+        await writer.wait_closed()
+
+    with replay(live_hosts="localhost"):
+        run(main())
+
+    with listener.accept()[0] as served:
+        assert served.recv(100) == b"hello"

@@ -84,7 +84,7 @@ def _check(world: World, address: Any) -> None:
         for name in (host, *_names_of.get(host, ())):
             if is_listed(name, port, world.settings.live_hosts) or is_provider(name):
                 return
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        address = (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
     message = (
         f"a connection to {address} was stopped, because replay has no recording of it. Make it inside a @tool "
         "function, or add its host to live_hosts if it is the model's."
@@ -201,6 +201,15 @@ def _hook_loop(loop: Any) -> None:
 
 def _hook_uvloop(uvloop: Any) -> None:
     """uvloop never touches Python's sockets."""
+    connect = uvloop.Loop.create_connection
+
+    async def connect_and_note(loop: Any, protocol_factory: Any, host: Any = None, *args: Any, **kwargs: Any) -> Any:
+        transport, protocol = await connect(loop, protocol_factory, host, *args, **kwargs)
+        if host and (peer := transport.get_extra_info("peername")):
+            _names_of.setdefault(peer[0], set()).add(host)
+        return transport, protocol
+
+    uvloop.Loop.create_connection = connect_and_note
     _hook_loop(uvloop.Loop)
     _guard(uvloop.Loop, "create_unix_connection", lambda _, factory=None, path=None, **__: path)
     _guard(uvloop.Loop, "create_datagram_endpoint", lambda *_, remote_addr=None, **__: remote_addr)
@@ -236,6 +245,6 @@ def _hook_sqlalchemy(sqlalchemy: Any) -> None:
         url = connection.engine.url
         if url.get_backend_name() in ("sqlite", "duckdb"):
             return None
-        return (url.host, url.port) if url.host and url.port else url.host or f"a {url.get_backend_name()} database"
+        return (url.host, url.port) if url.host else f"a {url.get_backend_name()} database"
 
     _guard(sqlalchemy.engine.Connection, "execute scalar exec_driver_sql", server)
