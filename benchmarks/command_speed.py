@@ -54,8 +54,6 @@ STEPS = {
     "eval, with misses": ["eval", ".", "--out", "run"],
     "resume, catching up": ["eval", ".", "--resume", "run", "--record"],
     "regrade": ["regrade", "run", "--out", "regraded"],
-    "show": ["show", "run"],
-    "report": ["report", "run"],
     "verify": ["verify", "."],
     "prune": ["prune", ".", "--run", "run", "--write"],
 }

@@ -1,21 +1,16 @@
-"""Time the reports on large runs, and how long Chromium takes to open the page.
-
-Run it as `python benchmarks/report_speed.py`. It needs Playwright, and `chromium` on PATH.
-"""
+"""The reports at a usual size and at ten times that, and how long Chromium takes to open the page."""
 
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import sync_playwright
+from workloads import SANDBOX, process
 
-SHAPES = [(200, 8), (1250, 8), (10_000, 1), (1, 10_000), (2000, 8)]
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-COMMANDS = ["show run", "show run t0 0", "runs", "report run", "report run --junit j.xml", "report run --markdown m.md"]
+COMMANDS = {"show": "show run", "compare": "compare old run", "report": "report run"}
 SUITE = """
 from replaybox import Suite, Task, tool
 
@@ -39,13 +34,6 @@ suite = Suite("large", agent, tasks)
 """
 
 
-def sandbox(folder, command):
-    started = time.perf_counter()
-    done = subprocess.run([sys.executable, "-m", "replaybox", *command.split()], cwd=folder, capture_output=True)
-    assert done.returncode in (0, 1) and not done.stderr, done.stderr
-    return time.perf_counter() - started
-
-
 def opening(browser, path):
     """Seconds until the page has loaded and drawn a frame."""
     page = browser.new_page(offline=True)
@@ -57,20 +45,18 @@ def opening(browser, path):
     return taken
 
 
-def main():
+def timed(browser, tasks, trials):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "suite.py").write_text(SUITE.format(tasks=tasks))
+        for out in ("old", "run"):
+            process(SANDBOX, "eval", "suite.py", "-n", trials, "--out", out, "--min-pass-k", 0, cwd=folder)
+        seconds = {name: process(SANDBOX, *command.split(), cwd=folder)[0] for name, command in COMMANDS.items()}
+        page = Path(folder, "run", "report.html")
+        return seconds | {"wall time to open the page": median(opening(browser, page) for _ in range(3))}
+
+
+def measure():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        for tasks, trials in SHAPES:
-            with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "suite.py").write_text(SUITE.format(tasks=tasks))
-                sandbox(folder, f"eval suite.py -n {trials} --out run")
-                print(f"{tasks:,} tasks x {trials:,} trials, each of 5 calls and 4 KB of answers")
-                for command in COMMANDS:
-                    print(f"  {sandbox(folder, command):5.2f} s  sandbox {command}")
-                page = Path(folder, "run", "report.html")
-                seconds = median(opening(browser, page) for _ in range(3))
-                print(f"  {seconds:5.2f} s  to open the page ({page.stat().st_size / 1e6:.1f} MB)", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        large, small = timed(browser, 1250, 8), timed(browser, 125, 8)
+    return [(f"{name}: 10,000 trials", large[name], "1,000 trials", small[name]) for name in large]

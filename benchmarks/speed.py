@@ -1,8 +1,9 @@
 """Measure replaybox beside its peers, in one run.
 
-    python benchmarks/speed.py [function] [harness] [http] [adapter] [mcp] [command]
+    python benchmarks/speed.py [adapter] [command] [function] [harness] [http] [mcp] [report]
 
-Needs the `test` and `benchmark` dependency groups. Times are CPU time unless a row says otherwise.
+Needs the `test` and `benchmark` dependency groups, and `chromium` on PATH. Times are CPU time unless a row
+says otherwise.
 """
 
 import importlib

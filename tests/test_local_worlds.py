@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,12 @@ def test_a_recorded_tool_that_opens_the_folder_itself_is_replayed_only_for_the_s
         with Sandbox(cassette, mode="replay", files={"a.py": "one"}) as box:
             (box.trial.dir / "a.py").write_text("two")
             lint()
+
+
+@pytest.mark.parametrize("price", [5, Decimal(5)])
+def test_a_part_of_the_state_that_is_shared_stays_one_part_in_the_copy(cassette, price):
+    order = {"price": price}
+    with Sandbox(cassette, mode="live", state={"by_id": {"A100": order}, "all": [order]}) as box:
+        box.trial.state["by_id"]["A100"]["paid"] = True
+    assert box.outcome["all"] == [{"price": price, "paid": True}]
+    assert box.outcome.initial["all"] == [order] == [{"price": price}]

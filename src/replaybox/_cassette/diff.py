@@ -25,6 +25,9 @@ def differences(before: Any, after: Any, path: Path = ()) -> Iterator[tuple[Path
     """Each innermost `(path, before, after)` that differs. `True` is not `1`, and NaN is NaN."""
     if type(before) is type(after) and (parts := fields_of(before)) is not None:
         before, after = parts, fields_of(after)
+    # Equality takes True for 1, which a repr does not. Both together cost far less than a walk.
+    if type(before) in (dict, list) and before == after and repr(before) == repr(after):
+        return
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for key in {**before, **after}:
             yield from differences(before.get(key, MISSING), after.get(key, MISSING), (*path, key))

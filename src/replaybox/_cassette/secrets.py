@@ -7,7 +7,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from replaybox._cassette.codec import Json
@@ -94,16 +94,16 @@ class Secrets:
             clean |= pieces
         return False
 
-    def is_clean(self, raw: bytes) -> bool:
-        """Whether `conceal` would leave this serialised JSON as it is. Trials share answers, so a yes is remembered."""
+    def are_clean(self, pieces: Iterable[bytes]) -> bool:
+        """Whether `conceal` would leave each serialised value as it is. Trials share them, so a yes is remembered."""
         clean = self._known_clean()[2]
-        if raw in clean:
-            return True
-        if self.might_hold(raw) and self.conceal(data := json.loads(raw)) is not data:
-            return False
-        if len(raw) + self._remembered_bytes <= _MOST_REMEMBERED_BYTES:
-            self._remembered_bytes += len(raw)
-            clean.add(raw)
+        for raw in pieces:
+            if raw not in clean:
+                if self.might_hold(raw) and self.conceal(data := json.loads(raw)) is not data:
+                    return False
+                if len(raw) + self._remembered_bytes <= _MOST_REMEMBERED_BYTES:
+                    self._remembered_bytes += len(raw)
+                    clean.add(raw)
         return True
 
     def reveal(self, data: Json) -> Json:

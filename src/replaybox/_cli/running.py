@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +20,13 @@ def evaluate(suite: str, given: dict[str, Any]) -> tuple[Evaluation, Result]:
     from replaybox._evaluation.loading import load_suite
     from replaybox._evaluation.run_options import parse_run_options
 
+    gc.freeze()  # Walking our own imports again, in each full collection and at exit, takes a tenth of a short run.
     # Before the suite is imported: it may change the working folder.
     parsed = parse_run_options({name: v.absolute() if isinstance(v, Path) else v for name, v in given.items()})
     evaluation = Evaluation(load_suite(suite), parsed)
     due = sum(map(len, evaluation.due.values()))
     try:
-        # Trials that redirect a stream side by side can leave it swapped. These put it back.
-        with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr), _progress(due) as advance:
+        with _progress(due) as advance:
             return evaluation, evaluation.run(advance)
     except KeyboardInterrupt:
         _print_partial(evaluation)

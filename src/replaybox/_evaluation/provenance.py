@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import inspect
+import linecache
 import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -57,10 +57,10 @@ def _definition(part: object, depth: int = 0) -> str:
 @functools.cache
 def _source_of(code: CodeType) -> str:
     # Text rather than bytecode, which differs from one Python to the next.
-    try:
-        return "" if code.co_filename.startswith(OUR_CODE) else inspect.getsource(code)
-    except OSError:
+    if code.co_filename.startswith(OUR_CODE):
         return ""
+    last = max(end or 0 for _, end, _, _ in code.co_positions())
+    return "".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last])
 
 
 def _commit(root: Path) -> str | None:

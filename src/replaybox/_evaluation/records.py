@@ -89,7 +89,7 @@ class TrialRecord(TrialSummary):
         """The record as it goes to disk."""
         self.reason, self.detail = storable_text(self.reason), storable_text(self.detail)
         text = to_json(self)
-        if not all(map(secrets.is_clean, self._pieces())):
+        if not secrets.are_clean(self._pieces()):
             # A task's id must survive even if it happens to look like a secret.
             text = to_json({**secrets.conceal(from_json(text)), "task": self.task})
         return text + b"\n"

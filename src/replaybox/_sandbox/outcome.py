@@ -14,6 +14,7 @@ from replaybox._cassette.codec import Json, decode, describe
 from replaybox._cassette.diff import MISSING, differences, dotted
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._errors import CassetteMiss, SandboxError
+from replaybox._sandbox.local_state import LocalState
 from replaybox._sandbox.transcript import Call, Event
 
 if TYPE_CHECKING:
@@ -32,28 +33,34 @@ class Change(NamedTuple):
 
 class StoredState(msgspec.Struct, omit_defaults=True):
     snapshot: msgspec.Raw = NOTHING
-    local: Json = None
+    local: msgspec.Raw = NOTHING
     files: Json = None
     missing: str = ""
 
     def restore(self) -> State:
-        local, files = (decode(part or {}, lenient=True) for part in (self.local, self.files))
-        return State(self.snapshot, local, files, self.missing)
+        local = LocalState(value_in(self.local, lenient=True) if self.local else None)
+        return State(self.snapshot, local, decode(self.files or {}, lenient=True), self.missing)
 
 
 class State(NamedTuple):
     """The world at one moment."""
 
     snapshot: msgspec.Raw
-    local: Mapping[str, Any]
+    local: LocalState
     """`trial.state`, and the tables in `trial.dir`."""
     files: Mapping[str, str | bytes]
     missing: str = ""
     """Why there is no snapshot, where the suite takes them."""
 
     def stored(self) -> StoredState:
-        local, files = (describe(dict(part)) if part else None for part in (self.local, self.files))
-        return StoredState(self.snapshot, local, files, self.missing)
+        files = describe(dict(self.files)) if self.files else None
+        return StoredState(self.snapshot, self.local.text(), files, self.missing)
+
+    def copy_of_local(self) -> dict[str, Any]:
+        try:
+            return self.local.copy()
+        except Exception:  # An agent may leave anything in `trial.state`, such as an open client.
+            return dict(self.local.values)
 
 
 class Outcome(Mapping[str, Any]):
@@ -89,7 +96,7 @@ class Outcome(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         # The local world is always there, so reading only that is no miss.
-        return self._local[key] if key in self._final.local else self._state[key]
+        return self._local[key] if key in self._final.local.values else self._state[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._state)
@@ -103,7 +110,7 @@ class Outcome(Mapping[str, Any]):
     @cached_property
     def initial(self) -> Mapping[str, Any]:
         """The state before the agent began."""
-        return MappingProxyType(self._snapshot(self._initial) | _copied(dict(self._initial.local)))
+        return MappingProxyType(self._snapshot(self._initial) | self._initial.copy_of_local())
 
     @cached_property
     def changes(self) -> dict[str, Change]:
@@ -146,8 +153,7 @@ class Outcome(Mapping[str, Any]):
 
     @cached_property
     def _local(self) -> dict[str, Any]:
-        local: dict[str, Any] = _copied(dict(self._final.local))
-        return local
+        return self._final.copy_of_local()
 
     @cached_property
     def _state(self) -> dict[str, Any]:
@@ -162,10 +168,3 @@ class Outcome(Mapping[str, Any]):
         if not isinstance(snapshot, Mapping):
             raise SandboxError("The stored snapshot is not a mapping. Record the task again with --fresh.")
         return dict(snapshot)
-
-
-def _copied(value: Any) -> Any:
-    """New plain containers around the same objects: an agent may leave anything in `trial.state`."""
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    return [_copied(item) for item in value] if type(value) is list else value.copy() if type(value) is set else value

@@ -37,7 +37,7 @@ def rehearse(stage: Stage, calls: ReferenceCalls, used: set[Entry] | None = None
         raise CassetteMiss(f"in the reference calls, {world.stopped.message}", world.stopped.cause)
     if used is not None and world.player:
         used |= world.player.used
-    return Outcome(stage.task, None, world.transcript, *states, stage.clock)
+    return Outcome(stage.task, None, world.transcript, *states, stage.clock, settings=stage.settings)
 
 
 def _prepare(stage: Stage, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:

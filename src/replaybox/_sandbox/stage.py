@@ -21,6 +21,7 @@ from replaybox._sandbox.backend import Backend, backend_for
 from replaybox._sandbox.clock import ambient_now, real_now, zone
 from replaybox._sandbox.freezing import EPOCH
 from replaybox._sandbox.http import endpoints
+from replaybox._sandbox.local_state import LocalState
 from replaybox._sandbox.settings import Mode, Settings
 from replaybox._sandbox.task import Task
 from replaybox._sandbox.tool import find_tool
@@ -78,6 +79,7 @@ class Stage:
         neighbours: Callable[[], Iterable[Cassette]] = tuple,
     ) -> None:
         self.task = task
+        self.start = LocalState(task.state)
         self.settings = settings
         self.secrets = secrets
         self.mode = mode

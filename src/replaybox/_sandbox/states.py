@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
@@ -11,9 +11,10 @@ from replaybox._cassette.history import START
 from replaybox._cassette.lines import NOTHING, from_json, to_json
 from replaybox._cassette.secrets import MARK
 from replaybox._sandbox import misses
+from replaybox._sandbox.databases import Tables
+from replaybox._sandbox.local_state import LocalState
 from replaybox._sandbox.outcome import State
 from replaybox._sandbox.transcript import Call
-from replaybox._sandbox.trial import copy_state
 
 if TYPE_CHECKING:
     from replaybox._sandbox.world import World
@@ -25,17 +26,20 @@ class _NoSnapshot(Exception):
 
 def initial_state(world: World) -> State:
     files, tables = world.folder.initial()
-    return _state(world, {**tables, **copy_state(world.stage.task.state)}, files, at_start=True)
+    return _state(world, _local(world, tables, None), files, at_start=True)
 
 
 def present_state(world: World) -> State:
     files, tables = world.folder.capture()
-    used = world.trial._state
-    local = copy_state(world.stage.task.state) if used is None else used
-    return _state(world, {**tables, **local}, files, at_start=False)
+    return _state(world, _local(world, tables, world.trial._state), files, at_start=False)
 
 
-def _state(world: World, local: dict[str, object], files: dict[str, str | bytes], *, at_start: bool) -> State:
+def _local(world: World, tables: Tables, used: dict[str, Any] | None) -> LocalState:
+    start = world.stage.start
+    return LocalState({**tables, **(start.values if used is None else used)}) if tables or used is not None else start
+
+
+def _state(world: World, local: LocalState, files: dict[str, str | bytes], *, at_start: bool) -> State:
     if world.stage.snapshot is None:
         return State(NOTHING, local, files)
     try:

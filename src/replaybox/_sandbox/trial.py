@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import threading
 import zlib
-from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from replaybox._errors import SandboxError
 from replaybox._sandbox.context import Backstage, place
 from replaybox._sandbox.folder import TrialFolder
+from replaybox._sandbox.local_state import LocalState
 from replaybox._sandbox.transcript import Event, Note
 
 if TYPE_CHECKING:
@@ -21,12 +20,13 @@ if TYPE_CHECKING:
 class Trial:
     """One attempt at a task."""
 
-    __slots__ = ("_copying", "_folder", "_state", "_transcript", "index", "task")
+    __slots__ = ("_copying", "_folder", "_start", "_state", "_transcript", "index", "task")
 
-    def __init__(self, task: Task, index: int, folder: TrialFolder, transcript: list[Event]) -> None:
+    def __init__(self, task: Task, index: int, start: LocalState, folder: TrialFolder, transcript: list[Event]) -> None:
         self.task = task
         self.index = index
         """Counts from 0."""
+        self._start = start
         self._folder = folder
         self._transcript = transcript
         self._state: dict[str, Any] | None = None
@@ -52,7 +52,11 @@ class Trial:
             here.world.fail(local_world_error(here.request.tool.name, "uses trial.state"))
         with self._copying:
             if self._state is None:
-                self._state = copy_state(self.task.state)
+                try:
+                    self._state = self._start.copy()
+                except Exception as error:
+                    problem = f"The task's `state` cannot be copied for each trial ({error}). Use plain data."
+                    raise SandboxError(problem) from None
             return self._state
 
     @property
@@ -76,13 +80,6 @@ def current_trial() -> Trial:
     if trial is None:
         raise SandboxError("There is no trial here. Call current_trial() from an agent or its tools, in a sandbox.")
     return trial
-
-
-def copy_state(state: Mapping[str, Any] | None) -> dict[str, Any]:
-    try:
-        return deepcopy(dict(state)) if state else {}
-    except Exception as error:
-        raise SandboxError(f"The task's `state` cannot be copied for each trial ({error}). Use plain data.") from None
 
 
 def local_world_error(tool: str, offence: str) -> SandboxError:

@@ -56,7 +56,7 @@ class World(Stoppable):
         self.script = script
         self.transcript: list[Event] = []
         self.folder = TrialFolder(stage.task.files)
-        self.trial = Trial(stage.task, index, self.folder, self.transcript)
+        self.trial = Trial(stage.task, index, stage.start, self.folder, self.transcript)
         self.thread = threading.get_ident()
         self.loop = running_loop()
         self.reserved = False
