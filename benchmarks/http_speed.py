@@ -81,7 +81,8 @@ def run_rounds(tool: str, url: str) -> None:
         assert ids == list(range(requests))
         return seconds
 
-    session(Path("warm-up"), True, 2), session(Path("warm-up"), False, 2)
+    for record in (True, False):
+        session(Path(f"{tool}-warm-up"), record, 2)
     for case, name in map(json.loads, sys.stdin):
         print(session(Path(name), case == "record", REQUESTS), flush=True)
 
@@ -118,8 +119,4 @@ def measure() -> list[tuple[str, float, str, float]]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        run_rounds(*sys.argv[1:])
-    else:
-        for name, ours, peer, theirs in measure():
-            print(f"{name:48} {ours * 1000:7.0f} ms   {peer:10}{theirs * 1000:7.0f} ms   {theirs / ours:5.1f}x")
+    run_rounds(*sys.argv[1:])

@@ -381,3 +381,16 @@ def test_a_sandbox_opened_during_a_replay_does_not_record(cassette):
         with Sandbox(cassette.with_name("inner.jsonl")):
             tool(lambda: ran.append(1), name="write")()
     assert not ran
+
+
+def test_one_method_of_two_objects_is_two_tools_but_a_rebuilt_client_is_one(cassette):
+    class Client:
+        def __init__(self, region):
+            self.region = region
+
+        def locate(self):
+            return self.region
+
+    with pytest.raises(SandboxError, match="different `region`"), Sandbox(cassette, mode="record"):
+        assert [tool(Client("eu").locate, read_only=True)() for _ in range(2)] == ["eu", "eu"]
+        tool(Client("us").locate, read_only=True)()

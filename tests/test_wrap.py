@@ -336,5 +336,5 @@ def test_parallel_reads_still_run_side_by_side(driver, model, path):
 
     model.script = steps([LOOK, Call("get_order", order_id="B200")])
     framework = driver(model)
-    with Sandbox(path):
+    with Sandbox(path, mode="record"):
         assert run(framework, wrap(framework.build([get_order]), tools=OPTIONS)) == "A100 | B200"

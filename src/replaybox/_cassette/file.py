@@ -9,6 +9,7 @@ import codecs
 import os
 from collections.abc import Iterable
 from functools import cached_property
+from io import FileIO
 from pathlib import Path
 
 import msgspec
@@ -30,6 +31,7 @@ class CassetteFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._name = os.fspath(path)  # Recording opens it for every call, and pathlib is slow.
         self.size = 0
         """Bytes, up to the end of the last whole line."""
         self.being_recorded = False
@@ -51,7 +53,7 @@ class CassetteFile:
     def is_stale(self) -> bool:
         """Whether someone else has changed the file since it was read here."""
         with disk_errors("read", self.path):
-            return _stamp(self.path.stat()) != self._stamp
+            return _stamp(os.stat(self._name)) != self._stamp  # noqa: PTH116
 
     def read_header(self) -> Header:
         with disk_errors("read", self.path), self.path.open("rb") as file:
@@ -92,17 +94,17 @@ class CassetteFile:
         """Add to a file that is locked and not stale."""
         added = lines if self.being_recorded else [_RECORDING, *lines]
         content = (b"" if self._ends_in_newline else b"\n") + _serialise(added)
-        with disk_errors("write", self.path), self.path.open("r+b", buffering=0) as file:
-            if file.seek(0, os.SEEK_END) != self.size:
+        with disk_errors("write", self.path), FileIO(self._name, "a") as file:
+            if self._stamp is None or self._stamp[1] != self.size:
                 file.truncate(self.size)
-                file.seek(self.size)
             try:
                 while content:
                     content = content[file.write(content) :]
             except OSError:
                 file.truncate(self.size)
                 raise
-            self.size, self._stamp = file.tell(), _stamp(os.fstat(file.fileno()))
+            self._stamp = _stamp(os.fstat(file.fileno()))
+        self.size = self._stamp[1]
         self.being_recorded = self._ends_in_newline = True
         self._count += len(added)
         return list(enumerate(lines, self._count - len(lines) + 1))

@@ -74,6 +74,8 @@ class CatchUp:
                 wanted = self._world.secrets.reveal(wanted)
             except SandboxError as error:
                 self._world.stop("miss", f"{request.tool.name} cannot go live: {error}")
+        if wanted is given and request.entry is None:
+            return request.arguments
         # The agent may have changed its objects since a call that is only now caught up.
         current = encode_arguments(request.tool, request.arguments)
         stale = {name: value for name, value in wanted.items() if current.get(name) != value}

@@ -82,6 +82,9 @@ class _FunctionTool:
         )
         if "name" not in given:
             self.tool.owner = "".join(getattr(function, "__qualname__", "").split(".")[-2:-1]).removesuffix("<locals>")
+        if inspect.ismethod(function):
+            attributes = getattr(function.__self__, "__dict__", {}).items()
+            self.tool.bound_to = {key: value for key, value in attributes if type(value) is str and key[0] != "_"}
         self.tool.blocks = not (is_async(inspect.unwrap(function)) or inspect.isasyncgenfunction(function))
         self.tool.may_omit = lambda name, value: binding.is_default(name, value) or is_injected(value)
         self.tool.bind = self._bind_by_name

@@ -168,6 +168,8 @@ class Recorder:
 
     async def _prepare(self, ticket: Ticket, wait: Waiter) -> None:
         stage = self._world.stage
+        if self._set_up and self._caught_up >= ticket.backlog and (self._start_checked or not stage.snapshot):
+            return
         with self._world.stopwatch.preparing():
             if not self._set_up:
                 self._writes_of_others()
@@ -226,7 +228,7 @@ class Recorder:
             moved = request.step if step or self.in_flight == [ticket] else None
             if request.step:
                 request.step.applied = True
-        if moved and (step or moved.parent is request.after) and self._backend_is_ours():
+        if world.stage.snapshot and moved and (step or moved.parent is request.after) and self._backend_is_ours():
             with world.stopwatch.preparing():
                 await self._record_snapshot(moved.snapshot_key, moved, wait)
 

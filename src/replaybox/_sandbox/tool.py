@@ -63,6 +63,8 @@ class Tool:
         """Whether it is a sync function, which cannot wait for the backend on an event loop."""
         self.owner = ""
         """The class that it is a method of, unless the user has named it."""
+        self.bound_to: dict[str, object] | None = None
+        """For a bound method, its object's public text attributes: two objects that differ in them are two backends."""
         self.may_omit: Callable[[str, Any], bool] = lambda name, value: False
         """Whether an argument that cannot be stored is left out rather than refused."""
         self.bind: Callable[[Arguments], Arguments] = dict

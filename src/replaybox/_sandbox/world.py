@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw
 
 from replaybox._cassette.codec import Json, describe
+from replaybox._cassette.diff import differences
 from replaybox._cassette.echo import AmbiguousEcho
 from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import Answer, to_json
@@ -265,6 +266,9 @@ class World(Stoppable):
         if namesake.rules.source != tool.rules.source:
             sources = " and ".join(each.rules.source or "a server's" for each in (namesake, tool))
             raise SandboxError(f"Two tools are named {tool.name!r}: {sources}. Give one of them a `name=`.")
+        if differing := next(differences(namesake.bound_to or {}, tool.bound_to or {}), None):
+            objects = f"two objects with different `{differing[0][0]}`"
+            raise SandboxError(f"Two tools are named {tool.name!r}: methods of {objects}. Give one of them a `name=`.")
         if self.cassette and self.cassette.in_use.get(tool.name) != tool.rules:
             self.cassette.use(tool.name, tool.rules)
         self._tools[tool.name] = tool

@@ -38,6 +38,9 @@ _TOKENS = {
     "Basic ": r"Basic +([A-Za-z0-9+/]{4,}={0,2})",
 }
 _SHAPES = _TOKENS | {"@": _URL_PASSWORD}
+# Looking for one rare character is faster still.
+_SIGNS = {"gh": "_", "xox": "-"}
+_SEARCHES = [(_SIGNS.get(hint) or min(hint), hint, shape) for hint, shape in _SHAPES.items()]
 # A token starts a word. An escape such as \n or %20 ends the word before it.
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 
@@ -60,8 +63,8 @@ def _compiled(shape: str) -> re.Pattern[str]:
 
 
 def might_have_token(text: str) -> bool:
-    for hint, shape in _SHAPES.items():  # noqa: SIM110 (a generator costs as much as the search)
-        if hint in text and _compiled(shape).search(text):
+    for sign, hint, shape in _SEARCHES:  # noqa: SIM110 (a generator costs as much as the search)
+        if sign in text and hint in text and _compiled(shape).search(text):
             return True
     return False
 
