@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from types import FunctionType
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, GetPydanticSchema, ValidationError
@@ -24,6 +25,9 @@ Timestamp = Annotated[datetime, GetPydanticSchema(lambda *_: core_schema.datetim
 
 
 def takes_one_argument(function: Callable[..., Any]) -> bool:
+    code = function.__code__ if isinstance(function, FunctionType) else None
+    if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
+        return True  # The usual case, without the cost of a signature for each of thousands of tasks.
     try:
         inspect.signature(function, follow_wrapped=False).bind(None)
     except ValueError:  # Some built-in functions do not say.

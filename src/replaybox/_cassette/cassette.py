@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,18 @@ def create_cassette(path: Path, clock: datetime, recorded: datetime) -> None:
     with file.lock:
         if not path.exists():
             file.rewrite(Header(FORMAT_VERSION, clock, recorded, finished=False), [])
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes no garbage, and the collector would walk a large cassette again and again as it grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Cassette:
@@ -100,6 +113,7 @@ class Cassette:
             kept = [line for _, line in self._lines if not (line.started and line.id in answered)]
             self.file.rewrite(replace(self.file.header, finished=finished or self.file.header.finished), kept)
 
+    @_collector_paused()
     def _load(self) -> None:
         self._lines = self.file.read()
         self.recorded_rules = {line.tool: line.options for _, line in self._lines if line.options is not None}

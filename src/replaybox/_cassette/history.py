@@ -10,7 +10,7 @@ from __future__ import annotations
 from hashlib import blake2b
 
 from replaybox._cassette.codec import canonical
-from replaybox._cassette.rules import Query, Scope
+from replaybox._cassette.rules import EVERYTHING, Query, Scope
 
 Identity = tuple[str, bytes]
 ReadKey = tuple[Identity, int, int]
@@ -41,6 +41,8 @@ class Ledger:
                 scope = scope[:-1]
 
     def seen(self, scopes: tuple[Scope, ...]) -> int:
+        if scopes is EVERYTHING:
+            return self._under.get(scopes[0], 0)
         total = 0
         for scope in scopes:
             total += self._under.get(scope, 0)
@@ -71,7 +73,7 @@ class History:
     def next_read(self, query: Query) -> ReadKey:
         asked = (query.identity, self.seen(query))
         repeat = self._repeats[asked] = self._repeats.get(asked, -1) + 1
-        return (*asked, repeat)
+        return (asked[0], asked[1], repeat)
 
     def forget_read(self, key: ReadKey) -> None:
         """Take back the latest read under `key`, which was cancelled before it had an answer."""

@@ -35,26 +35,26 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     """Where the tool is defined, to tell apart tools that share a name."""
 
 
-class Query:
-    """A call as the cassette sees it."""
+class Query(msgspec.Struct, eq=False, gc=False):
+    """A call as the cassette sees it. The fields after `rules` are worked out from those before."""
 
-    __slots__ = ("args", "free", "identity", "matched", "rules", "scopes", "tool")
+    tool: str
+    args: dict[str, Json]
+    rules: Rules
+    free: dict[str, Json] = {}
+    """The values of ignored arguments."""
+    matched: Any = None
+    identity: tuple[str, bytes] = ("", b"")
+    scopes: tuple[Scope, ...] = EVERYTHING
 
-    def __init__(self, tool: str, args: dict[str, Json], rules: Rules) -> None:
-        self.tool = tool
-        self.args = args
-        self.rules = rules
-        self.free: dict[str, Json] = {}
-        """The values of ignored arguments."""
-        matched = args
+    def __post_init__(self) -> None:
+        matched, rules = self.args, self.rules
         for name in rules.ignore:
             matched = _without(matched, name, self.free, name)
         self.matched = matched
-        self.identity = (tool, canonical(matched))
-        if rules.scope is None:
-            self.scopes = EVERYTHING
-        else:
-            self.scopes = tuple(_fill(template, args) for template in rules.scope) or ((tool,),)
+        self.identity = (self.tool, canonical(matched))
+        if rules.scope is not None:
+            self.scopes = tuple(_fill(template, self.args) for template in rules.scope) or ((self.tool,),)
 
     def overlaps(self, other: Query) -> bool:
         """Whether a write by one could change the other's answer."""

@@ -62,12 +62,16 @@ class Translation:
         self._to_live = _Table()
         self._to_recorded = _Table()
 
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._to_live.pairs)
+
     def reconcile(self, recorded: Json, live: Json, volatile: Collection[str], about: str) -> list[Difference]:
         """Learn from two answers to one call, and return the differences that volatility does not explain."""
-        if not self._to_recorded.pairs and to_json(recorded) == to_json(live):
+        if not self.is_needed and to_json(recorded) == to_json(live):
             return []
         self._learn(recorded, live, volatile, about, ())
-        if self._to_recorded.pairs:
+        if self.is_needed:
             live = rewrite(live, lambda fields, value, _: self._to_recorded.attempt(fields, value, about))
         return [
             (path, old, new)
@@ -76,7 +80,7 @@ class Translation:
         ]
 
     def to_live(self, data: Json, about: str) -> Json:
-        if not self._to_live.pairs:
+        if not self.is_needed:
             return data
         return rewrite(data, lambda fields, value, _: self._to_live.translate(fields, value, about))
 
@@ -94,7 +98,7 @@ class Translation:
                 raise Clash(f"the backend now gives {value!r} to something else, in `{'.'.join(fields)}`")
             return translated
 
-        return rewrite(data, translate) if self._to_recorded.pairs else data
+        return rewrite(data, translate) if self.is_needed else data
 
     def _learn(self, recorded: Json, live: Json, volatile: Collection[str], about: str, fields: Fields) -> None:
         if recorded == live:

@@ -65,7 +65,7 @@ class CatchUp:
 
     def live_arguments(self, request: Request) -> Arguments:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
-        given, about = request.call.encoded_args, subject_of(request.query)
+        given, about = request.call.encoded_args, subject_of(request.query) if self.translation.is_needed else ""
         wanted = self.translation.to_live(given, about)
         if MARK.encode() in to_json(request.query.args):
             try:

@@ -10,7 +10,7 @@ import functools
 import inspect
 import types
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Set
 from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin
 
 # Top-level package and class name. Subclasses count.
@@ -48,9 +48,14 @@ def is_injected(value: object) -> bool:
     return _is_context(type(value))
 
 
-def is_a(cls: type, classes: Container[tuple[str, str]]) -> bool:
+def is_a(cls: type, classes: Set[tuple[str, str]]) -> bool:
     """`issubclass` for classes given by top-level package and name, which need not be imported."""
-    return any((base.__module__.partition(".")[0], base.__name__) in classes for base in cls.__mro__)
+    return not _lineage(cls).isdisjoint(classes)
+
+
+@functools.lru_cache(maxsize=256)
+def _lineage(cls: type) -> frozenset[tuple[str, str]]:
+    return frozenset((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
 
 
 def _is_context(cls: type) -> bool:

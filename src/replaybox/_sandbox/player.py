@@ -116,12 +116,13 @@ class Player:
         )
 
     def _note_read(self, request: Request, entry: Entry) -> None:
-        query, key = request.query, cast(ReadKey, request.key)
+        query, key = request.query, request.key
+        assert type(key) is tuple and len(key) == 3
         self._last_under_key[key[:2]] = entry
         since = (query.identity, self.history.writes.seen(query.scopes))
         before = self._last_since_write.setdefault(since, entry)
         # A read that a parallel write overtook says nothing about the world after that write.
-        if key[1] != self.history.seen(query) and self._overtaken(request):
+        if request.after is not self.tip and self._overtaken(request):
             if before is entry:
                 del self._last_since_write[since]
         elif before is not entry:

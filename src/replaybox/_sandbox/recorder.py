@@ -214,7 +214,7 @@ class Recorder:
         for stub in request.stubs:
             paths = world.secrets.conceal(["/".join(scope) for scope in stub.scopes])
             fields.setdefault("stubs", {}).setdefault(stub.tool, []).extend(paths)
-        about = self._translation.subject_of_answer(query)
+        about = self._translation.subject_of_answer(query) if self._translation.is_needed else ""
         line = Line.of(self._translation.to_recorded(live, about), awaited=awaited, **fields)
         entry = self._store(request.key, request.after, line)
         if entry.line is line:

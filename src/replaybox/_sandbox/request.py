@@ -20,16 +20,28 @@ if TYPE_CHECKING:
 
 
 class Request:
+    __slots__ = (
+        "after",
+        "arguments",
+        "awaited",
+        "call",
+        "entry",
+        "invoke",
+        "key",
+        "loop",
+        "query",
+        "read_folder",
+        "step",
+        "stubs",
+        "tool",
+    )
+
     call: Call
     query: Query
     key: Key
     after: Step | None
     """The trial's latest step when the call arrived."""
     loop: AbstractEventLoop | None
-    read_folder = False
-    """Whether the live tool asked for `trial.dir`."""
-    stubs: tuple[Query, ...] = ()
-    """The stubbed writes that the live tool called."""
 
     def __init__(self, tool: Tool, arguments: Arguments, invoke: Invoke, awaited: bool) -> None:
         self.tool = tool
@@ -39,6 +51,10 @@ class Request:
         self.entry: Entry | None = None
         self.step: Step | None = None
         """Set for a write, and for a read whose answer changed."""
+        self.read_folder = False
+        """Whether the live tool asked for `trial.dir`."""
+        self.stubs: tuple[Query, ...] = ()
+        """The stubbed writes that the live tool called."""
 
 
 class Step:

@@ -235,6 +235,8 @@ class World(Stoppable):
                 self.serve(request, entry, "cassette")
                 if self._recorder:
                     self._recorder.note_replayed(request)
+                else:
+                    del request.invoke  # A write is kept to the trial's end, and this will never be needed.
                 return None
             if self._recorder is None:
                 self.stop_with(misses.unknown_call(request, player.cassette))
