@@ -225,7 +225,7 @@ class Run:
                     try:
                         summary = self._parse(parse_summary, number, line)
                     except SandboxError:
-                        if line.endswith(b"\n"):
+                        if line.endswith(b"\n") or b"\r" in line:
                             raise
                         break  # Cut short by a crash: that trial never finished.
                     if summary.index >= planned.get(summary.task, 0):
