@@ -60,7 +60,7 @@ def test_agreement_kappa_false_passes_and_false_fails(project, run):
     assert (strict["false_passes"], strict["false_fails"]) == ([["t", 4], ["t", 5]], [["t", 9]])
     assert (lenient["agreement"], lenient["kappa"], len(lenient["false_passes"])) == (0.5, 0, 5)
     assert found["verdict"] == strict
-    assert "False passes of under_six: t 4, t 5" in command("calibrate", run)
+    assert "False passes of under_six: t trial 4, t trial 5" in command("calibrate", run)
 
 
 def test_kappa_is_not_claimed_when_every_verdict_is_the_same(project, run):

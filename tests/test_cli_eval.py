@@ -110,6 +110,16 @@ def test_a_miss_is_explained_and_resume_finishes_only_that_trial(recorded):
     assert (result["passed"], (recorded.root / "live.log").read_text()) == (8, "refund\n")
 
 
+def test_the_command_that_finishes_a_run_also_rewrites_its_json(recorded):
+    strays = {"AMOUNT": "420"}
+    output = recorded.sandbox("eval", "suite.py", "--tag", "core", "--json", "base.json", env=strays, code=3).stdout
+    [offered] = [line.split()[1:] for line in output.splitlines() if "--resume" in line]
+
+    recorded.sandbox(*offered, env=strays, code=0)
+
+    assert json.loads((recorded.root / "base.json").read_text())["unresolved"] == 0
+
+
 def test_misses_are_grouped_under_the_edit_that_would_resolve_them(project):
     agent = """
         def agent(trial):
@@ -123,6 +133,7 @@ def test_misses_are_grouped_under_the_edit_that_would_resolve_them(project):
     output = project.sandbox("eval", "suite.py", "--kind", "critical").stdout
     assert '5 trials: send_email differs only in `body`; add ignore=["body"]' in output
     assert "2 trials: get_user was recorded in another order; is it read_only?" in output
+    assert output.index("add ignore=") < output.index("--resume last --record")
 
 
 def test_repro_runs_a_trial_again_and_can_stop_in_the_debugger(recorded):

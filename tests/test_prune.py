@@ -50,6 +50,13 @@ def test_calls_that_none_of_the_runs_used_are_listed_and_deleted_only_with_write
     assert "Nothing to prune" in upkeep.command("prune", *runs, code=0)
 
 
+def test_a_call_that_is_unused_in_several_states_is_listed_once(upkeep, tools):
+    upkeep.record(lambda: (tools.look("a"), tools.take("a"), tools.look("a")))
+    upkeep.play("replay", lambda: tools.take("a"))
+    output = upkeep.command("prune", "last", code=0)
+    assert " and 1 more: look(item='a')" in output and output.count("look(") == 1 and "2 unused lines" in output
+
+
 def test_a_poll_keeps_the_later_answers_that_the_run_did_not_wait_for(upkeep, tools):
     upkeep.record(lambda: (until_done(tools.job), tools.take("a")))
     upkeep.play("replay", tools.job)

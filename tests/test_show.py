@@ -66,7 +66,7 @@ def test_trials_that_never_ran_are_unresolved():
 
     assert re.findall(r"trial (\d) +unresolved +not run", command("show", "last", "t")) == ["1", "2"]
     assert "Gate unresolved" in command("show", "last")
-    assert re.search(r"1/3 +0.333-1.000 .* unresolved", command("runs"))
+    assert re.search(r"1/3 +0.000-1.000 .* unresolved", command("runs"))
 
 
 def test_only_the_views_of_one_trial_and_full_print_long_values_whole():
@@ -121,9 +121,9 @@ def test_runs_lists_labels_and_scores_with_the_latest_first():
 
     _, after, before = command("runs").splitlines()
 
-    assert re.search(r"planner +record +after +1/2 +0.500 +0.000 +2 +failed", after)
-    assert re.search(r"before +2/2 +1.000 +1.000 +2 +passed", before)
-    assert "Gate passed" in command("show", before.split()[-1])
+    assert re.search(r"planner +record +1/2 +0.000 +2 +failed .* after$", after)
+    assert re.search(r"2/2 +1.000 +2 +passed .* before$", before)
+    assert "Gate passed" in command("show", before.split()[-2])
 
 
 def test_a_damaged_run_does_not_hide_the_others():
@@ -254,6 +254,37 @@ def test_scores_fit_a_terminal_of_eighty_columns_and_a_pipe_gets_one_line_a_task
     shown = project.sandbox("show", "last", env={"TTY_COMPATIBLE": "1", "NO_COLOR": "1", "COLUMNS": "80"}).stdout
 
     assert "flaky  it said at some length" in piped
-    scores = shown.partition("Where failures")[0]
-    assert "flaky\n    it said at some length" in scores and "pass^8 0.500" in scores
-    assert max(map(len, [*scores.splitlines(), *shown.partition("  prompt")[2].splitlines()])) <= 80
+    assert "flaky\n    it said at some length" in shown and "pass^8 0.500" in shown
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def on_narrow_terminal(project, *arguments, columns=80):
+    env = {"TTY_COMPATIBLE": "1", "NO_COLOR": "1", "COLUMNS": str(columns), "PYTHONUTF8": "1"}
+    return project.sandbox(*arguments, env=env, encoding="utf-8").stdout
+
+
+@pytest.mark.parametrize(
+    "view", ["runs", "compare old.json last", "show last wobbly 1", "show cassettes/planner/wobbly.jsonl"]
+)
+def test_a_terminal_gets_the_words_of_a_pipe_within_its_width(project, view):
+    command("report", mixed_run(label="a label of some length").run, "--json", "old.json")
+
+    shown = on_narrow_terminal(project, *view.split())
+
+    assert max(map(len, shown.splitlines())) <= 80
+    assert shown.split() == project.sandbox(*view.split(), env={"PYTHONUTF8": "1"}, encoding="utf-8").stdout.split()
+
+
+def test_a_command_that_is_offered_stays_on_one_line_however_narrow_the_terminal(project):
+    mixed_run()
+
+    lines = [line.strip() for line in on_narrow_terminal(project, "show", "last", columns=24).splitlines()]
+
+    assert "sandbox repro last wobbly 1" in lines
+    assert any(re.fullmatch(r"sandbox eval .* --resume last --record", line) for line in lines)
+
+
+def test_a_failure_under_a_gate_that_passed_is_said_not_to_gate():
+    Planner().run({"t": [GOOD], "stretch": [BAD]}, tasks={"stretch": {"kind": "capability"}})
+
+    assert "passed. Replay a failure that did not gate: sandbox repro last stretch 0" in command("show", "last")

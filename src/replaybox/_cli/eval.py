@@ -23,7 +23,7 @@ from replaybox._cli.running import evaluate
 def command(suite: str, **given: Any) -> None:
     """Run the trials of SUITE with the model live, report pass^k and apply the gate.
 
-    SUITE is a Python file, a folder that holds suite.py, or module:attribute.
+    By default the gate fails if any trial of a critical or regression task does.
     """
     from replaybox._reports.recording import print_kept_cassettes
     from replaybox._reports.summary import print_summary
@@ -38,5 +38,5 @@ def command(suite: str, **given: Any) -> None:
     console = make_console()
     with writing(outputs, evaluation.stored, result):
         print_kept_cassettes(console, evaluation.kept_cassettes)
-        print_summary(console, evaluation.stored, result)
+        print_summary(console, evaluation.stored, result, scores_file=outputs.get("json"))
     raise click.exceptions.Exit(result.exit_code)

@@ -25,7 +25,7 @@ COMMANDS = {
     "repro": "Run a stored trial again, model and all, offline.",
     "runs": "List stored runs.",
     "show": "Print a run, a task, a trial or a cassette.",
-    "report": "Write a run as HTML, Markdown, JUnit or JSON.",
+    "report": "Write a run as HTML, Markdown, JUnit, CSV or JSON.",
     "compare": "Test whether pass^k has dropped between two runs.",
     "merge": "Join the shards of a run.",
     "regrade": "Grade a stored run with today's graders.",
@@ -38,6 +38,11 @@ COMMANDS = {
 }
 _PATH_PARAMETERS = ("suite", "run", "runs", "old", "new", "baseline", "resume")
 """Often a path, though not always one, so the shell should offer files."""
+_TERMS = {
+    "suite": "SUITE is a Python file, a folder with suite.py, or module:attribute.",
+    **dict.fromkeys(("run", "runs", "resume", "baseline"), "RUN is a run's folder, a --json file or `last`."),
+}
+"""Said at the end of the help of each command that has a parameter of this name."""
 _SECONDS_TO_EXIT = 3
 _INTERRUPTED = 130
 
@@ -51,6 +56,7 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"replaybox._cli.{cmd_name}").command
         command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        command.epilog = " ".join(dict.fromkeys(_TERMS[each.name] for each in command.params if each.name in _TERMS))
         for parameter in command.params:
             if parameter.name in _PATH_PARAMETERS and parameter.type is click.STRING:
                 parameter.type = click.Path(readable=False)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("run")
 @click.option("-n", "--sample", "size", type=COUNT, default=20, metavar="N", help="Trials to label. Default: 20.")
 @click.option("--grader", default="", metavar="NAME", help="Judge only the question that this grader asks.")
-@click.option("--seed", type=int, default=0, help="Draws another sample.")
+@click.option("--seed", type=int, default=0, metavar="N", help="Draw another sample.")
 @click.option("--export", type=FILE, metavar="FILE", help="Write the sample as CSV, to be labelled in a spreadsheet.")
 @click.option("--csv", "source", type=FILE, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
 def command(run: str, size: int, grader: str, seed: int, export: Path | None, source: Path | None) -> None:
@@ -29,7 +29,7 @@ def command(run: str, size: int, grader: str, seed: int, export: Path | None, so
     from replaybox._evaluation.run_folders import find_run
     from replaybox._reports.labelling import export_sheet
     from replaybox._reports.numbers import count
-    from replaybox._reports.terminal import make_console, safe
+    from replaybox._reports.terminal import make_console, say
 
     if export and source:
         raise click.UsageError("--export writes a sample and --csv reads one back. Choose one.")
@@ -39,35 +39,33 @@ def command(run: str, size: int, grader: str, seed: int, export: Path | None, so
     if source:
         add_labels(stored, read_labels(stored, source, grader))
     elif not (trials := sample(stored, size, load_labels(stored), grader, seed)):
-        console.print("Every trial that the agent finished has a label.")
+        say(console, "Every trial that the agent finished has a label.")
     elif export:
         export_sheet(export, stored, trials, grader)
         step = shlex.join(["sandbox", "label", run, "--csv", str(export)])
-        console.print(
-            safe(f"Wrote {count(len(trials), 'trial')}. Put pass or fail in the verdict column, then: {step}")
-        )
+        say(console, f"Wrote {count(len(trials), 'trial')}. Put pass or fail in the verdict column, then: {step}")
         return
     else:
         _ask(stored, trials, grader)
-    console.print(safe(f"{count(len(load_labels(stored)), 'label')} saved. Next: sandbox calibrate {shlex.quote(run)}"))
+    say(console, f"{count(len(load_labels(stored)), 'label')} saved. Next: sandbox calibrate {shlex.quote(run)}")
 
 
 def _ask(run: Run, trials: Sequence[TrialRecord], grader: str) -> None:
     """Each verdict is saved as it is given, so that stopping loses nothing."""
     from replaybox._evaluation.regrading.labels import Subject, add_labels
     from replaybox._reports.labelling import ungraded_text
-    from replaybox._reports.terminal import make_console, one_line, safe
+    from replaybox._reports.terminal import make_console, one_line, say
 
     console = make_console()
     question = f"Should {one_line(grader)} pass this trial?" if grader else "Did the agent do the task?"
     choices = click.Choice(["p", "pass", "f", "fail", "s", "skip", "q", "quit"], case_sensitive=False)
     for position, trial in enumerate(trials, 1):
-        console.print(safe(f"\n[{position}/{len(trials)}] {trial.task}, trial {trial.index}", "bold"))
-        console.print(safe(ungraded_text(run, trial)))
+        say(console, f"\n[{position}/{len(trials)}] {trial.task}, trial {trial.index}", "bold")
+        say(console, ungraded_text(run, trial))
         try:
             answer = click.prompt(f"{question} [p]ass, [f]ail, [s]kip, [q]uit", type=choices, show_choices=False)[0]
         except click.Abort:
-            console.print()
+            say(console)
             return
         if answer == "q":
             return

@@ -12,7 +12,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
-COUNT = click.IntRange(min=1)
+
+
+def _count(value: Any) -> int:
+    """As the type itself, IntRange would end each option's help with "[x>=1]"."""
+    return click.IntRange(min=1).convert(value, None, None)
+
+
+COUNT = _count
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -24,7 +31,7 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-cassettes_option = click.option("--cassettes", type=FOLDER, metavar="DIR", help="Instead of the suite's `cassettes`.")
+cassettes_option = click.option("--cassettes", type=FOLDER, metavar="DIR", help="Use this folder of cassettes.")
 selection_options = options(
     click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this task; * is a wildcard. Repeatable."),
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with this tag. Repeatable."),
@@ -33,7 +40,8 @@ selection_options = options(
         "kinds",
         multiple=True,
         type=click.Choice(["critical", "regression", "capability"]),
-        help="Only tasks of this kind. Repeatable.",
+        metavar="KIND",
+        help="Only critical, regression or capability tasks. Repeatable.",
     ),
 )
 new_run_options = options(
@@ -48,12 +56,12 @@ run_options = options(
     click.option("-k", type=COUNT, metavar="K", help="The k of pass^k and pass@k. Default: the smallest n."),
     click.option("-j", "--jobs", type=COUNT, metavar="N", help="Trials at once. Default: 8, or one a worker."),
     click.option("--workers", type=COUNT, metavar="N", help="Run trials in N processes, one at a time in each."),
-    click.option("--dask", metavar="ADDRESS", help="Run trials on the Dask cluster with this scheduler."),
+    click.option("--dask", metavar="ADDRESS", help="Run trials on this Dask scheduler. Not when recording."),
     click.option("--shard", metavar="I/N", help="Only share I of N of the tasks. Join them with `sandbox merge`."),
     selection_options,
     cassettes_option,
     new_run_options,
-    click.option("--fresh", is_flag=True, help="Record into empty cassettes, which replace the old on success."),
+    click.option("--fresh", is_flag=True, help="When recording: start from empty cassettes."),
     click.option("--resume", metavar="RUN", help="Finish this run: unfinished and unresolved trials only."),
     click.option("--requests-per-minute", type=float, metavar="N", help="A limit on model requests, over all trials."),
 )

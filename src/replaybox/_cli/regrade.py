@@ -23,7 +23,8 @@ from replaybox._cli.outputs import output_options, take_outputs, writing
 def command(run: str, times: int, suite: str | None, baseline: str | None, out: Path | None, **given: Any) -> None:
     """Grade the stored outcomes of RUN with today's graders, as a new run. The agent does not run.
 
-    The exit code is the gate's. With --times it is 1 if a grader disagrees with itself, and otherwise 0.
+    The exit code is the gate's. With --times it is 1 if a grader disagrees with itself, 3 if one gave no verdict,
+    and otherwise 0.
     """
     from replaybox._evaluation.loading import suite_of
     from replaybox._evaluation.regrading.regrade import regrade
@@ -32,7 +33,7 @@ def command(run: str, times: int, suite: str | None, baseline: str | None, out: 
     from replaybox._reports.commands import run_argument
     from replaybox._reports.regrade import print_changes, print_consistency
     from replaybox._reports.summary import print_summary
-    from replaybox._reports.terminal import make_console
+    from replaybox._reports.terminal import make_console, say
 
     if times > 1 and (baseline or given["min_pass_k"] is not None):
         raise click.UsageError("--times judges the graders, not the agent. Leave out --baseline and --min-pass-k.")
@@ -43,7 +44,7 @@ def command(run: str, times: int, suite: str | None, baseline: str | None, out: 
     console = make_console()
     with writing(outputs, new.run, new.result):
         print_changes(console, new.changed, new.redacted)
-        console.print()
+        say(console)
         if times > 1:
             print_consistency(console, new.consistency, new.result.k, run_argument(new.run))
         else:

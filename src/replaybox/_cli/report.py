@@ -16,7 +16,7 @@ from replaybox._cli.outputs import is_standard_output, output_options, take_outp
 def command(run: str, baseline: str | None, **given: Any) -> None:
     """Write RUN to files. With no file named, the page goes to report.html in the run's folder.
 
-    RUN is a run's folder, a --json file or `last`. The exit code is 0 whatever the gate said.
+    The exit code is 0 whatever the gate said.
     """
     from replaybox._evaluation.run_folders import find_result, find_run
     from replaybox._evaluation.scores.scoring import rescore

@@ -25,7 +25,7 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
     from replaybox._evaluation.repro import reproduce
     from replaybox._evaluation.run_folders import find_run
     from replaybox._evaluation.scores.result import EXIT_CODES
-    from replaybox._reports.terminal import make_console, safe
+    from replaybox._reports.terminal import make_console, say
     from replaybox._reports.transcript import print_trial
     from replaybox._sandbox.model.keys import dummy_keys, providers_of_trial
 
@@ -35,9 +35,9 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
     console = make_console()
     print_trial(console, again.record, stored.task(task).prompt)
     if again.difference:
-        console.print(safe(f"\nThis differs from the stored trial: {again.difference}"))
+        say(console, f"\nThis differs from the stored trial: {again.difference}")
     else:
-        console.print("\nReproduced: the same calls and the same verdict as the stored trial.")
+        say(console, "\nReproduced: the same calls and the same verdict as the stored trial.")
     if debug:
         _debug(again)
     raise click.exceptions.Exit(EXIT_CODES[again.record.verdict])

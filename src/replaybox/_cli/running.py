@@ -58,10 +58,10 @@ def _progress(total: int) -> Iterator[Callable[[Verdict], None]]:
 def _print_partial(evaluation: Evaluation) -> None:
     from replaybox._reports.commands import resume_command, run_argument
     from replaybox._reports.summary import print_scores
-    from replaybox._reports.terminal import make_console, safe
+    from replaybox._reports.terminal import make_console, say
 
     if run := evaluation.stored:
         console, result = make_console(), run.score(evaluation.baseline)
         print_scores(console, result)
         command = resume_command(run, run_argument(run), result, record=evaluation.mode == "record")
-        console.print(safe(f"\nInterrupted. Finished trials are stored; to run the rest:\n  {command}"))
+        say(console, f"\nInterrupted. Finished trials are stored; to run the rest:\n  {command}")

@@ -14,13 +14,13 @@ def command(everything: bool) -> None:
     from replaybox._evaluation.run_folders import known_runs
     from replaybox._reports.numbers import count
     from replaybox._reports.runs import print_runs
-    from replaybox._reports.terminal import make_console
+    from replaybox._reports.terminal import make_console, say
 
     console, folders = make_console(), known_runs()
     if not folders:
-        console.print("This project has no runs yet. Make one with `sandbox eval`.")
+        say(console, "This project has no runs yet. Make one with `sandbox eval`.")
         return
     listed = folders if everything else folders[:_MOST_RUNS]
     print_runs(console, listed)
     if len(listed) < len(folders):
-        console.print(f"and {count(len(folders) - len(listed), 'earlier run')}: sandbox runs --all")
+        say(console, f"and {count(len(folders) - len(listed), 'earlier run')}: sandbox runs --all")

@@ -17,11 +17,8 @@ _CASSETTE_WIDTH = 100
 @click.argument("index", type=int, required=False)
 @click.option("--full", is_flag=True, help="Do not shorten the values of a task or a cassette.")
 def command(run: str, task: str | None, index: int | None, full: bool) -> None:
-    """Print a run, one TASK of it, or that task's trial INDEX; or print a cassette as a tree of states.
-
-    RUN is a run's folder, a --json file or `last`.
-    """
-    from replaybox._reports.terminal import make_console, print_lines
+    """Print a run, one TASK of it, or that task's trial INDEX; or print a cassette as a tree of states."""
+    from replaybox._reports.terminal import make_console, print_lines, say
 
     console = make_console()
     if _is_cassette(Path(run)):
@@ -46,6 +43,7 @@ def command(run: str, task: str | None, index: int | None, full: bool) -> None:
             print_summary(console, stored, result, every_flaky_task=True)
         else:
             print_scores(console, result)
+            say(console)
             print_gate(console, result)
         return
     stored = find_run(run)
@@ -54,7 +52,7 @@ def command(run: str, task: str | None, index: int | None, full: bool) -> None:
         return
     print_trial(console, stored.trial(task, index), stored.task(task).prompt)
     if stored.info.mode != "live":
-        print_lines(console, [[(f"\nReplay it: {repro_command(stored, run_argument(stored), task, index)}", "")]])
+        say(console, f"\nReplay it: {repro_command(stored, run_argument(stored), task, index)}")
 
 
 def _is_cassette(path: Path) -> bool:

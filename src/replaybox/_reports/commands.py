@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 
 from replaybox._evaluation.records import TrialSummary
 from replaybox._evaluation.run_folders import known_runs, local_path
@@ -25,14 +26,21 @@ def repro_command(run: Run, argument: str, task: str, index: int) -> str:
     return trial_command("show" if run.info.mode == "live" else "repro", argument, task, index)
 
 
-def resume_command(run: Run, argument: str, result: Result, *, record: bool = False) -> str:
-    """With --record if a trial needs the backend to get further, and with the baseline, which a run does not keep."""
+def resume_command(
+    run: Run, argument: str, result: Result, *, record: bool = False, scores_file: Path | None = None
+) -> str:
+    """With --record if a trial needs the backend to get further, and with the baseline, which a run does not keep.
+
+    `scores_file` is written again, or a baseline would keep the unresolved trials that the run no longer has.
+    """
     suite = shown(local_path(run.info.source)) if run.info.source else "SUITE"
     words = ["sandbox", "eval", suite, "--resume", argument]
     if record or (run.info.mode != "live" and any(map(_needs_backend, run.summaries()))):
         words.append("--record")
     if result.comparison and result.comparison.baseline:
         words += ["--baseline", shown(local_path(result.comparison.baseline))]
+    if scores_file:
+        words += ["--json", shown(scores_file)]
     return shlex.join(words)
 
 

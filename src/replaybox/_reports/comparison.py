@@ -7,40 +7,37 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from replaybox._evaluation.listing import some_of
-from replaybox._evaluation.scores.result import Comparison, KindComparison, TaskResult
+from replaybox._evaluation.scores.result import KINDS, Comparison, KindComparison, TaskResult
 from replaybox._reports.numbers import number, span
-from replaybox._reports.terminal import columns, one_line, safe
+from replaybox._reports.terminal import one_line, print_table, say
 
 _MOST_TASKS = 30
 _VERDICTS = {None: "never gates", "passed": "no drop detected", "failed": "DROPPED", "unresolved": "cannot tell"}
-_SOURCES = {
-    "environment": "the environment (steady under replay)",
-    "model and prompt": "the model and prompt (flaky under replay)",
-    "unknown": "not known (unresolved trials hide it)",
-}
+_SOURCES = {"environment": "the environment", "model and prompt": "the model and prompt", "unknown": "not known"}
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
-    console.print(columns(kind_rows(comparison), "<>>>><"))
+    say(console, "Against the baseline:", "bold")
+    print_table(console, kind_rows(comparison), "<>>>><")
     if comparison.moved:
-        console.print()
-        console.print(columns(moved_rows(comparison), "<<>><"))
+        say(console)
+        print_table(console, moved_rows(comparison), "<<>><")
     if len(comparison.moved) > _MOST_TASKS:
-        console.print(f"and {len(comparison.moved) - _MOST_TASKS:,} more; --json lists them all")
-    console.print(safe("\n".join(["", *remarks(comparison)])))
+        say(console, f"and {len(comparison.moved) - _MOST_TASKS:,} more; --json lists them all")
+    say(console, "\n".join(["", *remarks(comparison)]))
     if comparison.variance:
-        console.print()
-        console.print(columns(variance_rows(comparison), "<<><"))
+        say(console)
+        print_table(console, variance_rows(comparison), "<<><")
 
 
 def kind_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     """Like the other rows here, under a header."""
     k = comparison.k
     rows = [
-        (kind.kind, str(kind.tasks), span(kind.old, 3), span(kind.new, 3), _p(kind), _VERDICTS[kind.gate])
+        (_name(kind), str(kind.tasks), span(kind.old, 3), span(kind.new, 3), _p(kind), _VERDICTS[kind.gate])
         for kind in comparison.kinds
     ]
-    return [("against the baseline", "tasks", f"old pass^{k}", f"new pass^{k}", "p", ""), *rows]
+    return [("kind", "tasks", f"old pass^{k}", f"new pass^{k}", "p", ""), *rows]
 
 
 def moved_rows(comparison: Comparison, most: int | None = _MOST_TASKS) -> list[tuple[str, ...]]:
@@ -70,6 +67,10 @@ def remarks(comparison: Comparison) -> list[str]:
         *_other_changes(comparison),
         *_blind_spots(comparison),
     ]
+
+
+def _name(kind: KindComparison) -> str:
+    return kind.kind if kind.kind in KINDS else "both kinds"
 
 
 def _p(kind: KindComparison) -> str:

@@ -15,7 +15,7 @@ from replaybox._evaluation.store import Run
 from replaybox._files import replace_file
 from replaybox._reports.numbers import count, number
 from replaybox._reports.spreadsheet import csv_bytes
-from replaybox._reports.terminal import columns, one_line, plain, safe
+from replaybox._reports.terminal import one_line, plain, print_table, say
 from replaybox._reports.transcript import Row, change_rows, event_rows, row_lines
 
 _LONGEST_CELL = 32_000  # A spreadsheet holds little more.
@@ -44,17 +44,19 @@ def print_calibration(console: Console, calibration: Calibration) -> None:
     if calibration.verdict:
         named.append(("(the trial's verdict)", calibration.verdict))
     rows = [("grader", "trials", "agreement", "95%", "kappa", "false passes", "false fails", "")]
-    console.print(columns(rows + [(name, *_figures(each)) for name, each in named], "<>>>>>><"))
+    print_table(console, rows + [(name, *_figures(each)) for name, each in named], "<>>>>>><")
+    say(console)
     for name, each in named:
         for word, trials in (("passes", each.false_passes), ("fails", each.false_fails)):
             if trials:
-                listed = some_of((f"{task} {index}" for task, index in trials), 10)
-                console.print(safe(f"\nFalse {word} of {one_line(name)}: {listed}"), end="")
-    console.print(f"\n{count(calibration.labels, 'label')}. Read a trial with: sandbox show RUN TASK INDEX")
+                listed = some_of((f"{task} trial {index}" for task, index in trials), 10)
+                say(console, f"False {word} of {one_line(name)}: {listed}")
+    say(console, f"{count(calibration.labels, 'label')}. Read a trial with: sandbox show RUN TASK INDEX")
     if calibration.verdict and len(calibration.graders) > 1:
-        console.print(
+        say(
+            console,
             "A grader may rightly pass a trial that is bad for a reason it does not look at. "
-            "To judge one on its own question: sandbox label RUN --grader NAME"
+            "To judge one on its own question: sandbox label RUN --grader NAME",
         )
 
 

@@ -12,7 +12,7 @@ from replaybox._cassette.lines import from_json
 from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.numbers import count
-from replaybox._reports.terminal import one_line, safe
+from replaybox._reports.terminal import one_line, say
 from replaybox._reports.transcript import print_trial
 
 _MOST_ERRORS = 10
@@ -34,7 +34,7 @@ def print_recording(console: Console, run: Run, folder: Path) -> None:
             crashed.append((trial.task, trial.index))
     if crashed:
         print_trial(console, run.trial(*crashed[0]), run.task(crashed[0][0]).prompt)
-        console.print(f"\nThe agent did not finish {count(len(crashed), 'trial')}; the first is above.\n", style="bold")
+        say(console, f"\nThe agent did not finish {count(len(crashed), 'trial')}; the first is above.\n", "bold")
     lines = [
         f"Recorded {count(trials, 'trial')} of {count(len(run.info.tasks), 'task')} in {shown(folder)}.",
         f"Calls: {new:,} new, {reused:,} reused.",
@@ -45,9 +45,9 @@ def print_recording(console: Console, run: Run, folder: Path) -> None:
         *(f"  {error} ({times})" for error, times in errors.most_common(_MOST_ERRORS)),
         *[f"  and {len(errors) - _MOST_ERRORS} more"] * (len(errors) > _MOST_ERRORS),
     ]
-    console.print(safe("\n".join(lines)))
+    say(console, "\n".join(lines))
 
 
 def print_kept_cassettes(console: Console, tasks: list[str]) -> None:
     if tasks:
-        console.print(safe(f"The fresh recording did not succeed, so the old cassette stays for: {', '.join(tasks)}."))
+        say(console, f"The fresh recording did not succeed, so the old cassette stays for: {', '.join(tasks)}.")

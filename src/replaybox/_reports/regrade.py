@@ -10,21 +10,22 @@ from replaybox._evaluation.regrading.consistency import Consistency, Flip
 from replaybox._evaluation.regrading.regrade import Changed
 from replaybox._reports.commands import trial_command
 from replaybox._reports.numbers import count, number
-from replaybox._reports.terminal import STYLES, columns, one_line, safe
+from replaybox._reports.terminal import STYLES, one_line, print_table, say
 
 _MOST_ROWS = 20
 
 
 def print_changes(console: Console, changed: Sequence[Changed], redacted: int) -> None:
-    console.print(f"Today's graders change {count(len(changed), 'verdict')}.", style="bold")
+    say(console, f"Today's graders change {count(len(changed), 'verdict')}.", "bold")
     for each in changed[:_MOST_ROWS]:
         reason = f": {each.reason}" if each.reason else ""
-        console.print(safe("  " + one_line(f"{each.task}, trial {each.trial}: {each.before} -> {each.after}{reason}")))
+        say(console, "  " + one_line(f"{each.task}, trial {each.trial}: {each.before} -> {each.after}{reason}"))
     _print_rest(console, len(changed))
     if redacted:
-        console.print(
+        say(
+            console,
             f"In {count(redacted, 'trial')} the graders saw placeholders for secrets that this machine does not know. "
-            "To grade a secret's value, run the suite again."
+            "To grade a secret's value, run the suite again.",
         )
 
 
@@ -36,13 +37,13 @@ def print_consistency(console: Console, consistency: Consistency, k: int, run: s
         figures = f"{record.trials:,}", f"{len(record.flips):,}", number(record.disagreement, 3)
         silent = f"no verdict on {record.ungraded:,}" if record.ungraded else ""
         rows.append((name, *figures, number(record.ceiling(k)), silent))
-    console.print(columns(rows, "<>>>><"))
+    print_table(console, rows, "<>>>><")
     _print_rest(console, len(graders))
 
     flipping = [(name, sorted(record.flips)) for name, record in graders if record.flips]
     for name, flips in flipping:
-        console.print(safe(f"\n{one_line(name)} flips on:"))
-        console.print(safe("\n".join(f"  {f.task}, trial {f.trial}: {_votes(f)}" for f in flips[:_MOST_ROWS])))
+        say(console, f"\n{one_line(name)} flips on:")
+        say(console, "\n".join(f"  {f.task}, trial {f.trial}: {_votes(f)}" for f in flips[:_MOST_ROWS]))
         _print_rest(console, len(flips))
     if flipping:
         first = flipping[0][1][0]
@@ -53,7 +54,7 @@ def print_consistency(console: Console, consistency: Consistency, k: int, run: s
         ending = "Not every grader gave a verdict, so their steadiness is not known."
     else:
         ending = f"No grader flipped in {consistency.times} gradings of each trial."
-    console.print(safe(f"\n{ending}", STYLES[consistency.gate]))
+    say(console, f"\n{ending}", STYLES[consistency.gate])
 
 
 def _votes(flip: Flip) -> str:
@@ -63,4 +64,4 @@ def _votes(flip: Flip) -> str:
 
 def _print_rest(console: Console, total: int) -> None:
     if total > _MOST_ROWS:
-        console.print(f"  and {total - _MOST_ROWS:,} more")
+        say(console, f"  and {total - _MOST_ROWS:,} more")

@@ -12,9 +12,9 @@ from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.numbers import span
 from replaybox._reports.stored import stored_result
-from replaybox._reports.terminal import STYLES, Line, one_line, print_lines, table
+from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, table
 
-_HEADER = ("started", "suite", "mode", "label", "passed", "pass rate", "pass^k", "k", "gate", "run")
+_HEADER = ("started", "suite", "mode", "passed", "pass^k", "k", "gate", "run", "label")
 
 
 def print_runs(console: Console, folders: Sequence[Path]) -> None:
@@ -25,10 +25,14 @@ def print_runs(console: Console, folders: Sequence[Path]) -> None:
             rows.append(_row(Run.open(folder)))
         except SandboxError as error:  # One damaged run should not hide the others.
             problems.append([(f"Left out: {error}", "")])
-    header, *body = table(rows, right=(4, 5, 6, 7))
-    lines: list[Line] = [[("  ".join(header).rstrip(), "bold")]]
-    for *cells, gate, name in body:
-        lines.append([("  ".join([*cells, ""]), ""), (gate, STYLES[gate.rstrip()]), (f"  {name.rstrip()}", "")])
+    cells = table(rows, right=(3, 4, 5))
+    fits = max(len("  ".join(row).rstrip()) for row in cells) <= line_width(console)
+    lines: list[Line] = []
+    for *scores, padded, name, label in cells:
+        gate, base = padded.rstrip(), "" if lines else "bold"
+        gap = padded.removeprefix(gate) if fits else "\n"
+        rest = f"{gap}  {name}  {label}".rstrip()
+        lines.append([("  ".join([*scores, ""]), base), (gate, STYLES.get(gate, base)), (rest, base)])
     print_lines(console, lines + problems)
 
 
@@ -38,11 +42,10 @@ def _row(run: Run) -> Sequence[str]:
         f"{run.info.started.astimezone():%Y-%m-%d %H:%M}",
         one_line(result.suite),
         result.mode,
-        one_line(result.label or "-", 60),
         f"{result.passed}/{result.n}",
-        span(result.pass_rate, 3),
         span(result.pass_hat_k, 3),
         str(result.k),
         result.gate,
         shown(run.folder),
+        one_line(result.label or "", 60),
     )

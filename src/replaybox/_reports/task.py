@@ -10,7 +10,7 @@ from replaybox._reports.commands import repro_command, run_argument
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import count
 from replaybox._reports.summary import print_tasks
-from replaybox._reports.terminal import STYLES, Line, one_line, print_lines, safe, table
+from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, say, table
 from replaybox._reports.transcript import print_trial
 
 
@@ -18,8 +18,9 @@ def print_task(console: Console, run: Run, result: Result, id: str, *, brief: bo
     planned = run.task(id)
     print_tasks(console, [task for task in result.tasks if task.id == id], result.k)
     trials = {trial.index: trial for trial in run.trials(id)}
+    room = min(max(line_width(console) - 36, 40), 120)
     rows = [
-        (str(index), trial.verdict, count(len(trial.calls), "call"), one_line(trial.reason, 120))
+        (str(index), trial.verdict, count(len(trial.calls), "call"), one_line(trial.reason, room))
         if (trial := trials.get(index))
         else (str(index), "unresolved", "", "not run")
         for index in range(planned.trials)
@@ -35,7 +36,7 @@ def print_task(console: Console, run: Run, result: Result, id: str, *, brief: bo
     firsts = {trial.verdict: trial for trial in reversed(trials.values())}
     examples = [firsts[verdict] for verdict in ("failed", "unresolved", "passed") if verdict in firsts]
     for trial in examples:
-        console.print()
+        say(console)
         print_trial(console, trial, planned.prompt, brief=brief)
     if examples:
-        console.print(safe(f"\nNext: {repro_command(run, run_argument(run), id, examples[0].index)}"))
+        say(console, f"\nNext: {repro_command(run, run_argument(run), id, examples[0].index)}")

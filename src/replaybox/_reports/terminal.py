@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Literal
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.text import Text
 
 Line = Sequence[tuple[str, str]]
 """Pieces of text, each with its style."""
@@ -24,6 +23,9 @@ STYLES = {
     "unresolved": "magenta",
 }
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MARGIN = " │├└─"
+# A command that ends a line counts as one word, so that it can be pasted.
+_WORD = re.compile(r"( *)((?:(?<=: )|(?<=  ))sandbox [a-z]+ .*|[^ ]+|$)")
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -34,14 +36,39 @@ def make_console(*, stderr: bool = False) -> Console:
 
 def print_lines(console: Console, lines: Iterable[Line]) -> None:
     """Rich's layout costs more than all the rest of a long report, so only its styles are used."""
-    styled = console.color_system and not console.legacy_windows
+    styled, width = console.color_system and not console.legacy_windows, line_width(console)
     for line in lines:
-        pieces = (
-            console.get_style(style).render(printable(text)) if styled and style else printable(text)
-            for text, style in line
-        )
-        console.file.write("".join(pieces) + "\n")
+        pieces = [(printable(text), style) for text, style in line]
+        if console.is_terminal:
+            pieces = list(_folded(pieces, width))
+        texts = (console.get_style(style).render(text) if styled and style else text for text, style in pieces)
+        console.file.write("".join(texts) + "\n")
     console.file.flush()
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    print_lines(console, [[(text, style)]])
+
+
+def _folded(line: Line, width: int) -> Iterator[tuple[str, str]]:
+    """The pieces, broken between words to fit. What runs over is indented under its line's start."""
+    breaks: dict[int, str] = {}
+    whole, start = "".join(text for text, _ in line), 0
+    for row in whole.split("\n"):
+        if cell_len(row) > width:
+            margin = len(row) - len(row.lstrip(_MARGIN))
+            indent, used = min(margin + 2, width // 2), margin
+            for word in _WORD.finditer(row, margin):
+                used += cell_len(word[0])
+                if used > width and word[1] and word[2]:
+                    breaks |= dict.fromkeys(range(start + word.start(), start + word.end(1)), "")
+                    breaks[start + word.start()] = "\n" + " " * indent
+                    used = indent + cell_len(word[2])
+        start += len(row) + 1
+    start = 0
+    for text, style in line:
+        yield "".join(breaks.get(at, letter) for at, letter in enumerate(text, start)) if breaks else text, style
+        start += len(text)
 
 
 def plain(lines: Iterable[Line]) -> str:
@@ -59,11 +86,11 @@ def table(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[lis
     return [[padded(at, cell) for at, cell in enumerate(row)] for row in rows]
 
 
-def columns(rows: Sequence[Sequence[str]], alignment: str) -> Text:
+def print_table(console: Console, rows: Sequence[Sequence[str]], alignment: str) -> None:
     """A table under a bold first row. `alignment` has "<" or ">" for each column."""
     right = [at for at, side in enumerate(alignment) if side == ">"]
     heading, *lines = ("  ".join(row).rstrip() for row in table([list(map(one_line, row)) for row in rows], right))
-    return Text.assemble((heading, "bold"), *(f"\n{line}" for line in lines))
+    print_lines(console, [[(heading, "bold")], *([(line, "")] for line in lines)])
 
 
 def line_width(console: Console) -> int:
@@ -74,10 +101,6 @@ def line_width(console: Console) -> int:
 def printable(text: str) -> str:
     """Control characters spelled out, so that they can neither drive the terminal nor hide text."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def safe(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
 
 
 def one_line(text: str, width: int | None = None) -> str:

@@ -79,10 +79,18 @@ def further_detail(trial: TrialRecord) -> str:
 
 
 def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False, screen: int = sys.maxsize) -> Iterator[Line]:
-    """`brief` cuts long texts and the middle of a long transcript. Rows wrap at `screen` columns."""
+    """`brief` cuts long texts, the middle of a long transcript, and the turns that repeat the prompt and the output.
+
+    Rows wrap at `screen` columns.
+    """
     reason = f": {trial.reason}" if trial.reason else ""
     yield (f"{trial.task}, trial {trial.index}: ", "bold"), (trial.verdict, STYLES[trial.verdict]), (reason, "")
-    for rows in ([Row("prompt", prompt)], list(event_rows(trial)), change_rows(trial), grade_rows(trial)):
+    events = list(event_rows(trial))
+    if brief and (asked := Row("user", prompt)) in events:
+        events.remove(asked)
+    if brief and trial.finished and events[-2:-1] == [Row("assistant", events[-1].text)]:
+        del events[-2]
+    for rows in ([Row("prompt", prompt)], events, change_rows(trial), grade_rows(trial)):
         if brief and len(rows) > _BRIEF_ROWS + 1:
             half = _BRIEF_ROWS // 2
             rows[half:-half] = [Row("...", f"{count(len(rows) - _BRIEF_ROWS, 'more row')}: see `sandbox show`")]

@@ -14,7 +14,7 @@ from replaybox._cassette.volatile import Difference
 from replaybox._evaluation.upkeep.verify import Verification, exit_code
 from replaybox._files import shown
 from replaybox._reports.numbers import count
-from replaybox._reports.terminal import one_line, safe
+from replaybox._reports.terminal import line_width, one_line, print_lines, say
 from replaybox._sandbox.transcript import brief, call_text
 
 _MOST_LINES = 25
@@ -22,23 +22,31 @@ _MOST_FIELDS = 25
 _WORDS = {"same": "as recorded", "drifted": "drifted", "unchecked": "unchecked", "fleeting": "passed over in a poll"}
 
 
-def line_text(entry: Entry) -> str:
-    subject = "the snapshot" if entry.query is SNAPSHOT else call_text(entry.query.tool, entry.query.args, 80)
-    return f"line {entry.number}: {one_line(subject, 200)}"
+def lines_text(entries: Sequence[Entry]) -> str:
+    """The first entry, standing for all."""
+    others = f" and {len(entries) - 1:,} more" * (len(entries) > 1)
+    return f"line {entries[0].number}{others}: {subject_of(entries[0])}"
+
+
+def subject_of(entry: Entry) -> str:
+    query = entry.query
+    return "the snapshot" if query is SNAPSHOT else one_line(call_text(query.tool, query.args, 80), 200)
 
 
 def print_verification(console: Console, found: Verification) -> None:
     age = "" if found.age is None else f", recorded {_ago(found.age.days)}"
     status = f"not checked: {found.problem}" if found.problem else _tally([found])
     style = {0: "green", 1: "red", 3: "magenta"}[exit_code([found])]
-    console.print(safe(f"{found.task}  ", "bold") + safe(status, style) + safe(f"  ({shown(found.path)}{age})"))
+    task, where = f"{found.task}  ", f"  ({shown(found.path)}{age})"
+    gap = "" if len(task + status + where) <= line_width(console) else "\n"
+    print_lines(console, [[(task, "bold"), (status, style), (gap + where, "")]])
     if details := list(_details(found)):
-        console.print(safe("\n".join(f"  {line}" for line in details)))
+        say(console, "\n".join(f"  {line}" for line in details))
 
 
 def print_conclusion(console: Console, checked: Sequence[Verification], again: list[str], *, update: bool) -> None:
     """`again` is the arguments that name the same suite and cassettes."""
-    console.print(f"\n{count(len(checked), 'task')}: {_tally(checked)}.", style="bold")
+    say(console, f"\n{count(len(checked), 'task')}: {_tally(checked)}.", "bold")
     steps = []
     if any(each.remaining("drifted") for each in checked) and not update:
         command = shlex.join(["sandbox", "verify", *again, "--update"])
@@ -54,16 +62,21 @@ def print_conclusion(console: Console, checked: Sequence[Verification], again: l
         steps.append("What is unchecked may or may not still be true.")
     if not steps:
         steps.append("Updated." if any(each.update.replaced for each in checked) else "No drift.")
-    console.print(safe("\n".join(steps)))
+    say(console, "\n".join(steps))
 
 
 def _details(found: Verification) -> Iterator[str]:
     for tool, (then, today) in found.signatures.items():
         yield f"signature changed: recorded as {tool}({', '.join(then)}), now {tool}({', '.join(today)})"
-    differing = [(entry, finding) for entry, finding in found.findings.items() if finding.differences]
-    for entry, finding in differing[:_MOST_LINES]:
-        yield line_text(entry) + " (unchecked)" * (finding.status == "unchecked")
-        yield from _fields(finding.differences)
+    # One change in the backend shows in every state that the call was recorded in.
+    differing: dict[tuple[str, ...], list[Entry]] = {}
+    for entry, finding in found.findings.items():
+        if finding.differences:
+            mark = " (unchecked)" * (finding.status == "unchecked")
+            differing.setdefault((subject_of(entry), mark, *_fields(finding.differences)), []).append(entry)
+    for (_, mark, *fields), entries in list(differing.items())[:_MOST_LINES]:
+        yield lines_text(entries) + mark
+        yield from fields
     if len(differing) > _MOST_LINES:
         yield f"and {len(differing) - _MOST_LINES:,} more that differ"
     unchecked: dict[str, list[Entry]] = {}
@@ -71,8 +84,7 @@ def _details(found: Verification) -> Iterator[str]:
         if finding.status == "unchecked":
             unchecked.setdefault(finding.reason, []).append(entry)
     for reason, entries in list(unchecked.items())[:_MOST_LINES]:
-        others = f" and {len(entries) - 1:,} more" * (len(entries) > 1)
-        yield f"unchecked, {line_text(entries[0])}{others}: {one_line(reason)}"
+        yield f"unchecked, {lines_text(entries)}: {one_line(reason)}"
     replaced, dropped, obstacle = found.update
     if replaced or dropped:
         yield f"updated {count(len(replaced), 'answer')}, dropped {count(len(dropped), 'dependent line')}"
