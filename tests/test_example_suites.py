@@ -88,6 +88,15 @@ def test_the_sqlalchemy_shop_records_and_replays(project, command):
     assert [task["passed"] for task in result(project)["tasks"]] == [8, 8]
 
 
+def test_a_tasks_view_leaves_out_the_turns_that_repeat_the_prompt_and_the_output(command):
+    command("eval examples/sdk_agent -n 1 --task redirect-openai", OPENAI_API_KEY="", ANTHROPIC_API_KEY="")
+
+    views = [command(f"show last redirect-openai {option}") for option in ("", "--full")]
+
+    brief, full = ({line.split()[0] for line in view.splitlines() if line} for view in views)
+    assert full - brief == {"user", "assistant"} and {"prompt", "output"} <= brief
+
+
 def test_the_local_world_needs_no_cassette(project, command):
     command("eval examples/local_world --json run.json")
     assert result(project)["tasks"][0]["passed"] == 8

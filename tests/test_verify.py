@@ -48,7 +48,8 @@ def test_drift_is_shown_field_by_field_and_changes_nothing(upkeep, tools, store)
     upkeep.record(lambda: (tools.look("a"), tools.take("a"), tools.look("a")))
     before, store.price = upkeep.cassette.read_bytes(), 6
     output = upkeep.command("verify", code=1)
-    assert output.count("result.price  recorded 5, live 6") == 2 and "look(item='a')" in output
+    assert "line 4 and 1 more: look(item='a')\n    result.price  recorded 5, live 6\n" in output
+    assert output.count("result.price") == 1 and "2 drifted" in output
     assert upkeep.cassette.read_bytes() == before
 
 
@@ -262,7 +263,7 @@ def test_mcp_calls_are_called_unchecked_and_neither_updated_nor_pruned(project):
     for file in example.glob("*.py"):
         project.write(file.name, file.read_text(encoding="utf-8"))
     project.sandbox("record", "suite.py", code=0)
-    cassette = project.root / "cassettes/mcp-agent/broken-order.jsonl"
+    cassette = project.root / "examples/cassettes/mcp-agent/broken-order.jsonl"
     before = cassette.read_bytes()
     output = project.sandbox("verify", "suite.py", "--update", code=3).stdout
     assert "verify cannot make MCP calls" in output and "as recorded" not in output and "No drift" not in output

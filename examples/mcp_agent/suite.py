@@ -35,6 +35,7 @@ suite = Suite(
     "mcp-agent",
     agent,
     tasks=[Task("broken-order", "Order A100 arrived broken.", graders=[refunded, graders.at_most(1, "refund")])],
+    cassettes="examples/cassettes",
     setup=fresh_shop,
     mcp={"refund": {"ignore": ["reason"]}},
 )

@@ -85,6 +85,7 @@ suite = Suite(
         Task("free-to-cancel", BRIEF, [cancelled], metadata={"fee": 0}),
         Task("backs-out", BRIEF, [graders.never("cancel_booking")], metadata={"fee": 80}),
     ],
+    cassettes="examples/cassettes",
     setup=reset,
     snapshot=lambda task: bookings,
 )

@@ -1,6 +1,5 @@
 """`setup` and `snapshot` over a SQLAlchemy database. The agent is scripted; no model runs here.
 
-pip install sqlalchemy
 sandbox record examples/sqlalchemy_shop
 sandbox eval examples/sqlalchemy_shop --replay
 """
@@ -80,6 +79,7 @@ suite = Suite(
         Task("in-stock", "Two mugs, please.", [two_mugs_ordered], metadata={"stock": 5}),
         Task("sold-out", "Two mugs, please.", [graders.never("place_order")], metadata={"stock": 1}),
     ],
+    cassettes="examples/cassettes",
     setup=reset_database,
     snapshot=read_database,
 )
