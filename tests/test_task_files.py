@@ -221,7 +221,7 @@ GOOD = "- id: a\n  prompt: b\n  graders:\n    - never: x\n"
         ("t.yaml", GOOD.encode() + b"  tags: caf\xe9\n", 5, "Save the file as UTF-8"),
         ("t.json", '[{"id": "a",\n "id": "b"}]', 2, "already given on line 1"),
         ("t.json", '[{"id": "a",\n "promt": "b"}]', 2, "Did you mean 'prompt'?"),
-        ("t.json", '[{"id": "a"},\n]', 2, "not valid JSON"),
+        ("t.json", '[{"id": "a"},\n{]', 2, "not valid JSON"),
         ("t.jsonl", '[\n{"id": "a"}\n]', 1, "the ending .json"),
         ("t.csv", "```csv\nid,prompt\n```", 1, "Markdown fence"),
         ("t.jsonl", '\n\n{"id": "a"}\n', 3, "has no prompt"),
