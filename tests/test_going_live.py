@@ -227,6 +227,56 @@ def test_an_id_that_a_write_returns_bare_is_translated(cassette, project, volati
     assert after_catching_up(cassette, create, lambda text: exists(text.split()[-1]), **options)
 
 
+@pytest.mark.parametrize(
+    ("name", "argument"), [("cancel", "id"), ("set_quantity", "id"), ("get_status", "id"), ("get_order", "oid")]
+)
+def test_a_small_id_is_translated_for_a_tool_that_names_no_other_thing(cassette, project, name, argument):
+    ids, seen = itertools.count(1), []
+    create_order = tool(lambda: {"id": next(ids)}, name="create_order", volatile=["id"])
+    use = tool(lambda **arguments: seen.append(arguments), name=name)
+    with Sandbox(cassette, mode="record", setup=seen.clear):
+        create_order()
+    with Sandbox(cassette, mode="record", setup=seen.clear):
+        use(**{argument: create_order()["id"], "quantity": 1})
+    assert seen == [{argument: 2, "quantity": 1}]
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        (lambda id, n: {"orders": n, "num_orders": n - 1}, {"orders": 2, "num_orders": 1}),
+        (lambda id, n: {"orders": [id]}, {"orders": [1]}),
+        (lambda id, n: {"orders": [(id, "pen", n + 5)]}, {"orders": [(1, "pen", 7)]}),
+        (lambda id, n: {"rows": {id: {"id": id, "n": n}}}, {"rows": {1: {"id": 1, "n": 2}}}),
+        (lambda id, n: {"rows": {str(id): {"id": id, "n": n}}}, {"rows": {"1": {"id": 1, "n": 2}}}),
+        (lambda id, n: {"orders": [(id, "pen", n)]}, None),
+        (lambda id, n: {"orders": {id: n}}, None),
+    ],
+)
+def test_a_count_or_a_cell_that_equals_a_small_id_is_never_taken_for_it(cassette, project, shape, expected):
+    ids, order = itertools.count(1), {}
+    create_order = tool(lambda: order.update(id=next(ids), n=9) or order, name="create_order", volatile=["id"])
+    shrink = tool(lambda: order.update(n=2), name="shrink")
+    hooks = {"setup": order.clear, "snapshot": lambda: shape(**order) if order else {}}
+    with Sandbox(cassette, mode="record", **hooks):
+        create_order()
+    with nullcontext() if expected else pytest.raises(CassetteMiss, match="may or may not be the generated id"):
+        with Sandbox(cassette, mode="record", **hooks) as box:
+            create_order(), shrink()
+        assert dict(box.outcome) == expected
+
+
+def test_one_bare_id_does_not_make_an_id_of_every_bare_number(cassette, project):
+    ids, orders = itertools.count(1), []
+    create = tool(lambda: orders.append({"id": next(ids)}) or orders[0]["id"], name="create_order", volatile=["id"])
+    stock = tool(lambda: 2, name="stock", read_only=True)
+    hooks = {"setup": orders.clear, "snapshot": lambda: {"orders": orders}}
+    with Sandbox(cassette, mode="record", **hooks):
+        create()
+    with pytest.raises(CassetteMiss, match="resets the backend's counters"), Sandbox(cassette, mode="record", **hooks):
+        create(), stock()
+
+
 def test_a_volatile_result_hides_no_other_tools_drift(cassette, project):
     counts = itertools.count()
     create = tool(lambda: uuid.uuid4().hex, name="create", volatile="result")
@@ -500,6 +550,19 @@ def test_trials_that_wait_for_the_backend_leave_a_shared_pool_to_its_holder(shop
     with ThreadPoolExecutor(2) as pool:
         suite = Suite("s", agent, [task], cassettes=shop.cassettes, setup=shop.reset, timeout=5)
         assert suite.run("record").passed == 8
+
+
+def test_a_pool_that_runs_whole_sandboxes_keeps_its_size(project):
+    threads = set()
+    work = tool(lambda: time.sleep(0.02), name="work")
+
+    def record(number):
+        with Sandbox(f"{number}.jsonl", mode="record", setup=lambda: None):
+            threads.add(threading.get_ident()), work()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(record, (time.sleep(0.005) or number for number in range(12))))
+    assert len(threads) == 2
 
 
 def test_a_backend_that_uses_up_the_trials_time_is_an_outage(shop, monkeypatch):

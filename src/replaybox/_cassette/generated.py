@@ -19,9 +19,15 @@ MEASURES = words(
     "size star status stock sum tax timeout total unit version week weight width year"
 )
 TIME_WORDS = words("at time timestamp date ts created updated expires")
-_VERBS = words("create add new make open start insert post put patch get read fetch list update set delete by http")
+_GENERIC = words(
+    "add by cancel close create delete describe detail edit fetch find get http info insert list look lookup make "
+    "modify new open patch post put qty quantity read remove rename reopen restock restore retrieve save set show "
+    "start status up update"
+)
+"""Words that do not say what kind of thing a tool works on."""
 _KINDS = ("table", "collection", "entity", "resource")
 """Arguments that tell a generic tool what kind of thing to work on."""
+_PLURAL = re.compile(r"(?i)(?<!id)(?<![su])s$")
 _TIME_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:|$)")
 _MIXED_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]+")
 
@@ -53,8 +59,18 @@ def looks_generated(path: Path, old: Any, new: Any) -> bool:
 
 def nouns_around(fields: Fields, about: str) -> frozenset[str]:
     """The nouns nearest to a field: the closest enclosing name that has any, else the tool's."""
-    nouns = (words(name) - _VERBS - PARTS - ID_WORDS for name in (*reversed(fields), about))
+    nouns = (words(name) - _GENERIC - PARTS - ID_WORDS for name in (*reversed(fields), about))
     return next(filter(None, nouns), frozenset())
+
+
+def role_of(fields: Fields, value: Any, holder: Json) -> Fields:
+    """`fields`, unless the shape belies their name: `orders: 2` is a count, and a row's later cells are no ids."""
+    held = holder.get(fields[-1]) if fields and isinstance(holder, dict) else None
+    held = held.get("$dict") if isinstance(held, dict) else held
+    if isinstance(held, list):
+        rows = (row.get("$tuple") if isinstance(row, dict) else row for row in held)
+        return (*fields, "value") if any(isinstance(row, list) and value in row[1:] for row in rows) else fields
+    return (*fields, "count") if type(held) is int and _PLURAL.search(fields[-1]) else fields
 
 
 def field_names(path: Path) -> Fields:

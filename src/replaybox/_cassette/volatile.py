@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from replaybox._cassette.codec import Json, essence
@@ -18,6 +19,7 @@ from replaybox._cassette.generated import (
     is_unmistakable,
     is_value,
     nouns_around,
+    role_of,
     subject_of,
 )
 from replaybox._cassette.lines import to_json
@@ -59,8 +61,9 @@ class Translation:
     """What one trial has learned of the backend's generated values since `setup`."""
 
     def __init__(self) -> None:
-        self._to_live = _Table()
-        self._to_recorded = _Table()
+        aliases: set[tuple[str, str]] = set()
+        self._to_live = _Table(aliases)
+        self._to_recorded = _Table(aliases)
 
     @property
     def is_needed(self) -> bool:
@@ -72,7 +75,7 @@ class Translation:
             return []
         self._learn(recorded, live, volatile, about, ())
         if self.is_needed:
-            live = rewrite(live, lambda fields, value, _: self._to_recorded.attempt(fields, value, about))
+            live = rewrite(live, partial(self._to_recorded.attempt, about=about))
         return [
             (path, old, new)
             for path, old, new in differences(essence(recorded), essence(live))
@@ -82,7 +85,7 @@ class Translation:
     def to_live(self, data: Json, about: str) -> Json:
         if not self.is_needed:
             return data
-        return rewrite(data, lambda fields, value, _: self._to_live.translate(fields, value, about))
+        return rewrite(data, partial(self._to_live.translate, about=about))
 
     def subject_of_answer(self, query: Query) -> str:
         """A call that names a ticket by `ticket_id` is likely to answer with that ticket, under plain `id`."""
@@ -91,10 +94,11 @@ class Translation:
         return " ".join([subject, *(name for name, value in query.args.items() if live.get(name) != value)])
 
     def to_recorded(self, data: Json, about: str) -> Json:
-        def translate(fields: Fields, value: Any, _: Json) -> Json:
-            translated = self._to_recorded.translate(fields, value, about)
+        def translate(fields: Fields, value: Any, holder: Json) -> Json:
+            translated = self._to_recorded.translate(fields, value, holder, about)
             known = self._to_live.pairs.get(str(value), ()) if translated is value and is_value(value) else ()
-            if any(not is_time(pair.field, value) and self._to_live.fits(pair, fields, about) for pair in known):
+            role = role_of(fields, value, holder) if known else fields
+            if any(not is_time(pair.field, value) and self._to_live.fits(pair, role, about) for pair in known):
                 raise Clash(f"the backend now gives {value!r} to something else, in `{'.'.join(fields)}`")
             return translated
 
@@ -109,11 +113,12 @@ class Translation:
             # Records filed under their own generated ids.
             gone = [(key, value) for key, value in recorded.items() if key not in live]
             added = [(key, value) for key, value in live.items() if key not in recorded]
-            for old, new in self._counterparts(gone, added, volatile, fields):
+            for (old_key, old), (new_key, new) in self._counterparts(gone, added, volatile, fields):
                 self._learn(old, new, volatile, about, fields)
+                self._to_live.explains(fields, old_key, new_key)
         elif isinstance(recorded, list) and isinstance(live, list):
             olds, news = ([("", item) for item in side] for side in (recorded, live))
-            for old, new in self._counterparts(olds, news, volatile, fields):
+            for (_, old), (_, new) in self._counterparts(olds, news, volatile, fields):
                 self._learn(old, new, volatile, about, fields)
         elif is_value(recorded) and is_value(live):
             if is_named(fields, volatile):
@@ -128,7 +133,7 @@ class Translation:
 
     def _counterparts(
         self, recorded: list[_Record], live: list[_Record], volatile: Collection[str], fields: Fields
-    ) -> Iterator[tuple[Json, Json]]:
+    ) -> Iterator[tuple[_Record, _Record]]:
         """Which record is which. A backend that sorts them by a random id gives them in a new order each time."""
         if len(recorded) != len(live):
             return
@@ -138,7 +143,7 @@ class Translation:
             faces = [[table.face(each, name, volatile, fields) for each in side] for side, table, name in sides]
             if sorted(faces[0]) == sorted(faces[1]):
                 order = [sorted(range(len(side)), key=side.__getitem__) for side in faces]
-        yield from ((recorded[old][1], live[new][1]) for old, new in zip(*order, strict=True))
+        yield from ((recorded[old], live[new]) for old, new in zip(*order, strict=True))
 
     def _pair(self, pair: _Pair) -> None:
         self._to_live.add(pair)
@@ -148,10 +153,11 @@ class Translation:
 class _Table:
     """Translates in one direction."""
 
-    def __init__(self) -> None:
+    def __init__(self, aliases: set[tuple[str, str]]) -> None:
         self.pairs: dict[str, list[_Pair]] = {}
         self._by_token: dict[str, set[str]] = {}
-        self._aliases: set[tuple[str, str]] = set()
+        self._aliases = aliases
+        """A volatile field, and another name under which its values have been seen."""
 
     def add(self, pair: _Pair) -> None:
         pairs = self.pairs.setdefault(str(pair.old), [])
@@ -171,9 +177,9 @@ class _Table:
         marks = list(filter(is_unmistakable, ids))  # Another field may hold them too, as a link does.
         return repr([known, [text for text in fixed if not (text in self.pairs or any(id in text for id in marks))]])
 
-    def attempt(self, fields: Fields, value: Any, about: str) -> Any:
+    def attempt(self, fields: Fields, value: Any, holder: Json, about: str) -> Any:
         try:
-            return self.translate(fields, value, about)
+            return self.translate(fields, value, holder, about)
         except Ambiguous:
             return value
 
@@ -185,15 +191,17 @@ class _Table:
             name = "".join(field_names(path)[-1:])
             if words(name) & MEASURES and not words(name) & ID_WORDS:
                 return False
-            self._aliases.update((pair.field, name) for pair in pairs)
+            if words(name) - PARTS:  # One bare `result` that was an id says nothing of the next.
+                self._aliases.update((pair.field, name) for pair in pairs)
             return True
         return isinstance(old, str) and new == self._substitute(old, lambda _, pairs: pairs[:1])
 
-    def translate(self, fields: Fields, value: Any, about: str) -> Any:
+    def translate(self, fields: Fields, value: Any, holder: Json, about: str) -> Any:
         if not is_value(value):
             return value
         if pairs := self.pairs.get(str(value)):
-            verdicts = [(pair, self.fits(pair, fields, about)) for pair in pairs]
+            role = role_of(fields, value, holder)
+            verdicts = [(pair, self.fits(pair, role, about)) for pair in pairs]
             if new := _only([pair for pair, fits in verdicts if fits], value):
                 return str(new.new) if isinstance(value, str) else new.new
             if doubtful := [pair for pair, fits in verdicts if fits is None]:
@@ -213,7 +221,9 @@ class _Table:
             return True
         if words(pair.field) & (MEASURES | TIME_WORDS) or (subject & MEASURES and not named & ID_WORDS):
             return False
-        if subject:
+        if name in {f"{noun[0]}id" for noun in pair.entity}:
+            named = words("id")  # `get_ticket(tid)`
+        elif subject:
             return True if subject <= pair.entity else None
         around = nouns_around(fields[:-1], about)
         return True if named & ID_WORDS and (around & pair.entity or not around) else None

@@ -133,7 +133,8 @@ class Recorder:
 
     def _stop_as_ambiguous(self, subject: str, why: Exception) -> None:
         cause: misses.Cause = "miss" if isinstance(why, Clash | Unavailable) else "drift"
-        self._world.stop(cause, f"{subject} cannot be recorded truly: {why}")
+        fix = "\n\nA `setup` that also resets the backend's counters leaves nothing to translate."
+        self._world.stop(cause, f"{subject} cannot be recorded truly: {why}{fix * isinstance(why, Ambiguous)}")
 
     # With no setup
 

@@ -146,7 +146,8 @@ def _for_thread(job: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _submit_to_thread(submit: Callable[..., Any], executor: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
-    token = _executor.set(executor)
+    # A pool that runs whole sandboxes keeps its size: none of them needs another of its threads to finish.
+    token = _executor.set(None if place.get() is None else executor)
     try:
         return _without_place(submit, executor, _for_thread(job), *args, **kwargs)
     finally:
