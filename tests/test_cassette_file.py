@@ -4,6 +4,7 @@ import codecs
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given, settings
@@ -90,11 +91,30 @@ def test_a_line_cut_short_by_a_crash_is_dropped(recorded, shop):
     assert [json.loads(line) for line in recorded.read_text().splitlines()][-1]["args"] == {"order_id": "A200"}
 
 
-def test_two_git_branches_that_each_added_calls_merge(recorded, shop, project):
-    def git(*arguments):
-        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-        subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+def git(*arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
 
+
+@pytest.mark.parametrize("other_clock", ["2026-01-01", "2026-01-02"])
+def test_two_git_branches_that_each_began_a_cassette_merge_only_at_one_clock(cassette, shop, project, other_clock):
+    project.write(".gitattributes", "*.jsonl merge=union")
+    git("init", "-b", "base"), git("add", ".gitattributes"), git("commit", "-m", "base")
+    for order_id, clock in (("A100", "2026-01-01"), ("A200", other_clock)):
+        git("checkout", "-b", order_id, "base")
+        with shop.sandbox(cassette, "record", clock=clock):
+            shop.get_order(order_id), shop.refund(order_id), shop.get_order(order_id)
+        git("add", cassette), git("commit", "-m", order_id)
+    git("merge", "A100")
+
+    refusal = pytest.raises(SandboxError, match=r"line \d+: a second header.*Take the whole file from one")
+    with nullcontext() if other_clock == "2026-01-01" else refusal:
+        assert replay(shop, cassette) == TRUE
+        with shop.sandbox(cassette, "replay"):
+            assert shop.refund("A200")["amount"]
+
+
+def test_two_git_branches_that_each_added_calls_merge(recorded, shop, project):
     def branch(order_id):
         with shop.sandbox(recorded, mode):
             shop.refund("A200")

@@ -103,6 +103,11 @@ def test_an_unknown_timezone_is_an_error_that_names_the_nearest(pinned):
         pass
 
 
+def test_a_clock_at_the_end_of_the_calendar_is_an_error(cassette):
+    with pytest.raises(SandboxError, match="the year must be from 2 to 9998"):
+        Sandbox(cassette, clock="9999-12-31T23:00:00-05:00")
+
+
 def test_two_timezones_at_once_are_an_error(pinned):
     with pinned(timezone="Asia/Tokyo"):
         with pytest.raises(SandboxError, match="one time zone"), pinned():

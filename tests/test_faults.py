@@ -26,6 +26,31 @@ def test_a_kill_at_a_random_moment_loses_and_repeats_nothing(scenario, tmp_path)
     assert kill_stress.play(scenario, fraction, tmp_path) or kill_stress.play(scenario, 0, tmp_path / "again")
 
 
+@pytest.mark.parametrize("start", [("record", ".", "--fresh"), ("record", ".", "--fresh", "--workers", 1), ()])
+def test_a_killed_fresh_first_recording_does_not_let_its_write_be_repeated(project, start):
+    project.write(
+        "suite.py",
+        """
+        import os
+        from replaybox import Sandbox, Suite, Task, tool
+
+        @tool
+        def pay():
+            with open("payments", "a") as file:
+                file.write("paid")
+            os._exit(9)
+
+        suite = Suite("s", lambda trial: pay(), [Task("t", "", lambda outcome: True)])
+        if __name__ == "__main__":
+            with Sandbox("cassettes/s/t.jsonl", mode="record", fresh=True):
+                pay()
+        """,
+    )
+    project.sandbox(*start) if start else subprocess.run([sys.executable, "suite.py"])
+    assert "without `setup`" in project.sandbox("record", ".", code=3).stdout
+    assert (project.root / "payments").read_text() == "paid"
+
+
 @posix
 @pytest.mark.parametrize("verb", ["record", "eval"])
 def test_a_disk_that_fills_up_is_a_clear_error_and_the_run_resumes(project, verb):

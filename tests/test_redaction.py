@@ -210,6 +210,21 @@ def test_a_secret_that_only_its_surroundings_name_is_hidden(cassette, name, answ
     assert "Zq8xK2mPv9Lw4Rt7" not in cassette.read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("last_login", "2024-01-01T10:00:00"),
+        ("reset_password", "2024-01-01T10:00:00"),
+        ("get_login", "ann.smith1984"),
+        ("get_authorization", "AUTH-2024-000123"),
+        ("create_pass", "PASS-2024-0001"),
+    ],
+)
+def test_a_bare_date_user_name_or_reference_is_data(cassette, name, answer):
+    with Sandbox(cassette, mode="record"):
+        assert tool(lambda: answer, name=name)() == answer
+
+
 def test_a_bare_login_token_still_works_after_catching_up(cassette, project):
     tokens = iter(["first-t0ken-4Rt7", "second-t0ken-9Lw4"])
     login = tool(lambda: next(tokens), name="login")

@@ -282,7 +282,9 @@ def test_half_an_emoji_is_stored_wherever_it_turns_up(project):
         trial.note(trial.prompt)
         raise ValueError(trial.prompt)
 
-    suite = Suite("s", agent, [Task("t", "cut \ud83d", passes)], cassettes=project.root)
+    suite = Suite(
+        "s", agent, [Task("t", "cut \ud83d", [passes, graders.only_writes("cut \ud83d")])], cassettes=project.root
+    )
     assert suite.run("live", trials=1).tasks[0].reason == "the agent raised ValueError: cut \\ud83d"
 
 

@@ -37,13 +37,14 @@ def create_cassette(path: Path, clock: datetime, recorded: datetime) -> None:
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Loading makes no garbage, and the collector would walk a large cassette again and again as it grows."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # Perhaps by another thread's load, which will switch it on again.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 class Cassette:

@@ -79,7 +79,7 @@ class CassetteFile:
             except _MALFORMED as error:
                 if self.being_recorded and number == len(texts) and text:
                     self.size, self._count, self._ends_in_newline = len(content) - len(text), number - 1, True
-                elif text.strip() and text.strip() != texts[first - 1].strip():
+                elif text.strip() and not self._is_twin_header(text):
                     raise self._explain(number, text, error) from None
                 continue
             if line.recording:
@@ -130,11 +130,20 @@ class CassetteFile:
             problem = f"this is not a cassette's header in UTF-8 ({error})" if text.strip() else "the file is empty"
             raise self.damaged(number, problem, "Check the path") from None
 
+    def _is_twin_header(self, text: bytes) -> bool:
+        """Two git branches may each have begun the cassette. At one clock, their calls are of one world."""
+        try:
+            twin = msgspec.json.decode(text, type=Header)
+        except _MALFORMED:
+            return False
+        return (twin.replaybox, twin.clock) == (self.header.replaybox, self.header.clock)
+
     def _explain(self, number: int, text: bytes, error: Exception) -> SandboxError:
         if text.startswith(_CONFLICT_MARKERS):
             return self.damaged(number, "a git conflict marker", "Delete the markers and keep both sides")
         if text.startswith(b'{"replaybox"'):
-            return self.damaged(number, "a second header, from another first recording", "Keep one of the two")
+            problem = "a second header: two branches each began this cassette, at different clocks"
+            return self.damaged(number, problem, "Take the whole file from one of them")
         return self.damaged(number, f"this line is damaged ({error})")
 
 

@@ -76,6 +76,8 @@ class Evaluation:
         with closing(stages), self._executor(stages, sum(counts.values())) as execute:
             run = self._start()
             stages.drafts = run.folder / DRAFTS if self.info.fresh else None
+            if not self.options.resume:
+                stages.exempt_first_recordings()
             with run.appending() as add:
 
                 def deliver(line: bytes, verdict: Verdict) -> None:
@@ -84,6 +86,8 @@ class Evaluation:
 
                 if counts:
                     execute(self._jobs(run), deliver)
+        if self.info.fresh:
+            self._adopt_drafts(run, stages)
         return self._finish(run)
 
     @contextmanager
@@ -189,8 +193,6 @@ class Evaluation:
             yield from (Job(id, index, run.line(id, index) if index in begun else None) for index in indexes)
 
     def _finish(self, run: Run) -> Result:
-        if self.info.fresh:
-            self._adopt_drafts(run)
         if self.mode != "live":
             cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.suite.tasks)
             run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
@@ -198,9 +200,11 @@ class Evaluation:
         run.save_result(result)
         return result
 
-    def _adopt_drafts(self, run: Run) -> None:
+    def _adopt_drafts(self, run: Run, stages: Stages) -> None:
         for task in self.info.tasks:
-            draft, cassette = cassette_path(run.folder / DRAFTS, task.id), cassette_path(self.folder, task.id)
+            draft, cassette = stages.draft(task.id), cassette_path(self.folder, task.id)
+            if draft is None:
+                continue
             ended_badly = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")
             if cassette.exists() and any(
                 each.cause in ended_badly or each.stopped_by for each in run.summaries(task.id)

@@ -29,7 +29,7 @@ class Grade(msgspec.Struct, omit_defaults=True, gc=False):
     """Why it could not say: `grader-error`, or `miss` if it read state that was never recorded."""
 
     def __post_init__(self) -> None:
-        self.reason = storable_text(self.reason)
+        self.grader, self.reason = storable_text(self.grader), storable_text(self.reason)
 
 
 class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):

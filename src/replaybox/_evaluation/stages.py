@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import SandboxError
+from replaybox._files import replace_file
 from replaybox._sandbox.settings import Mode, Settings
 from replaybox._sandbox.stage import Stage, load_cassette
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from replaybox._evaluation.suite import Suite
 
 _PORTABLE = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,98}[a-z0-9_-])?")
+_IN_PLACE = ".in-place"
+"""Marks, for workers and for --resume, a task that needs no draft."""
 _KEPT_BYTES = 8_000_000
 """How much cassette text stays loaded from the first check until its task's turn."""
 
@@ -59,7 +62,18 @@ class Stages:
         self._mutex = threading.RLock()
 
     def path(self, task_id: str) -> Path:
-        return cassette_path(self.drafts if self.drafts and task_id in self._expected else self.folder, task_id)
+        return (task_id in self._expected and self.draft(task_id)) or cassette_path(self.folder, task_id)
+
+    def draft(self, task_id: str) -> Path | None:
+        """Where a fresh recording waits until it may replace the task's cassette."""
+        draft = self.drafts and cassette_path(self.drafts, task_id)
+        return draft if draft and not draft.with_suffix(_IN_PLACE).exists() else None
+
+    def exempt_first_recordings(self) -> None:
+        """With no cassette to protect, record in place: after a crash, the next recording knows what was sent."""
+        for task_id in self._expected:
+            if (draft := self.draft(task_id)) and not cassette_path(self.folder, task_id).exists():
+                replace_file(draft.with_suffix(_IN_PLACE), b"")
 
     def check(self) -> None:
         """Raise for any cassette that is missing or unfit, before a model is paid for."""

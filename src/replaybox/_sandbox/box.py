@@ -12,7 +12,7 @@ from typing import Any, Self, Unpack
 
 from replaybox._cassette.secrets import Secrets
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
-from replaybox._files import project_root, replace_file
+from replaybox._files import disk_errors, project_root, replace_file
 from replaybox._sandbox.context import place
 from replaybox._sandbox.model.keys import dummy_keys, providers_of_cassette
 from replaybox._sandbox.outcome import Outcome, State
@@ -121,7 +121,10 @@ class Sandbox:
         settings, mode = self._settings, self._choose_mode()
         with ExitStack() as held:
             held.enter_context(opened(settings))
-            path = Path(held.enter_context(tempfile.TemporaryDirectory()), self.path.name) if self._fresh else self.path
+            path = self.path
+            if self._fresh and path.exists():  # Otherwise in place, where a crash cannot lose the note of a write.
+                with disk_errors("start a new", path):
+                    path = Path(held.enter_context(tempfile.TemporaryDirectory()), path.name)
             secrets = Secrets(settings.redact)
             stage = Stage(self._task, settings, secrets, mode, path, root=self._root, neighbourhood=self.path)
             if settings.record_model and mode == "replay" and stage.cassette:
@@ -151,7 +154,7 @@ class Sandbox:
             ended_well = error is None and not (world.stopped or world.fault)
             if world.cassette and world.mode == "record":
                 world.cassette.close(finished=ended_well)
-                if self._fresh and ended_well:
+                if ended_well and world.stage.path != self.path:
                     replace_file(self.path, world.stage.path.read_bytes())
         if not isinstance(error, KeyboardInterrupt):
             raise_why_stopped(world, error)

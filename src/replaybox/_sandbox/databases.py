@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import sqlite3
 
+from replaybox._files import disk_errors
+
 Tables = dict[str, list[dict[str, Any]]]
 
 HEADER = b"SQLite format 3\0"
@@ -28,7 +30,7 @@ def read_tables(path: Path) -> Tables | None:
     import tempfile
 
     # A copy is free of the locks of a connection that the agent left open, and reading it changes nothing of theirs.
-    with tempfile.TemporaryDirectory(prefix="replaybox-") as scratch:
+    with disk_errors("copy", path), tempfile.TemporaryDirectory(prefix="replaybox-") as scratch:
         copy = Path(scratch, "copy")
         for suffix in ("", "-wal", "-journal"):
             if Path(f"{path}{suffix}").is_file():

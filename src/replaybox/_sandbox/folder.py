@@ -13,6 +13,7 @@ from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from replaybox._errors import SandboxError
+from replaybox._files import disk_errors
 from replaybox._sandbox import databases
 from replaybox._sandbox.databases import Tables
 
@@ -181,7 +182,8 @@ class TrialFolder:
     def _create(self) -> Path:
         import tempfile
 
-        root = Path(tempfile.mkdtemp(prefix="replaybox-")).resolve()
+        with disk_errors("create", Path("trial.dir")):
+            root = Path(tempfile.mkdtemp(prefix="replaybox-")).resolve()
         try:
             for name, source in _sources(self._files):
                 _place(source, root / name)

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, Any, Literal, TypedDict
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    field_validator,
+)
 
 from replaybox._sandbox.http.endpoints import parse_endpoints
 from replaybox._sandbox.options import ToolOptions, parse_options
@@ -27,7 +36,13 @@ def _parse_clock(value: object) -> object:
         raise ValueError(f"{value!r} is not an ISO time such as '2026-03-01T09:00:00Z'") from None
 
 
-Clock = Annotated[Timestamp, BeforeValidator(_parse_clock)]
+def _check_year(clock: datetime) -> datetime:
+    if clock.year in (MINYEAR, MAXYEAR):  # In another time zone it may be no date at all.
+        raise ValueError(f"the year must be from {MINYEAR + 1} to {MAXYEAR - 1}")
+    return clock
+
+
+Clock = Annotated[Timestamp, BeforeValidator(_parse_clock), AfterValidator(_check_year)]
 
 
 class SharedOptions(TypedDict, total=False):

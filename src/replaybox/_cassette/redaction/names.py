@@ -27,7 +27,8 @@ _SECRET_ENDING = re.compile(
     r"|(?:api|secret|private|access|signing|encryption|master|subscription|auth)keys?"
     r"|(?:access|refresh|auth|api|session|bearer|security|login)token|amzsignature)$"
 )
-_LOGIN = re.compile(r"(?:login|signin|authenticate)(?:user)?$")
+_LOGIN = re.compile(r"(?<!get)(?<!last)(?:login|signin|authenticate)(?:user)?$")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _PERHAPS = _set("auth authorization bearer credential credentials jwt pass pwd secrets sig token")
 _QUESTIONS = _set("allow can enable forgot has is needs require requires show use")
 _ACTIONS = _set("change check get reset rotate set update verify")
@@ -127,8 +128,11 @@ def holds_secret(rule: Rule, value: str) -> bool:
 
 def hands_out_credential(tool: str, answer: str) -> bool:
     """Whether a tool's name, and an answer that is one generated-looking word, tell of a credential."""
-    is_token = len(answer) >= 12 and has_digit(answer) and holds_secret(Rule.PERHAPS, answer)
-    return is_token and bool(rule_for(tool) or _LOGIN.search("".join(words_of(tool))))
+    if len(answer) < 12 or _DATE.match(answer) or not (has_digit(answer) and holds_secret(Rule.PERHAPS, answer)):
+        return False
+    name = "".join(words_of(tool))
+    # A payment's authorization and a visitor's pass are references that the agent has to quote.
+    return bool(_LOGIN.search(name) or (rule_for(tool) and not name.endswith(("authorization", "pass"))))
 
 
 def is_distinctive(secret: str) -> bool:
