@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import uuid
 from dataclasses import dataclass
 
 import pytest
@@ -217,6 +218,19 @@ def test_a_scope_that_the_cassette_contradicts_is_a_miss(cassette, shop):
     tools = shop.tools(refund={"scope": "payments"}, get_order={"read_only": True, "scope": "orders"})
     with pytest.raises(CassetteMiss, match="two answers"), Sandbox(cassette, mode="replay"):
         tools.refund("A100"), tools.get_order("A100")
+
+
+def test_writes_that_differ_only_in_a_generated_id_are_advised_to_name_it(cassette, project):
+    def lend(book):
+        return {"loan_id": uuid.uuid4().hex}
+
+    for books in ("ab", "ba"):
+        with Sandbox(cassette, mode="record", setup=lambda: None):
+            list(map(tool(lend), books))
+    with pytest.raises(CassetteMiss, match=r'add volatile=\["loan_id"\]'), Sandbox(cassette, mode="replay"):
+        tool(lend, scope="books/{book}")("a")
+    with Sandbox(cassette, mode="replay"):
+        assert tool(lend, scope="books/{book}", volatile=["loan_id"])("a")["loan_id"] in cassette.read_text()
 
 
 def test_a_read_that_turns_out_to_be_a_write_voids_the_recording(cassette, shop):

@@ -11,6 +11,7 @@ import msgspec
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.codec import Json
 from replaybox._cassette.diff import MISSING, differences, dotted
+from replaybox._cassette.generated import looks_generated
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.rules import Query
 from replaybox._cassette.volatile import Difference
@@ -118,13 +119,18 @@ def after_stub(query: Query, stub: Query) -> Stop:
 def rival_answers(entry: Entry, cassette: Cassette) -> Stop:
     assert entry.rival
     subject = "the snapshot" if entry.query is SNAPSHOT else _text(entry.query)
+    found = cassette.index.disagreements(entry, entry.rival)
     message = (
         f"{subject} has two answers that today's options cannot tell apart\n\n"
         f"  {_where(entry, cassette)} and line {entry.rival.number} differ:\n"
-        f"{_rows(cassette.index.disagreements(entry, entry.rival), 'then')}\n"
+        f"{_rows(found, 'then')}\n"
         "  An `ignore`, `scope` or `read_only` hides something that matters, or these fields are `volatile`."
     )
-    return Stop("miss", message, f"{entry.query.tool or 'the snapshot'} depends on something that an option hides")
+    # A read generates nothing: if its ids differ, it was asked about another thing.
+    is_generated = not entry.query.rules.read_only and all(looks_generated(*each) for each in found)
+    advice = _volatile_advice(entry, "has two answers", found) if is_generated else ""
+    hidden = f"{entry.query.tool or 'the snapshot'} depends on something that an option hides"
+    return Stop("miss", message, advice or hidden)
 
 
 def other_files(query: Query, entry: Entry, cassette: Cassette) -> Stop:
@@ -151,17 +157,12 @@ def needs_setup(request: Request, cassette: Cassette) -> Stop:
 
 
 def drift(subject: str, entry: Entry, found: list[Difference], cassette: Cassette) -> Stop:
-    fields = sorted({next((part for part in reversed(path) if _is_field(part)), "") for path, _, _ in found} - {""})
-    if [path for path, _, _ in found] == [("result",)]:
-        fields = ["result"]
     message = (
         f"the backend has drifted: {subject} is not as recorded\n\n"
         f"  In {_where(entry, cassette)}:\n{_rows(found, 'live')}\n"
         "  Name generated fields in `volatile`, make `setup` undo every write, or record again with --fresh."
     )
-    listed = ", ".join(f'"{name}"' for name in fields)
-    advice = f"{entry.query.tool or 'the snapshot'} drifted; if that is generated, add volatile=[{listed}]"
-    return Stop("drift", message, advice if 0 < len(fields) <= 4 else "")
+    return Stop("drift", message, _volatile_advice(entry, "drifted", found))
 
 
 def held_answer(request: Request, limit: str) -> Stop:
@@ -170,6 +171,15 @@ def held_answer(request: Request, limit: str) -> Stop:
         "  The real tool might have moved on. With a `setup`, record mode polls it further; else record with --fresh."
     )
     return Stop("miss", message, recordable=True)
+
+
+def _volatile_advice(entry: Entry, finding: str, found: list[Difference]) -> str:
+    fields = sorted({next((part for part in reversed(path) if _is_field(part)), "") for path, _, _ in found} - {""})
+    if [path for path, _, _ in found] == [("result",)]:
+        fields = ["result"]
+    listed = ", ".join(f'"{name}"' for name in fields)
+    advice = f"{entry.query.tool or 'the snapshot'} {finding}; if that is generated, add volatile=[{listed}]"
+    return advice if 0 < len(fields) <= 4 else ""
 
 
 def _text(query: Query) -> str:
