@@ -106,10 +106,3 @@ def measure() -> list[tuple[str, float, str, float]]:
             ours, theirs = asyncio.run(compare(target, caller, Path(folder, "cassette.jsonl")))
         rows.append((f"wrap: {name}", ours, "framework alone", theirs))
     return rows
-
-
-if __name__ == "__main__":
-    for name, ours, label, theirs in measure():
-        print(
-            f"{name:30} {ours * 1e3:6.3f} ms   {label} {theirs * 1e3:6.3f} ms   added {(ours - theirs) * 1e3:6.3f} ms"
-        )

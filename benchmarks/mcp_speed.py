@@ -83,6 +83,3 @@ if __name__ == "__main__":
         serve()
     elif sys.argv[1:] == ["call"]:
         print(asyncio.run(seconds_per_call(StdioServerParameters(**json.load(sys.stdin)))))
-    else:
-        for name, ours, other, theirs in measure():
-            print(f"{name:24}{ours * 1000:7.3f} ms a call   {other}: {theirs * 1000:.3f} ms")
