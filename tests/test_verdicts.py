@@ -271,8 +271,11 @@ def test_ids_with_slashes_other_scripts_or_only_case_between_them_get_their_own_
     assert len(files) == len(ids)
 
 
-def test_a_grader_cannot_change_the_local_state_that_the_next_one_sees(project):
-    grading = [lambda outcome: outcome["rows"].pop() == 2, lambda outcome: outcome["rows"] == [1, 2]]
+@pytest.mark.parametrize(
+    "arrange", [lambda *both: both, graders.all_of, lambda one, other: [graders.any_of(one), other]]
+)
+def test_a_grader_cannot_change_the_local_state_that_the_next_one_sees(project, arrange):
+    grading = arrange(lambda outcome: outcome["rows"].pop() == 2, lambda outcome: outcome["rows"] == [1, 2])
     suite = Suite("s", lambda trial: None, [Task("t", "", grading, state={"rows": [1, 2]})], cassettes=project.root)
     assert counts(suite.run(trials=2)) == (2, 0, 0)
 

@@ -68,9 +68,14 @@ async def grade(outcome: Outcome, wait: Waiter, *, may_go_live: bool = False) ->
         # On the shared loop, a grader that waits for a model or the backend would hold up every trial.
         in_thread = not is_async(grader) and (may_go_live or getattr(grader, "slow", False))
         grades.append(await _grade(name, grader, outcome, wait, in_thread))
-        if getattr(grader, "__module__", "").partition(".")[0] != "replaybox":
-            outcome._forget()  # It may have sorted or popped what it read.
+        discard_changes(grader, outcome)
     return grades
+
+
+def discard_changes(grader: Grader, outcome: Outcome) -> None:
+    """A user's grader may have sorted or popped what it read. Ours do not, and a large state is slow to copy."""
+    if getattr(grader, "__module__", "").partition(".")[0] != "replaybox":
+        outcome._forget()
 
 
 async def _grade(name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_thread: bool) -> Grade:

@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.grading import SAID_NO, grader_name, interpret, refusal
+from replaybox._evaluation.grading import SAID_NO, discard_changes, grader_name, interpret, refusal
 from replaybox._sandbox.clock import frozen
 from replaybox._sandbox.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox.graders._wording import Verdict, named, shown
@@ -102,3 +102,5 @@ async def _ask(part: Grader, outcome: Outcome, wait: Waiter) -> Verdict:
             )
     except SAID_NO as error:
         return False, refusal(error)
+    finally:
+        discard_changes(part, outcome)
