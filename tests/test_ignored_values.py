@@ -145,6 +145,21 @@ def test_ignoring_an_argument_that_the_cassette_shows_to_matter_is_a_miss(casset
         tool(price, read_only=read_only, ignore="item")("desk")
 
 
+@pytest.mark.parametrize(
+    ("field", "fast", "slow"),
+    [("status_code", 200, 404), ("code", "OK", "DENIED"), ("flight", "HAT001", "HAT002"), ("user_id", 7, 9)],
+)
+def test_a_difference_that_only_looks_generated_is_a_miss_too(cassette, project, field, fast, slow):
+    def ship(speed):
+        return {field: fast if speed == "fast" else slow}
+
+    for speed in ("fast", "slow"):
+        with Sandbox(cassette, mode="record", setup=lambda: None):
+            tool(ship)(speed)
+    with pytest.raises(CassetteMiss, match="two answers"), Sandbox(cassette, mode="replay"):
+        tool(ship, ignore="speed")("slow")
+
+
 def test_the_advice_never_ignores_what_a_read_is_asked_about(cassette):
     search = tool(lambda text, limit=5: [text], name="search", read_only=True)
     with Sandbox(cassette, mode="record"):

@@ -259,7 +259,7 @@ def test_ignoring_an_argument_never_mixes_two_recorded_worlds(cassette, project)
     with Sandbox(cassette, mode="record", setup=tickets.clear):
         tool(create)("second wording"), listing()
 
-    create = tool(create, ignore="text")
+    create = tool(create, ignore="text", volatile="result")
     with pytest.raises(CassetteMiss, match="listing"), Sandbox(cassette, mode="replay"):
         assert create("second wording") == "T-111"
         listing()

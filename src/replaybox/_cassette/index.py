@@ -12,7 +12,7 @@ from functools import cached_property
 from replaybox._cassette.codec import Json
 from replaybox._cassette.echo import AmbiguousEcho, Existing, Glossary
 from replaybox._cassette.file import CassetteFile, Numbered
-from replaybox._cassette.generated import looks_generated, subject_of
+from replaybox._cassette.generated import subject_of
 from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Line, step_id
 from replaybox._cassette.rules import Query, Rules
@@ -201,11 +201,8 @@ class Index:
         if winner is not source and winner.rival is None:
             if (winner.line.after, winner.line.args) == (source.line.after, source.line.args):
                 self._check_twins(winner, source)
-            elif found := self.disagreements(winner, source):
-                # One write, made twice in other words, may be given two ids. Either is an answer that it could get.
-                is_repeated_write = not entry.query.rules.read_only and _route(winner) == _route(entry)
-                if not (is_repeated_write and all(looks_generated(*each) for each in found)):
-                    winner.rival = source
+            elif self.disagreements(winner, source):
+                winner.rival = source
         return winner
 
     def _check_twins(self, first: Entry, second: Entry) -> None:
@@ -238,7 +235,3 @@ def essentials(data: dict[str, Json], rules: Rules) -> dict[str, Json]:
     if rules.incidental and isinstance(result := data.get("result"), dict):
         return {**data, "result": {name: value for name, value in result.items() if name not in rules.incidental}}
     return data
-
-
-def _route(entry: Entry) -> list[Identity]:
-    return [step.query.identity for step in entry.ancestors()]
