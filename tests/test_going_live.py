@@ -174,6 +174,17 @@ def test_a_number_that_may_or_may_not_be_an_id_is_drift(cassette, project):
     assert stop.value.cause == "drift"
 
 
+@pytest.mark.parametrize("name", ["approve", "list_comments", "comments"])
+def test_a_plain_id_in_an_answer_is_the_tickets_only_if_the_tool_names_nothing_else(cassette, project, name):
+    desk = Desk(itertools.count(1))
+    ask = tool(lambda ticket_id: {"id": 2}, name=name)
+    with Sandbox(cassette, mode="record", **desk.options):
+        desk.create_ticket("printer")
+    refusal = nullcontext() if name == "approve" else pytest.raises(CassetteMiss, match="may or may not be")
+    with refusal, Sandbox(cassette, mode="record", **desk.options):
+        assert ask(desk.create_ticket("printer")["id"]) == {"id": 1}
+
+
 def after_catching_up(cassette, write, then, **options):
     """What `then` makes of a write's recorded answer, once the backend has made that write again."""
     options = {"setup": lambda: None} | options
@@ -228,17 +239,32 @@ def test_an_id_that_a_write_returns_bare_is_translated(cassette, project, volati
 
 
 @pytest.mark.parametrize(
-    ("name", "argument"), [("cancel", "id"), ("set_quantity", "id"), ("get_status", "id"), ("get_order", "oid")]
+    ("maker", "name", "argument"),
+    [("create_order", "cancel_order", "id"), ("create_order", "get_order", "oid"), ("create", "set_quantity", "id")],
 )
-def test_a_small_id_is_translated_for_a_tool_that_names_no_other_thing(cassette, project, name, argument):
+def test_a_small_id_is_translated_for_a_tool_that_names_the_same_thing(cassette, project, maker, name, argument):
     ids, seen = itertools.count(1), []
-    create_order = tool(lambda: {"id": next(ids)}, name="create_order", volatile=["id"])
+    create_order = tool(lambda: {"id": next(ids)}, name=maker, volatile=["id"])
     use = tool(lambda **arguments: seen.append(arguments), name=name)
     with Sandbox(cassette, mode="record", setup=seen.clear):
         create_order()
     with Sandbox(cassette, mode="record", setup=seen.clear):
         use(**{argument: create_order()["id"], "quantity": 1})
     assert seen == [{argument: 2, "quantity": 1}]
+
+
+@pytest.mark.parametrize("name", ["get", "lookup", "get_status", "get_user"])
+@pytest.mark.parametrize("field", ["id", "order_id"])
+@pytest.mark.parametrize("has_snapshot", [False, True])
+def test_a_plain_id_that_may_be_another_things_is_drift(cassette, project, name, field, has_snapshot):
+    ids, row = itertools.count(1), {}
+    create = tool(lambda: row.update(id=next(ids)) or {field: row["id"]}, name="create_order", volatile=[field])
+    user = tool(lambda id: {1: "first user", 2: "second user"}[id], name=name, read_only=True)
+    hooks = {"setup": row.clear, "snapshot": (lambda: {"rows": [row]}) if has_snapshot else None}
+    with Sandbox(cassette, mode="record", **hooks):
+        create()
+    with pytest.raises(CassetteMiss, match="may or may not be"), Sandbox(cassette, mode="record", **hooks):
+        create(), user(1)
 
 
 @pytest.mark.parametrize(

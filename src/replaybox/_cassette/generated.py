@@ -41,6 +41,13 @@ def subject_of(query: Query) -> str:
     return next((kind for name in _KINDS if isinstance(kind := query.args.get(name), str)), query.tool)
 
 
+def names_a_thing(query: Query) -> bool:
+    """`list_comments` does. `set_status` does not, nor a lone verb such as `approve`."""
+    subject = subject_of(query)
+    is_verb = subject == query.tool and len(words(subject)) == 1 and not _PLURAL.search(subject)
+    return not is_verb and bool(nouns_around((), subject))
+
+
 def generated_ids(data: Json, volatile: Collection[str], about: str) -> Iterator[tuple[str, Any]]:
     """The ids in volatile fields, each with a label that ids of the same kind of thing share."""
     for fields, value, _ in leaves(data):
@@ -51,7 +58,7 @@ def generated_ids(data: Json, volatile: Collection[str], about: str) -> Iterator
 
 
 def looks_generated(path: Path, old: Any, new: Any) -> bool:
-    """Whether two values look like ids or times, though nobody has declared their field volatile."""
+    """Whether two values look like ids or times, though nobody has declared so. A guess, fit only for advice."""
     name = "".join(field_names(path)[-1:])
     is_token = all(isinstance(value, str) and _MIXED_TOKEN.fullmatch(value) for value in (old, new))
     return is_value(old) and is_value(new) and bool(words(name) & ID_WORDS or is_time(name, old) or is_token)

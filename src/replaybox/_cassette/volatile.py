@@ -18,6 +18,7 @@ from replaybox._cassette.generated import (
     is_time,
     is_unmistakable,
     is_value,
+    names_a_thing,
     nouns_around,
     role_of,
     subject_of,
@@ -35,6 +36,8 @@ _FEWEST_TELLING_DIGITS = 3
 Difference = tuple[Path, Any, Any]
 _Record = tuple[str, Json]
 """An item of a list, or a mapping's value with the key that it is filed under."""
+_Alias = tuple[str, str, frozenset[str]]
+"""A volatile field, another name under which its values have been seen, and what that name was about there."""
 
 
 class Ambiguous(Exception):
@@ -61,7 +64,7 @@ class Translation:
     """What one trial has learned of the backend's generated values since `setup`."""
 
     def __init__(self) -> None:
-        aliases: set[tuple[str, str]] = set()
+        aliases: set[_Alias] = set()
         self._to_live = _Table(aliases)
         self._to_recorded = _Table(aliases)
 
@@ -79,7 +82,7 @@ class Translation:
         return [
             (path, old, new)
             for path, old, new in differences(essence(recorded), essence(live))
-            if not is_named(field_names(path), volatile) and not self._to_live.explains(path, old, new)
+            if not is_named(field_names(path), volatile) and not self._to_live.explains(path, old, new, about)
         ]
 
     def to_live(self, data: Json, about: str) -> Json:
@@ -88,10 +91,14 @@ class Translation:
         return rewrite(data, partial(self._to_live.translate, about=about))
 
     def subject_of_answer(self, query: Query) -> str:
-        """A call that names a ticket by `ticket_id` is likely to answer with that ticket, under plain `id`."""
+        """A call that names nothing but a ticket, by its id or its address, answers with it under plain `id`."""
         subject = subject_of(query)
         live = self.to_live(query.args, subject)
-        return " ".join([subject, *(name for name, value in query.args.items() if live.get(name) != value)])
+        if not self.is_needed or names_a_thing(query):
+            return subject
+        ids = (str(value).rpartition("/")[2] for name, value in query.args.items() if live.get(name) != value)
+        pairs = (pair for id in ids for pair in self._to_live.pairs.get(id, ()))
+        return " ".join([subject, *(noun for pair in pairs for noun in pair.entity)])
 
     def to_recorded(self, data: Json, about: str) -> Json:
         def translate(fields: Fields, value: Any, holder: Json) -> Json:
@@ -115,16 +122,15 @@ class Translation:
             added = [(key, value) for key, value in live.items() if key not in recorded]
             for (old_key, old), (new_key, new) in self._counterparts(gone, added, volatile, fields):
                 self._learn(old, new, volatile, about, fields)
-                self._to_live.explains(fields, old_key, new_key)
+                self._to_live.explains(fields, old_key, new_key, about)
         elif isinstance(recorded, list) and isinstance(live, list):
             olds, news = ([("", item) for item in side] for side in (recorded, live))
             for (_, old), (_, new) in self._counterparts(olds, news, volatile, fields):
                 self._learn(old, new, volatile, about, fields)
         elif is_value(recorded) and is_value(live):
             if is_named(fields, volatile):
-                entity = words(fields[-1]) - ID_WORDS - PARTS or nouns_around(fields[:-1], about)
                 for old, new in _generated_parts(fields[-1], recorded, live):
-                    self._pair(_Pair(fields[-1], entity, old, new))
+                    self._pair(_Pair(fields[-1], _entity(fields, about), old, new))
             elif isinstance(recorded, str) and isinstance(live, str):
                 # A fresh login token is volatile without being declared so.
                 for old, new in zip(PLACEHOLDER.finditer(recorded), PLACEHOLDER.finditer(live), strict=False):
@@ -153,11 +159,10 @@ class Translation:
 class _Table:
     """Translates in one direction."""
 
-    def __init__(self, aliases: set[tuple[str, str]]) -> None:
+    def __init__(self, aliases: set[_Alias]) -> None:
         self.pairs: dict[str, list[_Pair]] = {}
         self._by_token: dict[str, set[str]] = {}
         self._aliases = aliases
-        """A volatile field, and another name under which its values have been seen."""
 
     def add(self, pair: _Pair) -> None:
         pairs = self.pairs.setdefault(str(pair.old), [])
@@ -183,16 +188,17 @@ class _Table:
         except Ambiguous:
             return value
 
-    def explains(self, path: Path, old: Any, new: Any) -> bool:
+    def explains(self, path: Path, old: Any, new: Any, about: str) -> bool:
         """Whether two scalars differ only as known pairs do. With both in hand, nothing is a guess."""
         if not (is_value(old) and is_value(new)):
             return False
         if type(old) is type(new) and (pairs := [p for p in self.pairs.get(str(old), ()) if str(p.new) == str(new)]):
-            name = "".join(field_names(path)[-1:])
+            fields = field_names(path)
+            name = "".join(fields[-1:])
             if words(name) & MEASURES and not words(name) & ID_WORDS:
                 return False
             if words(name) - PARTS:  # One bare `result` that was an id says nothing of the next.
-                self._aliases.update((pair.field, name) for pair in pairs)
+                self._aliases.update((pair.field, name, _entity(fields, about)) for pair in pairs)
             return True
         return isinstance(old, str) and new == self._substitute(old, lambda _, pairs: pairs[:1])
 
@@ -215,7 +221,7 @@ class _Table:
         """Whether a field that holds the pair's value means it. None where there is no telling."""
         name = fields[-1] if fields else ""
         named, subject = words(name), words(name) - ID_WORDS - PARTS
-        if is_unmistakable(pair.old) or (pair.field, name) in self._aliases:
+        if is_unmistakable(pair.old) or (pair.field, name, _entity(fields, about)) in self._aliases:
             return True
         if named == words(pair.field) and subject:
             return True
@@ -226,7 +232,7 @@ class _Table:
         elif subject:
             return True if subject <= pair.entity else None
         around = nouns_around(fields[:-1], about)
-        return True if named & ID_WORDS and (around & pair.entity or not around) else None
+        return True if named & ID_WORDS and (around & pair.entity or around == pair.entity) else None
 
     def _substitute(self, text: str, fitting: Any) -> str:
         olds = {old for token in set(_TOKEN.findall(text)) for old in self._by_token.get(token, ()) if old in text}
@@ -237,6 +243,11 @@ class _Table:
 
         swapped = re.sub("|".join(map(whole, sorted(olds, key=len, reverse=True))), swap, text) if olds else text
         return text if swapped == text else swapped
+
+
+def _entity(fields: Fields, about: str) -> frozenset[str]:
+    """The kind of thing that a field identifies: from its own name, or for a plain `id` from what is around it."""
+    return words("".join(fields[-1:])) - ID_WORDS - PARTS or nouns_around(fields[:-1], about)
 
 
 def _fitting_in_text(match: re.Match[str], pairs: list[_Pair]) -> list[_Pair]:
