@@ -9,7 +9,8 @@ import queue
 import struct
 import threading
 import urllib.request
-from base64 import b64encode
+import zlib
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from pathlib import Path
 
@@ -302,9 +303,14 @@ def test_a_trial_keeps_the_conversation_the_models_name_and_its_tokens(talk, pro
     assert not any(KEY.encode() in file.read_bytes() for file in project.root.rglob("*") if file.is_file())
 
 
-def frames(*events):
-    payloads = [json.dumps(each).encode() for each in events]
-    return b"".join(struct.pack(">III", len(each) + 16, 0, 0) + each + bytes(4) for each in payloads)
+def frames(*events, kind="chunk"):
+    def checked(data):
+        return data + struct.pack(">I", zlib.crc32(data))
+
+    named = {":message-type": "event", ":event-type": kind}
+    head = b"".join(struct.pack(f">{len(k) + 1}pBH", k.encode(), 7, len(v)) + v.encode() for k, v in named.items())
+    bodies = [head + json.dumps(each).encode() for each in events]
+    return b"".join(checked(checked(struct.pack(">II", len(each) + 16, len(head))) + each) for each in bodies)
 
 
 def wrapped(event):
@@ -549,3 +555,32 @@ def test_a_secret_that_the_model_streams_in_pieces_is_not_stored(backend, casset
             assert agent() == "".join(pieces)
 
     assert "xT7m" not in Path("run/trials.jsonl").read_text() + cassette.read_text()
+
+
+@pytest.mark.parametrize("api", ["converse", "invoke"])
+@pytest.mark.parametrize("pieces", [["Use Zq81", "xT7m", "W4pL", "0vB3 now"], ["Use Zq81xT7mW4pL0vB3 now"]])
+def test_a_secret_in_bedrocks_frames_is_not_stored_and_they_still_play(backend, cassette, monkeypatch, api, pieces):
+    monkeypatch.setenv("SHOP_TOKEN", "Zq81xT7mW4pL0vB3")
+    deltas = [{"contentBlockIndex": 0, "delta": {"text": piece}} for piece in pieces]
+    body = frames(*deltas, kind="contentBlockDelta") if api == "converse" else frames(*map(wrapped, deltas))
+    backend.routes["*"] = lambda handler: handler.reply(body)
+    bedrock = aws("bedrock-runtime", backend)
+
+    def agent(trial=None):
+        if api == "converse":
+            events = [each["contentBlockDelta"] for each in bedrock.converse_stream(modelId="m.m", **BEDROCK)["stream"]]
+        else:
+            stream = bedrock.invoke_model_with_response_stream(modelId="m.m", body=json.dumps(BEDROCK))["body"]
+            events = [json.loads(each["chunk"]["bytes"]) for each in stream]
+        return "".join(each["delta"]["text"] for each in events)
+
+    [exchange] = run_once(agent).exchanges
+    with Sandbox(cassette, mode="record", record_model=True):
+        agent()
+    with Sandbox(cassette, mode="replay", record_model=True):
+        played = agent()
+
+    assert played.startswith("Use ") and played.endswith(" now") and "xT7m" not in played
+    [line] = [each for each in map(json.loads, cassette.read_text().splitlines()) if "result" in each]
+    assert exchange["answer"]["base64"] == line["result"]["base64"] != b64encode(body).decode()
+    assert b"xT7m" not in b64decode(line["result"]["base64"])

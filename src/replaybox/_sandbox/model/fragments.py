@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -9,20 +10,63 @@ from typing import Any
 import msgspec
 
 from replaybox._cassette.secrets import Secrets
+from replaybox._sandbox.model.frames import parse, read_frames
 from replaybox._sandbox.model.log import Record
-from replaybox._sandbox.model.replies import EVENT, parse
+from replaybox._sandbox.model.replies import EVENT
 
 _STREAMED = frozenset(
-    {"arguments", "content", "delta", "partial_json", "reasoning", "reasoning_content", "response", "text", "thinking"}
+    {
+        "arguments",
+        "content",
+        "delta",
+        "input",
+        "outputText",
+        "generation",
+        "completion",
+        "partial_json",
+        "reasoning",
+        "reasoning_content",
+        "response",
+        "text",
+        "thinking",
+    }
 )
-_WHICH_TEXT = ("type", "index", "item_id", "content_index", "summary_index")
+_WHICH_TEXT = ("type", "index", "item_id", "content_index", "contentBlockIndex", "summary_index")
 
 
 def rejoin_secrets(answer: Record, secrets: Secrets) -> Record:
     """The answer, with each streamed text that holds a secret moved whole into its first event."""
+    if "base64" in answer:
+        return _concealed_in_frames(answer, secrets)
     if "text" not in answer:
         return answer
     events = {found.start(): parse(found[1]) for found in EVENT.finditer(answer["text"])}
+    changed = _rejoin(events, secrets)
+    if not changed:
+        return answer
+
+    def rewrite(found: Any) -> str:
+        line: str = found[0]
+        if found.start() not in changed:
+            return line
+        return line.replace(found[1].rstrip(), msgspec.json.encode(events[found.start()]).decode())
+
+    return {**answer, "text": EVENT.sub(rewrite, answer["text"])}
+
+
+def _concealed_in_frames(answer: Record, secrets: Secrets) -> Record:
+    """Redaction cannot look into frames later, and would spoil their checksums."""
+    frames = list(read_frames(b64decode(answer["base64"])))
+    events = [frame.event for frame in frames]
+    _rejoin(dict(enumerate(events)), secrets)
+    if (concealed := secrets.conceal(events)) == events:
+        return answer
+    body = b"".join(frame._replace(event=event).written() for frame, event in zip(frames, concealed, strict=True))
+    return {**answer, "base64": b64encode(body).decode()}
+
+
+def _rejoin(events: dict[int, Any], secrets: Secrets) -> set[int]:
+    """Change the events in place, and return the positions of those that changed."""
     texts: dict[str, list[tuple[int, Record, str]]] = defaultdict(list)
     for start, event in events.items():
         for path, holder, name in _fragments(event, ""):
@@ -34,16 +78,7 @@ def rejoin_secrets(answer: Record, secrets: Secrets) -> Record:
             for start, holder, name in fragments:
                 holder[name], whole = whole, ""
                 changed.add(start)
-    if not changed:
-        return answer
-
-    def rewrite(found: Any) -> str:
-        line: str = found[0]
-        if found.start() not in changed:
-            return line
-        return line.replace(found[1].rstrip(), msgspec.json.encode(events[found.start()]).decode())
-
-    return {**answer, "text": EVENT.sub(rewrite, answer["text"])}
+    return changed
 
 
 def _fragments(value: Any, path: str) -> Iterator[tuple[str, Record, str]]:

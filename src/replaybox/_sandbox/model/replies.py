@@ -6,14 +6,12 @@ Nothing here raises on a format that it does not know: it just finds less.
 from __future__ import annotations
 
 import re
-import struct
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
+from replaybox._sandbox.model.frames import Frame, parse, read_frames
 
 UNFINISHED = "unfinished"
 EVENT = re.compile(r"^(?:data:)? ?(\{.*)", re.MULTILINE)
@@ -31,7 +29,6 @@ _STREAM_ENDS = re.compile(
     r'''\[DONE\]|"(finish_reason|stop_reason)": ?"|"(message_stop|error|response\.(completed|failed|incomplete))"'''
 )
 _ROLES = {"model": "assistant", "developer": "system"}
-_FRAME_PRELUDE = struct.Struct(">II4x")
 
 
 @dataclass(slots=True)
@@ -144,24 +141,11 @@ def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
     elif "text" in answer:
         events = [parse(found[1]) for found in EVENT.finditer(answer["text"])]
     else:
-        events = list(_frames(b64decode(answer.get("base64", ""))))
+        events = list(map(_event_of, read_frames(b64decode(answer.get("base64", "")))))
     return [event for event in events if isinstance(event, dict)]
 
 
-def parse(text: str | bytes) -> Any:
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(text)
-
-
-def _frames(body: bytes) -> Iterator[Any]:
-    start = 0
-    while start + _FRAME_PRELUDE.size <= len(body):
-        length, headers_length = _FRAME_PRELUDE.unpack_from(body, start)
-        headers_end = start + _FRAME_PRELUDE.size + headers_length
-        event = parse(body[headers_end : start + length - 4])
-        if event is None:
-            return
-        if b":exception-type" in (headers := body[start:headers_end]):
-            event = {"error": {"type": headers.decode("latin-1"), "message": _at(event, "message")}}
-        yield parse(b64decode(wrapped)) if isinstance(wrapped := _at(event, "bytes"), str) else event
-        start += length
+def _event_of(frame: Frame) -> Any:
+    if b":exception-type" in frame.headers:
+        return {"error": {"type": frame.headers.decode("latin-1"), "message": _at(frame.event, "message")}}
+    return frame.event
