@@ -41,11 +41,10 @@ class CatchUp:
         entry, step = request.entry, request.step
         assert entry
         give_up_at, pause = now() + POLL_PATIENCE, 0.001
-        live = await self._ask(request, wait)
-        while step and not request.call.write and self.reconcile(request, entry, live) and now() < give_up_at:
+        live, is_poll = await self._ask(request, wait), step and not request.call.write
+        while (found := self.reconcile(request, entry, live)) and is_poll and now() < give_up_at:
             await wait.sleep(pause := min(pause * 1.5, 1))
             live = await self._ask(request, wait)
-        found = self.reconcile(request, entry, live)
         if step is None:
             return  # Asked only to learn today's generated values.
         step.applied = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -100,6 +100,22 @@ def without(headers: Headers, *unwanted: str) -> Headers:
 def with_header(headers: Headers, name: str, value: str) -> Headers:
     """With this value in place of any other, or with none if it is empty."""
     return without(headers, name.lower()) + ([(name, value)] if value else [])
+
+
+def read_all(chunks: Iterable[bytes], on_chunk: Callable[[], None]) -> bytes:
+    body = []
+    for chunk in chunks:
+        body.append(chunk)
+        on_chunk()
+    return b"".join(body)
+
+
+async def read_all_async(chunks: AsyncIterable[bytes], on_chunk: Callable[[], None]) -> bytes:
+    body = []
+    async for chunk in chunks:
+        body.append(chunk)
+        on_chunk()
+    return b"".join(body)
 
 
 def as_text(value: object) -> str:

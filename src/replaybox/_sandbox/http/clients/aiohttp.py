@@ -14,7 +14,16 @@ from wrapt import FunctionWrapper, wrap_function_wrapper
 from yarl import URL
 
 from replaybox._sandbox.http import router
-from replaybox._sandbox.http.messages import Headers, Request, Response, decompress, header, origin_of, without
+from replaybox._sandbox.http.messages import (
+    Headers,
+    Request,
+    Response,
+    decompress,
+    header,
+    origin_of,
+    read_all_async,
+    without,
+)
 from replaybox._sandbox.model.exchange import Exchange
 from replaybox._sandbox.network import backstage
 
@@ -153,11 +162,8 @@ class _Line:
                 proxy_headers=native.proxy_headers,
             ) as response,
         ):
-            chunks = []
-            async for chunk in response.content.iter_any():
-                chunks.append(chunk)
-                on_chunk()
-            return Response(response.status, response.reason or "", _read_headers(response), b"".join(chunks))
+            body = await read_all_async(response.content.iter_any(), on_chunk)
+            return Response(response.status, response.reason or "", _read_headers(response), body)
 
     def _similar_connector(self) -> aiohttp.BaseConnector:
         if isinstance(self.connector, aiohttp.UnixConnector):

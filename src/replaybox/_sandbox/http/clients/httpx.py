@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, ClassVar
 
 from replaybox._sandbox.http import router
-from replaybox._sandbox.http.messages import Headers, Origin, Request, Response, origin_of
+from replaybox._sandbox.http.messages import Headers, Origin, Request, Response, origin_of, read_all, read_all_async
 from replaybox._sandbox.model.exchange import Exchange
 from replaybox._sandbox.network import backstage
 
@@ -189,11 +189,7 @@ class _SyncLine(_Line):
         try:
             response = transport.handle_request(self._outgoing(request))
             try:
-                chunks = []
-                for chunk in response.stream:
-                    chunks.append(chunk)
-                    on_chunk()
-                return self._whole(response, b"".join(chunks))
+                return self._whole(response, read_all(response.stream, on_chunk))
             finally:
                 response.stream.close()
         finally:
@@ -214,11 +210,7 @@ class _AsyncLine(_Line):
         try:
             response = await transport.handle_async_request(self._outgoing(request))
             try:
-                chunks = []
-                async for chunk in response.stream:
-                    chunks.append(chunk)
-                    on_chunk()
-                return self._whole(response, b"".join(chunks))
+                return self._whole(response, await read_all_async(response.stream, on_chunk))
             finally:
                 await response.stream.aclose()
         finally:

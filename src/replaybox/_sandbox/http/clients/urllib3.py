@@ -10,7 +10,7 @@ from wrapt import wrap_function_wrapper
 
 from replaybox._sandbox.http import router
 from replaybox._sandbox.http.clients import wire
-from replaybox._sandbox.http.messages import Request, Response, as_text, origin_of, split_url
+from replaybox._sandbox.http.messages import Request, Response, as_text, origin_of, read_all, split_url
 from replaybox._sandbox.http.signing import at_real_time
 from replaybox._sandbox.model.exchange import Exchange
 
@@ -113,13 +113,10 @@ class _Line:
         connection = self.pool._new_conn() if late else self.connection
         try:
             response = self._transmit(connection, request, response_conn=None)
-            chunks = []
-            for chunk in response.stream(decode_content=False):
-                chunks.append(chunk)
-                on_chunk()
+            body = read_all(response.stream(decode_content=False), on_chunk)
         except BaseException:
             connection.close()
             raise
         if late:
             connection.close()
-        return Response(response.status, response.reason or "", list(response.headers.items()), b"".join(chunks))
+        return Response(response.status, response.reason or "", list(response.headers.items()), body)

@@ -7,7 +7,7 @@ from http.client import HTTPResponse
 from io import BufferedReader, BytesIO
 from typing import Any
 
-from replaybox._sandbox.http.messages import Response, unchunk, without
+from replaybox._sandbox.http.messages import Response, read_all, unchunk, without
 from replaybox._sandbox.model.exchange import Exchange
 
 
@@ -33,13 +33,7 @@ def make_native(response: Response, method: str) -> HTTPResponse:
 
 
 def read_whole(native: HTTPResponse, on_chunk: Callable[[], None]) -> bytes:
-    if native.length is not None:
-        return native.read()
-    chunks = []
-    while chunk := native.read1():
-        chunks.append(chunk)
-        on_chunk()
-    return b"".join(chunks)
+    return native.read() if native.length is not None else read_all(iter(native.read1, b""), on_chunk)
 
 
 def tap(native: Any, exchange: Exchange | None) -> None:
