@@ -12,9 +12,9 @@ from functools import cache
 from itertools import product
 from math import sqrt
 
-from replaybox._evaluation.scores.comparison import compare
-from replaybox._evaluation.scores.scoring import Tally, score
-from replaybox._evaluation.scores.statistics import interval, mean_all_pass
+from replaybox._scores.comparison import compare
+from replaybox._scores.scoring import Tally, score
+from replaybox._scores.statistics import interval, mean_all_pass
 
 dice = random.Random(0)
 cached_interval = cache(interval)

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 from hypothesis import HealthCheck, settings
-from shop import Shop
+from support.shop import Shop
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,7 +1,5 @@
 """Write files so that a crash leaves them whole, and report the disk's refusals in our own words."""
 
-from __future__ import annotations
-
 import getpass
 import hashlib
 import os
@@ -81,5 +79,5 @@ def shown(path: Path) -> str:
     """A path as the user would type it from the working folder."""
     try:
         return str(path.relative_to(Path.cwd()))
-    except (ValueError, FileNotFoundError):  # It is elsewhere, or an agent has deleted the working folder.
+    except ValueError, FileNotFoundError:  # It is elsewhere, or an agent has deleted the working folder.
         return str(path)

@@ -1,7 +1,5 @@
 """Read the text files that people write by hand, and CSV as spreadsheets save it."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

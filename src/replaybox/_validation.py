@@ -1,7 +1,5 @@
 """Turn pydantic's findings into one message that names the cause and the fix."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from datetime import datetime

@@ -1,7 +1,5 @@
 """A cassette in use: its file, and its index under the rules of today's tools. A task's trials share one."""
 
-from __future__ import annotations
-
 import gc
 import threading
 from collections.abc import Callable, Iterator
@@ -11,14 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from replaybox._cassette.codec import Json
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
 from replaybox._cassette.rules import Query, Rules
-from replaybox._cassette.secrets import MARK, Secrets
 from replaybox._errors import SandboxError
 from replaybox._files import shown
+from replaybox._redaction.secrets import MARK, Secrets
+from replaybox._values import Json
 
 CurrentRules = Callable[[str, Rules | None], Rules | None]
 """From a tool's name and the rules that it was recorded under, to today's rules if they are known."""

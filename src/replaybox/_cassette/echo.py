@@ -1,15 +1,13 @@
 """Put this trial's ignored values where a recorded answer echoes those of the recording. Pure."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from replaybox._cassette.codec import Json, canonical
 from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
-from replaybox._cassette.walk import Fields, leaves, rewrite, whole, words
+from replaybox._values import Json, canonical
+from replaybox._values.walk import Fields, leaves, rewrite, whole, words
 
 _WORD = re.compile(r"[^\W_]+")
 _LABEL = re.compile(r"""(\w+)(["']?\s?[:=]\s?["']?)$""")

@@ -3,8 +3,6 @@
 Recording only appends. What the lines mean is in `index`.
 """
 
-from __future__ import annotations
-
 import codecs
 import os
 from collections.abc import Iterable

@@ -1,15 +1,13 @@
 """Tell from a value, its field's name and its call whether it is a generated id, and of what. Pure."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from replaybox._cassette.codec import Json
-from replaybox._cassette.diff import Path
 from replaybox._cassette.rules import Query
-from replaybox._cassette.walk import Fields, is_named, leaves, words
+from replaybox._values import Json
+from replaybox._values.diff import Path
+from replaybox._values.walk import Fields, is_named, leaves, words
 
 ID_WORDS = words("id uuid guid pk key ref reference number no num code handle token")
 PARTS = words("result yields error snapshot json body data args value url path")

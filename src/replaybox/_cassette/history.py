@@ -5,12 +5,10 @@ depend on order, so disjoint writes commute; overlapping ones do not, as the lat
 A key costs the same however long the trial is.
 """
 
-from __future__ import annotations
-
 from hashlib import blake2b
 
-from replaybox._cassette.codec import canonical
 from replaybox._cassette.rules import EVERYTHING, Query, Scope
+from replaybox._values import canonical
 
 Identity = tuple[str, bytes]
 ReadKey = tuple[Identity, int, int]

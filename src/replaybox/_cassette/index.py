@@ -4,20 +4,18 @@ The file holds whole calls and the steps that led to them, never keys. That is w
 without a new recording.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from replaybox._cassette.codec import Json
 from replaybox._cassette.echo import AmbiguousEcho, Existing, Glossary
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.generated import subject_of
 from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Line, step_id
 from replaybox._cassette.rules import Query, Rules
-from replaybox._cassette.secrets import MARK
 from replaybox._cassette.volatile import Difference, disagreements
+from replaybox._redaction.secrets import MARK
+from replaybox._values import Json
 
 _CURSORS = 64
 _WHOLE_ANSWER = frozenset({"result", "yields", "error", "snapshot"})

@@ -1,7 +1,5 @@
 """The lines of a cassette. docs/file-formats.md describes them for people."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -9,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import msgspec
 from msgspec import Raw
 
-from replaybox._cassette.codec import Json, canonical, decode
 from replaybox._cassette.rules import Rules
+from replaybox._values import Json, canonical, decode
 
 FORMAT_VERSION = 1
 NOTHING = Raw()
@@ -54,6 +52,10 @@ class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     def text(self) -> bytes:
         return b"\0".join([getattr(self, part) for part in _PARTS])
+
+    def with_text_replaced(self, old: bytes, new: bytes) -> Answer:
+        parts = {part: Raw(bytes(raw).replace(old, new)) for part in _PARTS if (raw := getattr(self, part))}
+        return Answer(**parts, awaited=self.awaited)
 
 
 class Line(Answer, forbid_unknown_fields=True):

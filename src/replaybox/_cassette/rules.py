@@ -3,15 +3,13 @@
 Pure. Turning that into a key is in `history`.
 """
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from replaybox._cassette.codec import Json, canonical
+from replaybox._values import Json, canonical
 
 Scope = tuple[str, ...]
 """Path segments under a root: "" for the shared world, or a tool's name for what only that tool sees."""

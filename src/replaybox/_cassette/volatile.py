@@ -1,14 +1,10 @@
 """Compare answers whose generated values differ, and translate between recorded values and live ones. Pure."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from replaybox._cassette.codec import Json, essence
-from replaybox._cassette.diff import Path, differences
 from replaybox._cassette.generated import (
     ID_WORDS,
     MEASURES,
@@ -25,8 +21,10 @@ from replaybox._cassette.generated import (
 )
 from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
-from replaybox._cassette.secrets import PLACEHOLDER
-from replaybox._cassette.walk import Fields, is_named, leaves, rewrite, whole, words
+from replaybox._redaction.secrets import PLACEHOLDER
+from replaybox._values import Json, essence
+from replaybox._values.diff import Path, differences
+from replaybox._values.walk import Fields, is_named, leaves, rewrite, whole, words
 
 _TOKEN = re.compile(r"[^\W_]+")
 

@@ -1,7 +1,5 @@
 """`sandbox calibrate`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click
@@ -16,11 +14,11 @@ from replaybox._cli.outputs import write_file
 @click.option("--json", "json_file", type=FILE, metavar="FILE", help="Write the figures as JSON.")
 def command(run: str, labels: Path | None, json_file: Path | None) -> None:
     """Measure each grader of RUN against your labels: agreement, kappa, false passes and fails."""
-    from replaybox._evaluation.regrading.calibration import calibrate
-    from replaybox._evaluation.regrading.labels import load_labels, read_labels
-    from replaybox._evaluation.run_folders import find_run
+    from replaybox._regrading.calibration import calibrate
+    from replaybox._regrading.labels import load_labels, read_labels
     from replaybox._reports.labelling import print_calibration
     from replaybox._reports.terminal import make_console
+    from replaybox._runs.folders import find_run
 
     stored = find_run(run)
     calibration = calibrate(stored, read_labels(stored, labels) if labels else load_labels(stored))

@@ -1,7 +1,5 @@
 """`sandbox compare`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -23,11 +21,11 @@ def command(old: str, new: str, k: int | None, **given: Any) -> None:
 
     Exit codes: 0 no drop detected, 1 a drop, 3 unresolved or too few trials to tell.
     """
-    from replaybox._evaluation.run_folders import find_result
-    from replaybox._evaluation.scores.scoring import rescore
     from replaybox._reports.stored import find_scores
     from replaybox._reports.summary import print_gate
     from replaybox._reports.terminal import make_console
+    from replaybox._runs.folders import find_result
+    from replaybox._scores.scoring import rescore
 
     outputs, baseline = take_outputs(given), find_result(old)
     run, result = find_scores(new)

@@ -1,7 +1,5 @@
 """List the commands, load the one that is asked for, and turn our errors into exit code 2."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os
@@ -128,12 +126,12 @@ def main() -> None:
 
 
 def _report(error: SandboxError) -> None:
-    from replaybox._cassette.secrets import Secrets
+    from replaybox._redaction.secrets import Secrets
     from replaybox._reports.terminal import printable
 
     text = f"Error: {error}"
     if isinstance(error, UserCodeError) and error.__cause__:
-        from replaybox._evaluation.grading import user_traceback
+        from replaybox._running.grading import user_traceback
 
         text = f"{user_traceback(error.__cause__)}\n\n{text}"
     click.echo(printable(Secrets().conceal(text)), err=True)

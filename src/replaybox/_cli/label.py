@@ -1,7 +1,5 @@
 """`sandbox label`."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +10,8 @@ import click
 from replaybox._cli.options import COUNT, FILE
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.records import TrialRecord
-    from replaybox._evaluation.store import Run
+    from replaybox._runs.records import TrialRecord
+    from replaybox._runs.store import Run
 
 
 @click.command()
@@ -25,11 +23,11 @@ if TYPE_CHECKING:
 @click.option("--csv", "source", type=FILE, metavar="FILE", help="Read the verdicts: columns task, trial and verdict.")
 def command(run: str, size: int, grader: str, seed: int, export: Path | None, source: Path | None) -> None:
     """Show a sample of the trials of RUN without their grades, and save your verdicts for `sandbox calibrate`."""
-    from replaybox._evaluation.regrading.labels import add_labels, load_labels, read_labels, sample
-    from replaybox._evaluation.run_folders import find_run
+    from replaybox._regrading.labels import add_labels, load_labels, read_labels, sample
     from replaybox._reports.labelling import export_sheet
     from replaybox._reports.numbers import count
     from replaybox._reports.terminal import make_console, say
+    from replaybox._runs.folders import find_run
 
     if export and source:
         raise click.UsageError("--export writes a sample and --csv reads one back. Choose one.")
@@ -52,7 +50,7 @@ def command(run: str, size: int, grader: str, seed: int, export: Path | None, so
 
 def _ask(run: Run, trials: Sequence[TrialRecord], grader: str) -> None:
     """Each verdict is saved as it is given, so that stopping loses nothing."""
-    from replaybox._evaluation.regrading.labels import Subject, add_labels
+    from replaybox._regrading.labels import Subject, add_labels
     from replaybox._reports.labelling import ungraded_text
     from replaybox._reports.terminal import make_console, one_line, say
 

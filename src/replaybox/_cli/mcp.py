@@ -1,7 +1,5 @@
 """`sandbox mcp`: a stand-in MCP server on standard input and output."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

@@ -1,7 +1,5 @@
 """`sandbox merge`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +26,10 @@ def command(
 
     It needs every shard once, all from the same checkout and options.
     """
-    from replaybox._evaluation.run_folders import find_result, find_run
-    from replaybox._evaluation.shards import merge
     from replaybox._reports.summary import print_summary
     from replaybox._reports.terminal import make_console
+    from replaybox._runs.folders import find_result, find_run
+    from replaybox._runs.shards import merge
 
     outputs, shards = take_outputs(given), [find_run(run) for run in runs]
     old = find_result(baseline) if baseline else None

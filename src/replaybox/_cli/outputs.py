@@ -1,7 +1,5 @@
 """The options that write a run to files."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +12,8 @@ from replaybox._cli.options import FILE, options
 from replaybox._errors import SandboxError
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.scores.result import Result
-    from replaybox._evaluation.store import Run
+    from replaybox._runs.store import Run
+    from replaybox._scores.result import Result
 
 _FORMATS = {
     "json": "Write the scores as JSON.",
@@ -73,7 +71,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 def _content(name: str, run: Run | None, result: Result) -> bytes:
     if name == "json":
-        from replaybox._evaluation.store import result_json
+        from replaybox._runs.store import result_json
 
         return result_json(result)
     if name == "markdown":

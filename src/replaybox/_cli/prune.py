@@ -1,7 +1,5 @@
 """`sandbox prune`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click
@@ -20,11 +18,11 @@ def command(suite: str, runs: tuple[str, ...], run: tuple[str, ...], write: bool
 
     Tasks that did not run, or did not finish, are spared. Nothing is deleted without --write.
     """
-    from replaybox._evaluation.loading import load_suite
-    from replaybox._evaluation.run_folders import find_run
-    from replaybox._evaluation.upkeep.prune import prune
     from replaybox._reports.prune import print_pruning
     from replaybox._reports.terminal import make_console
+    from replaybox._running.loading import load_suite
+    from replaybox._runs.folders import find_run
+    from replaybox._upkeep.prune import prune
 
     stored, folder = [find_run(each) for each in (*run, *runs)], cassettes and cassettes.absolute()
     found = prune(load_suite(suite), stored, folder, write=write)

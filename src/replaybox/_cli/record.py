@@ -1,7 +1,5 @@
 """`sandbox record`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -21,10 +19,10 @@ def command(suite: str, **given: Any) -> None:
 
     Grades are ignored: the exit code is 0, or 3 if a trial could not be recorded.
     """
-    from replaybox._evaluation.evaluation import NOT_RECORDED
     from replaybox._reports.recording import print_kept_cassettes, print_recording
     from replaybox._reports.summary import print_unresolved
     from replaybox._reports.terminal import make_console
+    from replaybox._running.evaluation import NOT_RECORDED
 
     outputs = take_outputs(given)
     trials = given["trials"] or (None if given["resume"] else 1)

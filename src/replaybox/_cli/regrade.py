@@ -1,7 +1,5 @@
 """`sandbox regrade`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +24,14 @@ def command(run: str, times: int, suite: str | None, baseline: str | None, out: 
     The exit code is the gate's. With --times it is 1 if a grader disagrees with itself, 3 if one gave no verdict,
     and otherwise 0.
     """
-    from replaybox._evaluation.loading import suite_of
-    from replaybox._evaluation.regrading.regrade import regrade
-    from replaybox._evaluation.run_folders import find_result, find_run
-    from replaybox._evaluation.scores.result import EXIT_CODES
+    from replaybox._regrading.regrade import regrade
     from replaybox._reports.commands import run_argument
     from replaybox._reports.regrade import print_changes, print_consistency
     from replaybox._reports.summary import print_summary
     from replaybox._reports.terminal import make_console, say
+    from replaybox._running.loading import suite_of
+    from replaybox._runs.folders import find_result, find_run
+    from replaybox._scores.result import EXIT_CODES
 
     if times > 1 and (baseline or given["min_pass_k"] is not None):
         raise click.UsageError("--times judges the graders, not the agent. Leave out --baseline and --min-pass-k.")

@@ -1,7 +1,5 @@
 """`sandbox report`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -18,11 +16,11 @@ def command(run: str, baseline: str | None, **given: Any) -> None:
 
     The exit code is 0 whatever the gate said.
     """
-    from replaybox._evaluation.run_folders import find_result, find_run
-    from replaybox._evaluation.scores.scoring import rescore
     from replaybox._files import shown
     from replaybox._reports.stored import find_scores
     from replaybox._reports.terminal import printable
+    from replaybox._runs.folders import find_result, find_run
+    from replaybox._scores.scoring import rescore
 
     outputs = take_outputs(given) or {"html": find_run(run).folder / "report.html"}
     stored, result = find_scores(run)

@@ -1,13 +1,11 @@
 """`sandbox repro`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.repro import Reproduction
+    from replaybox._running.repro import Reproduction
 
 
 @click.command()
@@ -21,13 +19,13 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
 
     The exit code is the trial's: 0 passed, 1 failed, 3 unresolved.
     """
-    from replaybox._evaluation.loading import suite_of
-    from replaybox._evaluation.repro import reproduce
-    from replaybox._evaluation.run_folders import find_run
-    from replaybox._evaluation.scores.result import EXIT_CODES
+    from replaybox._integrations.llm.keys import dummy_keys, providers_of_trial
     from replaybox._reports.terminal import make_console, say
     from replaybox._reports.transcript import print_trial
-    from replaybox._sandbox.model.keys import dummy_keys, providers_of_trial
+    from replaybox._running.loading import suite_of
+    from replaybox._running.repro import reproduce
+    from replaybox._runs.folders import find_run
+    from replaybox._scores.result import EXIT_CODES
 
     stored = find_run(run)
     with dummy_keys(providers_of_trial(stored.trial(task, index).exchanges)):
@@ -46,11 +44,11 @@ def command(run: str, task: str, index: int, debug: bool, suite: str | None) -> 
 def _debug(again: Reproduction) -> None:
     import pdb
 
-    from replaybox._evaluation.grading import grader_names
-    from replaybox._sandbox.context import Backstage, place
+    from replaybox._isolation.callers import Unintercepted, caller
+    from replaybox._running.grading import grader_names
 
     attempt = again.attempt
-    place.set(Backstage(grading=True))  # A tool called at the prompt must not run live.
+    caller.set(Unintercepted(grading=True))  # A tool called at the prompt must not run live.
     if attempt.error is not None:
         pdb.post_mortem(attempt.error.__traceback__)
     elif attempt.outcome is not None:

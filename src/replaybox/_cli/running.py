@@ -1,7 +1,5 @@
 """Run a suite for `sandbox eval` and `sandbox record`, with a progress bar and a way to go on after Ctrl-C."""
 
-from __future__ import annotations
-
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.evaluation import Evaluation
-    from replaybox._evaluation.records import Verdict
-    from replaybox._evaluation.scores.result import Result
+    from replaybox._running.evaluation import Evaluation
+    from replaybox._runs.records import Verdict
+    from replaybox._scores.result import Result
 
 
 def evaluate(suite: str, given: dict[str, Any]) -> tuple[Evaluation, Result]:
-    from replaybox._evaluation.evaluation import Evaluation
-    from replaybox._evaluation.loading import load_suite
-    from replaybox._evaluation.run_options import parse_run_options
+    from replaybox._running.evaluation import Evaluation
+    from replaybox._running.loading import load_suite
+    from replaybox._running.run_options import parse_run_options
 
     gc.freeze()  # Walking our own imports again, in each full collection and at exit, takes a tenth of a short run.
     # Before the suite is imported: it may change the working folder.

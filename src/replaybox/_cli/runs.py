@@ -1,7 +1,5 @@
 """`sandbox runs`."""
 
-from __future__ import annotations
-
 import click
 
 _MOST_RUNS = 30
@@ -11,10 +9,10 @@ _MOST_RUNS = 30
 @click.option("--all", "everything", is_flag=True, help=f"Every run, not only the latest {_MOST_RUNS}.")
 def command(everything: bool) -> None:
     """List this project's runs with their labels and scores. The first is `last`."""
-    from replaybox._evaluation.run_folders import known_runs
     from replaybox._reports.numbers import count
     from replaybox._reports.runs import print_runs
     from replaybox._reports.terminal import make_console, say
+    from replaybox._runs.folders import known_runs
 
     console, folders = make_console(), known_runs()
     if not folders:

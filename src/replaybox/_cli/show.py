@@ -1,7 +1,5 @@
 """`sandbox show`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click
@@ -30,12 +28,12 @@ def command(run: str, task: str | None, index: int | None, full: bool) -> None:
         print_lines(console, cassette_lines(Path(run), width=width, ascii_only=console.options.ascii_only))
         return
 
-    from replaybox._evaluation.run_folders import find_run
     from replaybox._reports.commands import repro_command, run_argument
     from replaybox._reports.stored import find_scores, stored_result
     from replaybox._reports.summary import print_gate, print_scores, print_summary
     from replaybox._reports.task import print_task
     from replaybox._reports.transcript import print_trial
+    from replaybox._runs.folders import find_run
 
     if task is None:
         stored, result = find_scores(run)
@@ -65,5 +63,5 @@ def _is_cassette(path: Path) -> bool:
     try:
         # A Sandbox's cassette may have any name.
         return path.is_file() and bool(CassetteFile(path).read_header())
-    except (SandboxError, OSError):
+    except SandboxError, OSError:
         return False

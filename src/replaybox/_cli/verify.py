@@ -1,7 +1,5 @@
 """`sandbox verify`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click
@@ -27,11 +25,11 @@ def command(
     Writes are made again only after `setup`. The exit code is 0 if all is as recorded, 1 on drift or a changed
     signature, and 3 if something could not be checked.
     """
-    from replaybox._evaluation.loading import load_suite
-    from replaybox._evaluation.selection import select_tasks
-    from replaybox._evaluation.upkeep.verify import exit_code, verify
     from replaybox._reports.terminal import make_console
     from replaybox._reports.verify import print_conclusion, print_verification
+    from replaybox._running.loading import load_suite
+    from replaybox._running.selection import select_tasks
+    from replaybox._upkeep.verify import exit_code, verify
 
     flags = {"--task": tasks, "--tag": tags, "--kind": kinds, "--cassettes": [str(cassettes)] if cassettes else []}
     again = [suite, *(word for flag, values in flags.items() for value in values for word in (flag, value))]

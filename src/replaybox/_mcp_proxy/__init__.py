@@ -1,7 +1,5 @@
 """Stand in for MCP servers, for agents that run in another process or are written in another language."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any

@@ -1,7 +1,5 @@
 """Run a stand-in on standard input and output, as one trial on one cassette."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
@@ -16,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from replaybox._errors import SandboxError
+from replaybox._integrations.mcp.catalog import Catalog
+from replaybox._integrations.mcp.servers import Server
+from replaybox._isolation.callers import caller
 from replaybox._mcp_proxy.definitions import define, named
 from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, stand_in
-from replaybox._sandbox.box import Sandbox
-from replaybox._sandbox.context import place
-from replaybox._sandbox.mcp.catalog import Catalog
-from replaybox._sandbox.mcp.servers import Server
-from replaybox._sandbox.world import World
+from replaybox._running.sandbox import Sandbox
+from replaybox._trial.running_trial import RunningTrial
 
 
 def serve(
@@ -44,14 +42,14 @@ def serve(
         setup=partial(_run_setup, setup) if setup else None,
         mcp=_tool_options(tools),
     )
-    world = None
+    trial = None
     try:
         with box:
-            world = place.get()
-            assert isinstance(world, World)
-            asyncio.run(_on_standard_streams(server if record and server else _recorded(world, server, cassette)))
+            trial = caller.get()
+            assert isinstance(trial, RunningTrial)
+            asyncio.run(_on_standard_streams(server if record and server else _recorded(trial, server, cassette)))
     except SandboxError as error:
-        if isinstance(world, World) and world.stopped is not None:
+        if isinstance(trial, RunningTrial) and trial.stopped is not None:
             return str(error)
         raise
     return None
@@ -71,9 +69,9 @@ def _define(words: Sequence[str], headers: Sequence[str]) -> Server:
     return define("URL", {"url": words[0], "headers": {name.strip(): value.strip() for name, _, value in pairs}})
 
 
-def _recorded(world: World, server: Server | None, cassette: Path) -> Server:
+def _recorded(trial: RunningTrial, server: Server | None, cassette: Path) -> Server:
     """The user chose this cassette for this server, so if it holds just one, that is the one."""
-    names = sorted(Catalog.of(world).servers)
+    names = sorted(Catalog.of(trial).servers)
     if len(names) == 1:
         return named(names[0], server or Server(names[0]))
     if server is None:
@@ -84,7 +82,7 @@ def _recorded(world: World, server: Server | None, cassette: Path) -> Server:
 def _tool_options(text: str | None) -> dict[str, Any]:
     try:
         options = json.loads(text or "{}")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         options = None
     if not isinstance(options, dict):
         raise SandboxError('--tools takes a JSON object, such as \'{"refund": {"ignore": ["reason"]}}\'.')

@@ -1,7 +1,5 @@
 """Read a server's definition, in the forms that MCP configuration files use."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePath
@@ -11,7 +9,7 @@ from mcp import StdioServerParameters
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from replaybox._errors import SandboxError
-from replaybox._sandbox.mcp.servers import Server, http_server, sse_server, stdio_server
+from replaybox._integrations.mcp.servers import Server, http_server, sse_server, stdio_server
 
 
 class _Remote(BaseModel):

@@ -3,8 +3,6 @@
 It runs on a loop of its own, because the agent may block while it waits for its child process.
 """
 
-from __future__ import annotations
-
 import asyncio
 import secrets
 import socket
@@ -16,32 +14,32 @@ from contextvars import copy_context
 from typing import Any
 
 from replaybox._errors import SandboxError
+from replaybox._integrations.mcp.route import unintercepted
+from replaybox._integrations.mcp.servers import STAND_INS, Server
+from replaybox._isolation.callers import caller
 from replaybox._mcp_proxy import relay
 from replaybox._mcp_proxy.definitions import define, named
 from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, stand_in
-from replaybox._sandbox.context import place
-from replaybox._sandbox.mcp.route import backstage
-from replaybox._sandbox.mcp.servers import STAND_INS, Server
-from replaybox._sandbox.world import World
+from replaybox._trial.running_trial import RunningTrial
 
 _TOKEN_BYTES = 32
 _TOKEN_SECONDS = 10.0
 
 
 def configuration(definitions: Mapping[str, Any]) -> dict[str, Any]:
-    world = place.get()
-    if not isinstance(world, World):
+    trial = caller.get()
+    if not isinstance(trial, RunningTrial):
         raise SandboxError("mcp_config() belongs to a trial. Call it in the agent, or inside `with Sandbox(...)`.")
-    world.check()
+    trial.check()
     try:
         servers = _read(definitions)
     except SandboxError as error:
-        world.fail(error)
+        trial.fail(error)
     tokens = {name: secrets.token_hex(_TOKEN_BYTES) for name in servers}
-    with backstage(world):
-        port = _Listener(world, {tokens[name]: server for name, server in servers.items()}).port
+    with unintercepted(trial):
+        port = _Listener(trial, {tokens[name]: server for name, server in servers.items()}).port
     # A client in this very process is sandboxed already, and goes straight to the real server.
-    world.extras.setdefault(STAND_INS, {}).update({tokens[name]: server for name, server in servers.items()})
+    trial.extras.setdefault(STAND_INS, {}).update({tokens[name]: server for name, server in servers.items()})
     return {
         "mcpServers": {
             name: {
@@ -64,14 +62,14 @@ def _read(definitions: Any) -> dict[str, Server]:
 
 
 class _Listener:
-    def __init__(self, world: World, servers: dict[str, Server]) -> None:
-        self._world = world
+    def __init__(self, trial: RunningTrial, servers: dict[str, Server]) -> None:
+        self._trial = trial
         self._servers = servers
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._socket.getsockname()[1]
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        world.on_close(lambda: self._loop.call_soon_threadsafe(self._closing.set))
+        trial.on_close(lambda: self._loop.call_soon_threadsafe(self._closing.set))
         threading.Thread(target=copy_context().run, args=(self._run,), name="mcp stand-in", daemon=True).start()
 
     def _run(self) -> None:
@@ -88,9 +86,9 @@ class _Listener:
         with closing(writer), suppress(asyncio.CancelledError):
             try:
                 if server := await self._admit(reader):
-                    place.set(self._world)
+                    caller.set(self._trial)
                     await stand_in(server, reader, writer.write)
-            except* (OSError, EOFError):
+            except* OSError, EOFError:
                 pass
 
     async def _admit(self, reader: asyncio.StreamReader) -> Server | None:

@@ -1,7 +1,5 @@
 """Answer an MCP client in a real server's place, from the current trial."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
@@ -14,9 +12,9 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types import INTERNAL_ERROR
 
 from replaybox._errors import SandboxError, TrialStopped
-from replaybox._sandbox.mcp.connection import HANDSHAKES, Connection
-from replaybox._sandbox.mcp.link import Data, run_on
-from replaybox._sandbox.mcp.servers import Server
+from replaybox._integrations.mcp.connection import HANDSHAKES, Connection
+from replaybox._integrations.mcp.link import Data, run_on
+from replaybox._integrations.mcp.servers import Server
 
 MAX_MESSAGE_BYTES = 1 << 28
 _FAREWELL_SECONDS = 30.0

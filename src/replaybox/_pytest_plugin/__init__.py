@@ -3,15 +3,13 @@
 pytest loads this in every project where replaybox is installed, so the rest is imported only for a test that uses it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.box import Sandbox
+    from replaybox._running.sandbox import Sandbox
 
 TRIALS_PROPERTY = "trials"
 

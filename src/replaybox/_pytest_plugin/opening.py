@@ -1,7 +1,5 @@
 """Open a test's sandbox: choose its cassette, its options and its mode."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import defaultdict
@@ -17,8 +15,8 @@ import pytest
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._files import project_root, shown
 from replaybox._pytest_plugin.tally import Tally
-from replaybox._sandbox.box import Sandbox, raise_why_stopped
-from replaybox._sandbox.world import World
+from replaybox._running.sandbox import Sandbox, raise_why_stopped
+from replaybox._trial.running_trial import RunningTrial
 
 __tracebackhide__ = True
 
@@ -35,7 +33,7 @@ class Progress:
     """The first trial recorded, so the others do too."""
     replaced: bool = False
     """A fresh recording has replaced the cassette, so the other trials add to it."""
-    world: World | None = None
+    trial: RunningTrial | None = None
     error: BaseException | None = None
     """What this trial's fixtures or body raised."""
     stop_reported: bool = False
@@ -44,10 +42,10 @@ class Progress:
 
     def explain(self, error: BaseException | None) -> BaseException | None:
         """Note how a phase ended, and return its error: the sandbox's reason if it stopped the trial."""
-        if self.world and not self.stop_reported and not isinstance(error, KeyboardInterrupt):
-            self.world.check_time()
+        if self.trial and not self.stop_reported and not isinstance(error, KeyboardInterrupt):
+            self.trial.check_time()
             try:
-                raise_why_stopped(self.world, error)
+                raise_why_stopped(self.trial, error)
             except SandboxError as reason:
                 error, self.stop_reported = reason, True
         self.error = self.error or error
@@ -62,10 +60,10 @@ def open_sandbox(item: pytest.Function) -> Iterator[Sandbox]:
     progress = item.stash.setdefault(PROGRESS, Progress())
     progress.error, progress.stop_reported = None, False
     box = Sandbox(**_options(item, progress)).__enter__()
-    progress.world, progress.recording = box._entered(), box.mode == "record"
+    progress.trial, progress.recording = box._entered(), box.mode == "record"
     yield box
 
-    progress.world = None
+    progress.trial = None
     # An error keeps a fresh recording from replacing the cassette, and a first one from counting as finished.
     failure = progress.error
     try:

@@ -1,7 +1,5 @@
 """The hooks around a test that uses a sandbox: report a miss as its failure, and repeat it for the `trials` marker."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Generator
@@ -12,11 +10,12 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
+from replaybox._isolation.callers import caller
+from replaybox._isolation.freezing import setting
 from replaybox._pytest_plugin import TRIALS_PROPERTY
 from replaybox._pytest_plugin.opening import PROGRESS, Progress, in_pytest_terms
 from replaybox._pytest_plugin.tally import Tally, read_marker
-from replaybox._sandbox.context import place
-from replaybox._sandbox.freezing import setting
+from replaybox._running.attempt import outage_behind
 
 __tracebackhide__ = True
 
@@ -24,7 +23,7 @@ _NO_VERDICT = (KeyboardInterrupt, pytest.skip.Exception, pytest.xfail.Exception,
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
     try:
         yield
         progress = item.stash.get(PROGRESS, None)
@@ -37,7 +36,7 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     progress = item.stash.get(PROGRESS, None)
     if progress is None:
         return (yield)
@@ -82,7 +81,7 @@ def pytest_runtest_makereport(
 
 def _count(tally: Tally, progress: Progress, error: BaseException | None) -> bool:
     """Add the trial's verdict. False if the error is no verdict: a skip, an interrupt, a mistake in the test."""
-    world = progress.world  # None if the project overrides the `sandbox` fixture.
+    trial = progress.trial  # None if the project overrides the `sandbox` fixture.
     if error is None:
         tally.passed += 1
     elif isinstance(error, CassetteMiss):
@@ -91,11 +90,11 @@ def _count(tally: Tally, progress: Progress, error: BaseException | None) -> boo
         # Skipping the whole test now would hide the trials that have already failed.
         tally.unresolved[tally.done] = error
     elif isinstance(error, _NO_VERDICT) or (
-        isinstance(error, SandboxError) and not (world and world.stopped and not world.fault)
+        isinstance(error, SandboxError) and not (trial and trial.stopped and not trial.fault)
     ):
         return False
     else:
-        outage = world and not world.stopped and world.outage_behind(error)
+        outage = trial and not trial.stopped and outage_behind(trial, error)
         (tally.unresolved if outage else tally.failed)[tally.done] = error
     return True
 
@@ -106,18 +105,18 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
     test = pyfuncitem.obj
     if PROGRESS not in pyfuncitem.stash or not inspect.iscoroutinefunction(test):
         return (yield)
-    world, clock = place.get(), setting.get()
+    trial, clock = caller.get(), setting.get()
     stops: list[TrialStopped] = []
 
     @functools.wraps(test)
     async def in_sandbox(**fixtures: Any) -> None:
-        outer_place, outer_clock = place.set(world), setting.set(clock)
+        outer_place, outer_clock = caller.set(trial), setting.set(clock)
         try:
             await test(**fixtures)
         except TrialStopped as stop:
             stops.append(stop)  # It would end the runner task, which later tests need.
         finally:
-            place.reset(outer_place)
+            caller.reset(outer_place)
             setting.reset(outer_clock)
 
     pyfuncitem.obj = in_sandbox

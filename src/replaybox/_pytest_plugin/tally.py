@@ -1,14 +1,12 @@
 """Count the verdicts of a test's trials, and decide the test from them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 import pytest
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.scores.statistics import all_pass
+from replaybox._scores.statistics import all_pass
 
 _USAGE = "Write it as @pytest.mark.trials(8), or trials(8, k=4, min_pass_k=0.5)."
 

@@ -4,22 +4,20 @@ It shows the file as it was recorded, so it needs no suite. Nothing here recurse
 writes deep.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from replaybox._cassette.codec import render
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.lines import Line as Stored
 from replaybox._cassette.lines import from_json
 from replaybox._cassette.rules import Rules
+from replaybox._data.transcript import call_text
 from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import Line, clip, one_line
 from replaybox._reports.transcript import answer_text
-from replaybox._sandbox.transcript import call_text
+from replaybox._values import render
 
 _DEEPEST_INDENT = 12
 _UNICODE = ("├─ ", "└─ ", "│  ")

@@ -1,15 +1,13 @@
 """The commands that reports offer as the next step, safe to paste into a shell."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 
-from replaybox._evaluation.records import TrialSummary
-from replaybox._evaluation.run_folders import known_runs, local_path
-from replaybox._evaluation.scores.result import Result
-from replaybox._evaluation.store import Run
 from replaybox._files import shown
+from replaybox._runs.folders import known_runs, local_path
+from replaybox._runs.records import TrialSummary
+from replaybox._runs.store import Run
+from replaybox._scores.result import Result
 
 
 def run_argument(run: Run) -> str:

@@ -1,15 +1,13 @@
 """Print a run beside its baseline. The gate's own line is the caller's to print."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rich.console import Console
 
-from replaybox._evaluation.listing import some_of
-from replaybox._evaluation.scores.result import KINDS, Comparison, KindComparison, TaskResult
+from replaybox._listing import some_of
 from replaybox._reports.numbers import number, span
 from replaybox._reports.terminal import one_line, print_table, say
+from replaybox._scores.result import KINDS, Comparison, KindComparison, TaskResult
 
 _MOST_TASKS = 30
 _VERDICTS = {None: "never gates", "passed": "no drop detected", "failed": "DROPPED", "unresolved": "cannot tell"}

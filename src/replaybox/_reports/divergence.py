@@ -5,17 +5,15 @@ the best wins. What varies even among trials with the same verdict, as free word
 choose what to say: the counts that are said are exact, and leave out unresolved trials.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from replaybox._cassette.lines import to_json
-from replaybox._evaluation.records import TrialRecord
+from replaybox._data.transcript import brief
 from replaybox._reports.features import Aspect, Feature, Sighting, features_of, is_prose, matched_call, phrase
 from replaybox._reports.numbers import count
-from replaybox._sandbox.transcript import brief
+from replaybox._runs.records import TrialRecord
 
 # Among equal scores at one position, the earlier aspect here is the plainer thing to say.
 _WEIGHTS: dict[Aspect, float] = {

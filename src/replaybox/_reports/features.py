@@ -1,17 +1,15 @@
 """Break a trial into things that it did, which can be counted across trials. `divergence` does the counting."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import combinations, islice
 from typing import Literal, NamedTuple
 
-from replaybox._cassette.codec import Json, canonical
 from replaybox._cassette.rules import Query, Rules
-from replaybox._evaluation.records import TrialRecord
+from replaybox._data.transcript import Call, brief, call_text
 from replaybox._reports.terminal import clip
-from replaybox._sandbox.transcript import Call, brief, call_text
+from replaybox._runs.records import TrialRecord
+from replaybox._values import Json, canonical
 
 Aspect = Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"]
 

@@ -1,19 +1,17 @@
 """Write a run as JUnit XML: a test case for each task. The file is red exactly when the gate did not pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from replaybox._evaluation.scores.result import GATING_KINDS, Result, TaskResult
-from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import span, tally
 from replaybox._reports.terminal import plain, printable
 from replaybox._reports.transcript import trial_lines
+from replaybox._runs.store import Run
+from replaybox._scores.result import GATING_KINDS, Result, TaskResult
 
 _COUNTERS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _MOST_TRIALS_LISTED = 50

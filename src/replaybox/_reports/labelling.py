@@ -1,22 +1,20 @@
 """Show trials to a person without their grades, and print how the graders agree with the labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
-from replaybox._evaluation.listing import some_of
-from replaybox._evaluation.records import TrialRecord
-from replaybox._evaluation.regrading.calibration import Agreement, Calibration
-from replaybox._evaluation.regrading.labels import COLUMNS, fingerprint
-from replaybox._evaluation.store import Run
 from replaybox._files import replace_file
+from replaybox._listing import some_of
+from replaybox._regrading.calibration import Agreement, Calibration
+from replaybox._regrading.labels import COLUMNS, fingerprint
 from replaybox._reports.numbers import count, number
 from replaybox._reports.spreadsheet import csv_bytes
 from replaybox._reports.terminal import one_line, plain, print_table, say
 from replaybox._reports.transcript import Row, change_rows, event_rows, row_lines
+from replaybox._runs.records import TrialRecord
+from replaybox._runs.store import Run
 
 _LONGEST_CELL = 32_000  # A spreadsheet holds little more.
 

@@ -1,12 +1,8 @@
 """Write a run as Markdown, short enough for a CI job's summary or a comment on a pull request."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 
-from replaybox._evaluation.scores.result import Comparison, Result, TaskResult
-from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command
 from replaybox._reports.comparison import kind_rows, moved_rows, remarks, variance_rows
@@ -14,6 +10,8 @@ from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import count, scores_header, scores_row, span, tally
 from replaybox._reports.ordering import worst_first
 from replaybox._reports.terminal import one_line
+from replaybox._runs.store import Run
+from replaybox._scores.result import Comparison, Result, TaskResult
 
 _MOST_TASKS = 100
 _MOST_EXPLAINED = 10

@@ -1,8 +1,6 @@
 """Write metrics and counts for people."""
 
-from __future__ import annotations
-
-from replaybox._evaluation.scores.result import KindResult, Range, Result, Scores
+from replaybox._scores.result import KindResult, Range, Result, Scores
 
 
 def number(value: float, digits: int = 2) -> str:

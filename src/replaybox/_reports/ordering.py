@@ -1,10 +1,8 @@
 """Put the tasks that need attention first."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
-from replaybox._evaluation.scores.result import KINDS, TaskResult
+from replaybox._scores.result import KINDS, TaskResult
 
 
 def worst_first(tasks: Iterable[TaskResult]) -> list[TaskResult]:

@@ -1,16 +1,14 @@
 """Print what `sandbox prune` found or deleted."""
 
-from __future__ import annotations
-
 from rich.console import Console
 
 from replaybox._cassette.index import Entry
-from replaybox._evaluation.listing import some_of
-from replaybox._evaluation.upkeep.prune import Pruning
 from replaybox._files import shown
+from replaybox._listing import some_of
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import say
 from replaybox._reports.verify import lines_text, subject_of
+from replaybox._upkeep.prune import Pruning
 
 _MOST_CALLS = 25
 

@@ -1,19 +1,17 @@
 """Print what `sandbox record` did, so that a mistake in a tool's options shows at once."""
 
-from __future__ import annotations
-
 from collections import Counter
 from pathlib import Path
 
 from rich.console import Console
 
-from replaybox._cassette.codec import render
 from replaybox._cassette.lines import from_json
-from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import one_line, say
 from replaybox._reports.transcript import print_trial
+from replaybox._runs.store import Run
+from replaybox._values import render
 
 _MOST_ERRORS = 10
 

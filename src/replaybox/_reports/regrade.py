@@ -1,13 +1,11 @@
 """Print what grading a run again changed, and how steady its graders are."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from replaybox._evaluation.regrading.consistency import Consistency, Flip
-from replaybox._evaluation.regrading.regrade import Changed
+from replaybox._regrading.consistency import Consistency, Flip
+from replaybox._regrading.regrade import Changed
 from replaybox._reports.commands import trial_command
 from replaybox._reports.numbers import count, number
 from replaybox._reports.terminal import STYLES, one_line, print_table, say

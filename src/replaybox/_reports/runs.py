@@ -1,18 +1,16 @@
 """Print a list of stored runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports.numbers import span
 from replaybox._reports.stored import stored_result
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, table
+from replaybox._runs.store import Run
 
 _HEADER = ("started", "suite", "mode", "passed", "pass^k", "k", "gate", "run", "label")
 

@@ -1,18 +1,16 @@
 """Write CSV that a spreadsheet opens as text."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from replaybox._cassette.codec import render
 from replaybox._reports.terminal import printable
+from replaybox._values import render
 
 if TYPE_CHECKING:
-    from replaybox._evaluation.scores.result import Result
-    from replaybox._evaluation.store import Run
+    from replaybox._runs.store import Run
+    from replaybox._scores.result import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _COLUMNS = ("task", "kind", "trial", "verdict", "cause", "reason", "calls", "seconds", "output")

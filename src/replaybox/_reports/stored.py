@@ -1,12 +1,10 @@
 """The scores that a stored run ended with."""
 
-from __future__ import annotations
-
 from pydantic import ValidationError
 
-from replaybox._evaluation.run_folders import find_parts
-from replaybox._evaluation.scores.result import Result
-from replaybox._evaluation.store import INFO, RESULT, TRIALS, Run
+from replaybox._runs.folders import find_parts
+from replaybox._runs.store import INFO, RESULT, TRIALS, Run
+from replaybox._scores.result import Result
 
 
 def find_scores(argument: str) -> tuple[Run | None, Result]:
@@ -23,7 +21,7 @@ def stored_result(run: Run) -> Result:
     try:
         saved = Result.model_validate_json((run.folder / RESULT).read_bytes())
         info, trials, result = ((run.folder / name).stat().st_mtime_ns for name in (INFO, TRIALS, RESULT))
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return run.score()
     saved = saved.model_copy(update={"run": str(run.folder)})
     if result > max(info, trials):

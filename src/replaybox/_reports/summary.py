@@ -1,7 +1,5 @@
 """Print a run's summary: each task, the totals, what went wrong, and the next step."""
 
-from __future__ import annotations
-
 import shlex
 from bisect import bisect
 from collections import Counter
@@ -11,8 +9,6 @@ from pathlib import Path
 
 from rich.console import Console
 
-from replaybox._evaluation.scores.result import Result, TaskResult
-from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command, resume_command, run_argument
 from replaybox._reports.comparison import print_comparison
 from replaybox._reports.divergence import divergence
@@ -20,6 +16,8 @@ from replaybox._reports.numbers import between, count, scores_header, scores_row
 from replaybox._reports.ordering import worst_first
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
 from replaybox._reports.transcript import print_trial
+from replaybox._runs.store import Run
+from replaybox._scores.result import Result, TaskResult
 
 _MOST_SUGGESTIONS = 3
 _MOST_FLAKY_TASKS = 20

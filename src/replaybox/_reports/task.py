@@ -1,17 +1,15 @@
 """Print one task of a run: its score, each trial's verdict, and where the failures part from the passes."""
 
-from __future__ import annotations
-
 from rich.console import Console
 
-from replaybox._evaluation.scores.result import Result
-from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command, run_argument
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import count
 from replaybox._reports.summary import print_tasks
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, say, table
 from replaybox._reports.transcript import print_trial
+from replaybox._runs.store import Run
+from replaybox._scores.result import Result
 
 
 def print_task(console: Console, run: Run, result: Result, id: str, *, brief: bool) -> None:

@@ -1,7 +1,5 @@
 """Write to the terminal. Text from agents, tools and tasks stays text: no markup is read, no escape code is sent."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """Tell one trial as rows of text, and print them. The page and JUnit show the same rows."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,17 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rich.console import Console
 
-from replaybox._cassette.codec import describe, render
-from replaybox._cassette.diff import MISSING
 from replaybox._cassette.lines import Answer, from_json
+from replaybox._data.transcript import Call, Message
 from replaybox._errors import CassetteMiss
-from replaybox._evaluation.records import TrialRecord
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import STYLES, Line, clip, line_width, print_lines, printable
-from replaybox._sandbox.transcript import Call, Message
+from replaybox._runs.records import TrialRecord
+from replaybox._values import describe, render
+from replaybox._values.diff import MISSING
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.task import Task
+    from replaybox._data.task import Task
 
 _GRADE_WORDS = {True: "pass", False: "FAIL", None: "error"}
 _VERBS = {"yields": "yielded ", "result": "", "error": "raised "}

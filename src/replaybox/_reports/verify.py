@@ -1,21 +1,19 @@
 """Print what `sandbox verify` found: drift field by field, and whatever could not be checked."""
 
-from __future__ import annotations
-
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from replaybox._cassette.diff import MISSING, dotted
 from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.volatile import Difference
-from replaybox._evaluation.upkeep.verify import Verification, exit_code
+from replaybox._data.transcript import brief, call_text
 from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import line_width, one_line, print_lines, say
-from replaybox._sandbox.transcript import brief, call_text
+from replaybox._upkeep.verify import Verification, exit_code
+from replaybox._values.diff import MISSING, dotted
 
 _MOST_LINES = 25
 _MOST_FIELDS = 25

@@ -1,7 +1,5 @@
 """Find the tasks in a file of any supported format, each as a node."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Find the function that a task file names by import path."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import sys

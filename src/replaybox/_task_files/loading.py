@@ -1,7 +1,5 @@
 """Make a `Task` of each node in a task file."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -9,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from replaybox._data.task import Task
 from replaybox._errors import SandboxError
-from replaybox._evaluation.scores.result import KINDS
-from replaybox._sandbox.task import Task
+from replaybox._scores.result import KINDS
 from replaybox._task_files.formats import TASK_KEYS, check_keys, task_nodes
 from replaybox._task_files.named_graders import GraderBuilder
 from replaybox._task_files.nodes import Node, Problem

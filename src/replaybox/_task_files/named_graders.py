@@ -1,7 +1,5 @@
 """Build graders from the data that names them: ready ones by name, the user's own by import path."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable

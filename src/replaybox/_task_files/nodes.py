@@ -1,7 +1,5 @@
 """Parse YAML and JSON into one kind of tree that remembers lines, and how each value was typed."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

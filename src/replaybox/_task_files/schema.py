@@ -1,11 +1,9 @@
 """Describe YAML and JSON task files as a JSON Schema, for editors. The graders' part follows their signatures."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 
-from replaybox._evaluation.scores.result import KINDS
+from replaybox._scores.result import KINDS
 from replaybox._task_files.named_graders import COMBINERS, READY, keys_of
 
 _TEXT = ["string", "number", "boolean"]

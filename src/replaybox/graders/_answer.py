@@ -1,7 +1,5 @@
 """Graders of the agent's final answer."""
 
-from __future__ import annotations
-
 import re
 from typing import TYPE_CHECKING
 
@@ -9,7 +7,7 @@ from replaybox._errors import SandboxError
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.outcome import Outcome
+    from replaybox._data.outcome import Outcome
 
 
 def answer_contains(*texts: str, match_case: bool = False) -> Check:

@@ -3,17 +3,15 @@
 The guards among them judge attempts, which nothing later can undo, so they also decide a trial that a miss stopped.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.listing import some_of
+from replaybox._listing import some_of
 from replaybox.graders._patterns import CallSpec, ToolSpec, Writes, pair_off, parse_calls, parse_pattern
 from replaybox.graders._wording import Check, Verdict, call_text, named, verdict
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.outcome import Outcome
+    from replaybox._data.outcome import Outcome
 
 
 def never(tool: ToolSpec, /, **arguments: Any) -> Check:

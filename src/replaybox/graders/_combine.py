@@ -4,21 +4,19 @@ A part passes, fails or cannot say. One that cannot say settles nothing: unless 
 error is the whole's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from replaybox._errors import SandboxError
-from replaybox._evaluation.grading import SAID_NO, discard_changes, grader_name, interpret, refusal
-from replaybox._sandbox.clock import frozen
-from replaybox._sandbox.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
+from replaybox._isolation.clock import frozen
+from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
+from replaybox._running.grading import SAID_NO, discard_changes, grader_name, interpret, refusal
 from replaybox.graders._wording import Verdict, named, shown
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.outcome import Outcome
-    from replaybox._sandbox.task import Grader
+    from replaybox._data.outcome import Outcome
+    from replaybox._data.task import Grader
 
 
 def all_of(*graders: Grader) -> Grader:

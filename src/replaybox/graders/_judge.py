@@ -1,7 +1,5 @@
 """A grader that asks a model whether a trial meets a rubric."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -9,15 +7,15 @@ from html import escape
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
-from replaybox._cassette.codec import Json, describe, render
-from replaybox._cassette.secrets import Secrets
+from replaybox._data.transcript import Call, Message, call_text
 from replaybox._errors import SandboxError
-from replaybox._sandbox.transcript import Call, Message, call_text
-from replaybox._sandbox.waiting import is_async
+from replaybox._isolation.waiting import is_async
+from replaybox._redaction.secrets import Secrets
+from replaybox._values import Json, describe, render
 from replaybox.graders._wording import Verdict, named, shown
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.outcome import Outcome
+    from replaybox._data.outcome import Outcome
 
 _PROMPT = """\
 You are grading one trial of an AI agent against a rubric.

@@ -1,7 +1,5 @@
 """Hold what a task expects, often plain data from a task file, against the typed values that a trial produced."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import date, time
@@ -12,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from replaybox._cassette.diff import MISSING, Path
+from replaybox._values.diff import MISSING, Path
 from replaybox.graders._paths import child, entries
 
 

@@ -1,7 +1,5 @@
 """Ready models for `judge`, over clients that the user has set up."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from inspect import iscoroutinefunction, unwrap
 from typing import Any

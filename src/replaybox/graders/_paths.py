@@ -1,13 +1,11 @@
 """Point at a place in the state: `"orders.A100.status"`, or `["orders", "A100", "status"]`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from replaybox._cassette.diff import MISSING, Path, dotted, fields_of
 from replaybox._errors import SandboxError
+from replaybox._values.diff import MISSING, Path, dotted, fields_of
 
 Where = str | Sequence[Any]
 

@@ -1,7 +1,5 @@
 """Read the calls that a grader is given as patterns, and find the calls of a trial that fit them."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -10,13 +8,13 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaybox._errors import SandboxError
-from replaybox._sandbox.tool import find_tool, tool_names
+from replaybox._trial.tool import find_tool, tool_names
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches
 from replaybox.graders._wording import call_text, shown, spelled
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.transcript import Call
+    from replaybox._data.transcript import Call
 
 ToolSpec = str | Callable[..., Any]
 CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]

@@ -1,25 +1,23 @@
 """Graders of the state that a trial left behind."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
 
-from replaybox._cassette.codec import canonical, describe
-from replaybox._cassette.diff import MISSING, Path, differences
-from replaybox._cassette.walk import is_named, leaves
 from replaybox._errors import SandboxError
-from replaybox._sandbox.tool import find_tool
+from replaybox._trial.tool import find_tool
 from replaybox._validation import as_tuple
+from replaybox._values import canonical, describe
+from replaybox._values.diff import MISSING, Path, differences
+from replaybox._values.walk import is_named, leaves
 from replaybox.graders._matching import mismatches, number
 from replaybox.graders._paths import Where, beyond, entries, find, parse, title
 from replaybox.graders._patterns import CallSpec, parse_calls
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled, verdict
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.outcome import Outcome
+    from replaybox._data.outcome import Outcome
 
 _Difference = tuple[Path, Any, Any]
 

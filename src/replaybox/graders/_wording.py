@@ -1,17 +1,15 @@
 """Name graders, and word their reasons."""
 
-from __future__ import annotations
-
 import string
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from replaybox._cassette.codec import describe, render
-from replaybox._cassette.diff import MISSING
+from replaybox._values import describe, render
+from replaybox._values.diff import MISSING
 
 if TYPE_CHECKING:
-    from replaybox._sandbox.outcome import Outcome
+    from replaybox._data.outcome import Outcome
 
 Verdict = tuple[bool, str]
 Check = Callable[["Outcome"], Verdict]

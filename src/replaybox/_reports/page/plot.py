@@ -1,11 +1,9 @@
 """Lay out the plot of pass@k and pass^k against k, in the coordinates of its SVG."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from replaybox._evaluation.scores.result import Range, Result
+from replaybox._scores.result import Range, Result
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 464, 12, 202
 _MOST_POINTS = 24

@@ -1,7 +1,5 @@
 """Fill in the page's template."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from collections import Counter
@@ -10,8 +8,6 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from replaybox._evaluation.scores.result import Result
-from replaybox._evaluation.store import Run
 from replaybox._files import shown
 from replaybox._reports import comparison, numbers
 from replaybox._reports.commands import resume_command
@@ -19,6 +15,8 @@ from replaybox._reports.ordering import worst_first
 from replaybox._reports.page.plot import plot
 from replaybox._reports.page.tasks import task_view
 from replaybox._reports.terminal import one_line, printable
+from replaybox._runs.store import Run
+from replaybox._scores.result import Result
 
 
 def page_html(run: Run, result: Result) -> str:

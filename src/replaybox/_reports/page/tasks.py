@@ -1,22 +1,20 @@
 """What the page holds of one task: a row of the grid, and the data that page.js opens."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from replaybox._cassette.codec import Json
 from replaybox._cassette.lines import to_json
-from replaybox._evaluation.records import TrialRecord, Verdict
-from replaybox._evaluation.scores.result import TaskResult
-from replaybox._evaluation.store import Run
 from replaybox._reports.commands import repro_command
 from replaybox._reports.divergence import divergence
 from replaybox._reports.features import matched_call
 from replaybox._reports.terminal import printable
 from replaybox._reports.transcript import Row, answer_text, change_rows, event_rows, further_detail, grade_rows
+from replaybox._runs.records import TrialRecord, Verdict
+from replaybox._runs.store import Run
+from replaybox._scores.result import TaskResult
+from replaybox._values import Json
 
 _LONGEST_TEXT = 20_000
 _MOST_CHANGES = 200

@@ -1,0 +1,1 @@
+"""A trial's private copies: its state, its folder and the SQLite databases in it."""

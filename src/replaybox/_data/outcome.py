@@ -1,0 +1,168 @@
+"""What graders are given: the final state and everything that led to it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from replaybox._cassette.lines import NOTHING, value_in
+from replaybox._copies.local_state import LocalState
+from replaybox._data.transcript import Call, Event
+from replaybox._errors import CassetteMiss, SandboxError
+from replaybox._values import Json, decode, describe
+from replaybox._values.diff import MISSING, differences, dotted
+
+if TYPE_CHECKING:
+    from replaybox._data.settings import Settings
+    from replaybox._data.task import Task
+
+__all__ = ["MISSING", "Change", "Outcome", "State", "StoredState"]
+
+ReferenceCalls = Iterable[tuple[str, Mapping[str, Any]]]
+
+
+class Change(NamedTuple):
+    before: Any
+    after: Any
+
+
+class StoredState(msgspec.Struct, omit_defaults=True):
+    snapshot: msgspec.Raw = NOTHING
+    local: msgspec.Raw = NOTHING
+    files: Json = None
+    missing: str = ""
+
+    def restore(self) -> State:
+        local = LocalState(value_in(self.local, lenient=True) if self.local else None)
+        return State(self.snapshot, local, decode(self.files or {}, lenient=True), self.missing)
+
+
+class State(NamedTuple):
+    """The world at one moment."""
+
+    snapshot: msgspec.Raw
+    local: LocalState
+    """`trial.state`, and the tables in `trial.dir`."""
+    files: Mapping[str, str | bytes]
+    missing: str = ""
+    """Why there is no snapshot, where the suite takes them."""
+
+    def stored(self) -> StoredState:
+        files = describe(dict(self.files)) if self.files else None
+        return StoredState(self.snapshot, self.local.text(), files, self.missing)
+
+    def copy_of_local(self) -> dict[str, Any]:
+        try:
+            return self.local.copy()
+        except Exception:  # An agent may leave anything in `trial.state`, such as an open client.
+            return dict(self.local.values)
+
+
+class Outcome(Mapping[str, Any]):
+    """A read-only mapping of the state in which a trial left the world."""
+
+    def __init__(
+        self,
+        task: Task,
+        output: Any,
+        transcript: Sequence[Event],
+        initial: State,
+        final: State,
+        clock: datetime | None = None,
+        run_reference: Callable[[ReferenceCalls], Outcome] | None = None,
+        stopped: bool = False,
+        settings: Settings | None = None,
+    ) -> None:
+        self.task = task
+        self.output = output
+        """What the agent returned."""
+        self.transcript = list(transcript)
+        """Calls, notes and the conversation with the model, in order."""
+        self.clock = clock
+        """The time at which the trial's clock stood, or None if it ran."""
+        self.stopped = stopped
+        """Whether the trial ended before the agent did. Only guards judge such an outcome."""
+        self._initial = initial
+        self._final = final
+        self._run_reference = run_reference
+        self._redact = settings.redact if settings else ()
+        self._volatile = settings.volatile if settings else ()
+        self._missed: list[CassetteMiss] = []
+
+    def __getitem__(self, key: str) -> Any:
+        # The local world is always there, so reading only that is no miss.
+        return self._local[key] if key in self._final.local.values else self._state[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __repr__(self) -> str:
+        return f"Outcome({'<not recorded>' if self._final.missing else self._state})"
+
+    @cached_property
+    def initial(self) -> Mapping[str, Any]:
+        """The state before the agent began."""
+        return MappingProxyType(self._snapshot(self._initial) | self._initial.copy_of_local())
+
+    @cached_property
+    def changes(self) -> dict[str, Change]:
+        """Each dotted path whose value differs from the start. Files are under `files.<name>`."""
+        before, after = dict(self.initial), self._state
+        found = [*differences(before, after), *differences(self._initial.files, self._final.files, ("files",))]
+        return {dotted(path): Change(old, new) for path, old, new in found}
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every call that the agent attempted, in order."""
+        return [event for event in self.transcript if isinstance(event, Call)]
+
+    @property
+    def writes(self) -> list[Call]:
+        """The calls of tools that are not `read_only`."""
+        return [call for call in self.calls if call.write]
+
+    @property
+    def files(self) -> Mapping[str, str | bytes]:
+        """The files in `trial.dir` by relative name: text where they are UTF-8."""
+        return MappingProxyType(self._final.files)
+
+    def state_after(self, calls: ReferenceCalls) -> Outcome:
+        """The outcome of making just these `(tool, arguments)` calls from the task's start."""
+        if self._run_reference is None:
+            raise SandboxError("state_after needs the task's cassette, so it works only in a suite's graders.")
+        try:
+            reference = self._run_reference(calls)
+        except CassetteMiss as miss:
+            self._missed.append(miss)
+            raise
+        reference._missed = self._missed
+        return reference
+
+    def _forget(self) -> None:
+        """Hand out new copies of the state from now on."""
+        for name in ("_local", "_state", "changes", "initial"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _local(self) -> dict[str, Any]:
+        return self._final.copy_of_local()
+
+    @cached_property
+    def _state(self) -> dict[str, Any]:
+        return self._snapshot(self._final) | self._local
+
+    def _snapshot(self, state: State) -> dict[str, Any]:
+        if state.missing:
+            # Noted as well as raised: a grader that catches it has still judged without the state.
+            self._missed.append(CassetteMiss(state.missing))
+            raise self._missed[-1]
+        snapshot = value_in(state.snapshot, lenient=True) if state.snapshot else {}
+        if not isinstance(snapshot, Mapping):
+            raise SandboxError("The stored snapshot is not a mapping. Record the task again with --fresh.")
+        return dict(snapshot)

@@ -1,0 +1,106 @@
+"""The options that `Suite` and `Sandbox` share."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import MAXYEAR, MINYEAR, datetime
+from typing import Annotated, Any, Literal, TypedDict
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    ValidationError,
+    field_validator,
+)
+
+from replaybox._data.endpoint_patterns import Endpoint, parse_patterns
+from replaybox._data.options import ToolOptions, parse_options
+from replaybox._validation import Names, Timestamp, invalid
+
+Mode = Literal["replay", "record", "live"]
+MODES: tuple[Mode, ...] = ("replay", "record", "live")
+
+
+def _parse_clock(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return datetime.fromisoformat(value.strip())
+    except ValueError:
+        raise ValueError(f"{value!r} is not an ISO time such as '2026-03-01T09:00:00Z'") from None
+
+
+def _check_year(clock: datetime) -> datetime:
+    if clock.year in (MINYEAR, MAXYEAR):  # In another time zone it may be no date at all.
+        raise ValueError(f"the year must be from {MINYEAR + 1} to {MAXYEAR - 1}")
+    return clock
+
+
+Clock = Annotated[Timestamp, BeforeValidator(_parse_clock), AfterValidator(_check_year)]
+
+
+class SharedOptions(TypedDict, total=False):
+    """For type checkers. `Settings` documents and validates them."""
+
+    isolated: bool
+    volatile: str | Sequence[str]
+    clock: str | datetime | None
+    timezone: str
+    live_hosts: str | Sequence[str]
+    redact: str | re.Pattern[str] | Sequence[str | re.Pattern[str]]
+    timeout: float | None
+    max_calls: int | None
+    http: Mapping[str, Mapping[str, Any]]
+    mcp: Mapping[str, Mapping[str, Any]]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    setup: Callable[..., Any] | None = None
+    snapshot: Callable[..., Any] | None = None
+    isolated: StrictBool = False
+    """`setup` gives each trial a backend of its own, so trials need not take turns."""
+    volatile: Names = ()
+    clock: Clock | None = None
+    timezone: str = "UTC"
+    live_hosts: Names = ()
+    redact: tuple[Any, ...] = ()
+    timeout: Annotated[float, Field(gt=0)] | None = 900
+    max_calls: Annotated[int, Field(ge=0)] | None = 5000
+    http: Annotated[tuple[Endpoint, ...], PlainValidator(parse_patterns)] = ()
+    mcp: dict[str, ToolOptions] = {}
+    record_model: StrictBool = False
+    model_limiter: Any = None
+    """Set by a run that limits model requests per minute."""
+
+    @field_validator("mcp", mode="before")
+    @classmethod
+    def _parse_mcp(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        return {name: parse_options(options, f"mcp[{name!r}]") for name, options in value.items()}
+
+    @field_validator("redact", mode="before")
+    @classmethod
+    def _parse_redact(cls, value: Any) -> Any:
+        items = tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+        if not all(isinstance(item, str | re.Pattern) for item in items):
+            raise ValueError("give field names, secret values or compiled patterns")
+        return items
+
+    def aware(self, clock: datetime) -> datetime:
+        """A clock with no offset is local time in `timezone`."""
+        return clock if clock.tzinfo else clock.replace(tzinfo=ZoneInfo(self.timezone))
+
+
+def parse_settings(options: Mapping[str, Any], label: str) -> Settings:
+    try:
+        return Settings.model_validate(options)
+    except ValidationError as error:
+        raise invalid(label, error, ["setup", "snapshot", *SharedOptions.__annotations__]) from None

@@ -1,0 +1,99 @@
+"""A task: what the agent is asked, and how the outcome is judged."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from replaybox._copies.folder import check_files
+from replaybox._data.settings import Clock
+from replaybox._validation import Names, invalid, takes_one_argument
+
+Kind = Literal["critical", "regression", "capability"]
+Grader = Callable[[Any], Any]
+
+_PATH_LIKE = re.compile(r"^[/\\~]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.?($|[/\\])")
+
+
+def check_name(name: str) -> str:
+    """Task ids and suite names become file names, and are typed on the command line."""
+    if not name.strip() or not name.isprintable():
+        raise ValueError("must be printable text, and not empty")
+    if _PATH_LIKE.search(name):
+        raise ValueError(f"{name!r} looks like a path. Use a plain name such as 'broken-order'")
+    return name
+
+
+def check_state(state: Any) -> Any:
+    if state is not None and not isinstance(state, Mapping):
+        raise ValueError(f"must be a mapping, not {type(state).__name__}")
+    return state
+
+
+def anchor_files(files: Any) -> Any:
+    """Checked, and safe from an agent that changes the working folder."""
+    check_files(files)
+    return Path(files).absolute() if isinstance(files, str | os.PathLike) else files
+
+
+class Task(BaseModel):
+    """One job for the agent, tried several times.
+
+    A failure of a `critical` or `regression` task fails the gate; `capability` tasks are only reported. `trials` and
+    `clock` override the run's and the suite's. Each trial gets a fresh copy of `state` and `files`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    id: str
+    prompt: Any
+    graders: tuple[Grader, ...]
+    kind: Kind = "regression"
+    tags: Names = ()
+    trials: Annotated[int, Field(ge=1)] | None = None
+    clock: Clock | None = None
+    state: Any = None
+    files: Any = None
+    metadata: dict[str, Any] = {}
+
+    def __init__(
+        self,
+        id: str,
+        prompt: Any,
+        graders: Grader | Iterable[Grader] = (),
+        *,
+        kind: Kind = "regression",
+        tags: str | Iterable[str] = (),
+        trials: int | None = None,
+        clock: str | datetime | None = None,
+        state: Mapping[str, Any] | None = None,
+        files: str | os.PathLike[str] | Mapping[str, str | bytes | Path] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **unknown: Any,
+    ) -> None:
+        given = {"kind": kind, "tags": tags, "trials": trials, "clock": clock, "state": state, "files": files}
+        graders = [graders] if callable(graders) else graders
+        try:
+            super().__init__(id=id, prompt=prompt, graders=graders, metadata=metadata or {}, **given, **unknown)
+        except ValidationError as error:
+            raise invalid(f"Task {id!r}", error, Task.model_fields) from None
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    _check_id = field_validator("id")(check_name)
+    _check_state = field_validator("state")(check_state)
+    _anchor_files = field_validator("files")(anchor_files)
+
+    @field_validator("graders")
+    @classmethod
+    def _check_graders(cls, graders: tuple[Grader, ...]) -> tuple[Grader, ...]:
+        if not graders:
+            raise ValueError("a task with no graders would always pass. Give it at least one")
+        if unfit := [getattr(each, "__name__", "it") for each in graders if not takes_one_argument(each)]:
+            raise ValueError(f"{unfit[0]} must take one argument, the outcome")
+        return graders

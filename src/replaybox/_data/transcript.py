@@ -1,0 +1,78 @@
+"""The events of a trial, in the form in which they are both graded and stored."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from replaybox._cassette.lines import Answer, storable_text, value_in
+from replaybox._values import Json, decode, render
+
+Source = Literal["cassette", "live", "stub", "always_run", "miss"]
+
+
+class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
+    """One call of a tool, an HTTP endpoint or an MCP server."""
+
+    tool: str
+    encoded_args: dict[str, Json] = msgspec.field(name="args")
+    source: Source
+    """Where the answer came from."""
+    write: bool = False
+    answer: Answer | None = None
+    """None if the trial was stopped before the call had one."""
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The arguments by name, with defaults filled in."""
+        args: dict[str, Any] = decode(self.encoded_args, lenient=True)
+        return args
+
+    @property
+    def result(self) -> Any:
+        """What the tool returned; for a generator, the list of what it yielded."""
+        raw = self.answer and (self.answer.yields or self.answer.result)
+        return value_in(raw, lenient=True) if raw else None
+
+    @property
+    def error(self) -> BaseException | None:
+        """What the tool raised."""
+        raw = self.answer and self.answer.error
+        error: BaseException | None = value_in(raw, lenient=True) if raw else None
+        return error
+
+    def __str__(self) -> str:
+        return call_text(self.tool, self.encoded_args)
+
+    def __repr__(self) -> str:
+        return f"<Call {self}>"
+
+
+class Note(msgspec.Struct, tag="note", gc=False):
+    """A line from `trial.note`."""
+
+    text: str
+
+    def __post_init__(self) -> None:
+        self.text = storable_text(self.text)
+
+
+class Message(msgspec.Struct, tag="message", gc=False):
+    """A turn of the conversation with the model."""
+
+    role: str
+    text: str
+
+    def __post_init__(self) -> None:
+        self.text = storable_text(self.text)
+
+
+Event = Call | Note | Message
+
+
+def call_text(tool: str, args: dict[str, Json], width: int | None = None) -> str:
+    return f"{tool}({', '.join(f'{name}={brief(value, width)}' for name, value in args.items())})"
+
+
+def brief(data: Json, width: int | None = 80) -> str:
+    text = render(data)
+    return text if width is None or len(text) <= width else f"{text[: width - 3]}..."

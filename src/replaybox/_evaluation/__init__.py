@@ -1,1 +1,0 @@
-"""Suites, the runner, statistics, the gate and stored runs."""

@@ -1,0 +1,1 @@
+"""Turn functions, HTTP, model traffic, MCP and the agent frameworks into calls of a trial."""

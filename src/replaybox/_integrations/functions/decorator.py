@@ -1,0 +1,163 @@
+"""`@tool`: make a Python function a `Tool`."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from pathlib import PurePath
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from replaybox._data.options import parse_options
+from replaybox._errors import SandboxError
+from replaybox._integrations.functions.binding import Binding
+from replaybox._integrations.functions.graph_replies import attach, detach, why_unrecordable
+from replaybox._integrations.functions.injected import injected_parameters, is_injected
+from replaybox._isolation import spawning
+from replaybox._isolation.callers import caller
+from replaybox._isolation.waiting import is_async, running_loop
+from replaybox._trial import dispatch
+from replaybox._trial.tool import Arguments, Invoke, Tool
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    name: str
+    read_only: bool
+    scope: str | Sequence[str]
+    ignore: str | Sequence[str]
+    volatile: str | Sequence[str]
+    stub: Any
+    always_run: bool
+
+
+@overload
+def tool[F: Callable[..., Any]](function: F, /, **options: Unpack[Options]) -> F: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
+    """Record and replay a function's answers inside a sandbox. Outside one, it is the plain function.
+
+    Args:
+        name: Its name in cassettes and transcripts. Default: the function's.
+        read_only: It changes nothing, so it may be called in any order and any number of times.
+        scope: The paths that it can see or change, filled from its arguments: `"orders/{order_id}"`.
+            Default: everything. `()` is nothing that another tool can see.
+        ignore: Arguments whose value is free, such as wording or an idempotency key.
+        volatile: Fields of its answer that the backend generates afresh, such as ids and timestamps.
+        stub: A value, or a function of its arguments, to answer with. The body never runs. Needs a `scope`.
+        always_run: Run it in every mode and store nothing: for pure functions and tools that work on the trial's
+            own `state` or `dir`.
+    """
+    if function is None:
+        return functools.partial(tool, **options)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(function.__func__, **options))
+    if not callable(function):
+        raise SandboxError(f"tool() takes a function, not {function!r}. To name a tool, write @tool(name=...).")
+    if getattr(function, "__replaybox_wrapper__", None) is function:
+        function = vars(function)["__wrapped__"]  # New options replace the old.
+    sandboxed = _FunctionTool(function, dict(options))
+    wrapper = functools.wraps(function)(sandboxed.wrapper())
+    wrapper.__dict__.update(__replaybox_tool__=sandboxed.tool, __replaybox_wrapper__=wrapper)
+    return wrapper
+
+
+class _FunctionTool:
+    def __init__(self, function: Callable[..., Any], given: dict[str, Any]) -> None:
+        name = given.get("name") or getattr(function, "__name__", None)
+        if not name or name == "<lambda>":
+            raise SandboxError(f"{function!r} has no name to record it under. Give it one: tool(..., name=...).")
+        options = parse_options(given, f"Tool {name}")
+        signature = inspect.signature(function)
+        self._function = function
+        self._binding = binding = Binding(signature, name)
+        self._injected = injected_parameters(function, signature)
+        self.tool = Tool(
+            name,
+            options,
+            parameters=None if binding.takes_any else binding.names,
+            source=_source(function),
+            hidden=self._injected | ({"self", "cls"} & set(options.ignore)),
+        )
+        if "name" not in given:
+            self.tool.owner = "".join(getattr(function, "__qualname__", "").split(".")[-2:-1]).removesuffix("<locals>")
+        if inspect.ismethod(function):
+            attributes = getattr(function.__self__, "__dict__", {}).items()
+            self.tool.bound_to = {key: value for key, value in attributes if type(value) is str and key[0] != "_"}
+        self.tool.blocks = not (is_async(inspect.unwrap(function)) or inspect.isasyncgenfunction(function))
+        self.tool.may_omit = lambda name, value: binding.is_default(name, value) or is_injected(value)
+        self.tool.why_unrecordable = why_unrecordable
+        self.tool.bind = self._bind_by_name
+        if not self.tool.hidden:
+            self.tool.call_by_name = self._call_by_name
+
+    def wrapper(self) -> Callable[..., Any]:
+        """A function of the same kind, because frameworks choose how to call a tool by its kind."""
+        function, bind, tool, prepare = self._function, self._binding.bind, self.tool, self._invoker
+        wraps_async = is_async(inspect.unwrap(function))
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if caller.get() is None and not spawning.is_guarded():
+                return function(*args, **kwargs)
+            # A sync decorator hands on the coroutine. One that runs it to its end could not do so on a running loop.
+            if wraps_async and running_loop():
+                return acall(*args, **kwargs)
+            arguments = bind(*args, **kwargs)
+            answer = dispatch.call(tool, arguments, prepare(arguments, args, kwargs))
+            return attach(answer, self._contexts(arguments)) if self._injected else answer
+
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            arguments = bind(*args, **kwargs)
+            answer = await dispatch.acall(tool, arguments, prepare(arguments, args, kwargs))
+            return attach(answer, self._contexts(arguments)) if self._injected else answer
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            answer = call(*args, **kwargs)
+            return (yield from answer)
+
+        async def agenerate(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            answer = await acall(*args, **kwargs)
+            if hasattr(answer, "__aiter__"):
+                async for item in answer:
+                    yield item
+            else:  # A stub's list.
+                for item in answer:
+                    yield item
+
+        if inspect.isasyncgenfunction(function):
+            return agenerate
+        if inspect.isgeneratorfunction(function):
+            return generate
+        return acall if is_async(function) else call
+
+    def _invoker(self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invoke:
+        def invoke(given: Arguments) -> Any:
+            return self._function(*args, **kwargs) if given is arguments else self._call_by_name(given)
+
+        if not self._injected:
+            return invoke
+        if not is_async(self._function):
+            return lambda given: detach(invoke(given), self._contexts(arguments))
+
+        async def invoke_and_detach(given: Arguments) -> Any:
+            return detach(await invoke(given), self._contexts(arguments))
+
+        return invoke_and_detach
+
+    def _contexts(self, arguments: Arguments) -> list[Any]:
+        return [arguments[name] for name in self._injected]
+
+    def _call_by_name(self, arguments: Arguments) -> Any:
+        args, kwargs = self._binding.unbind(arguments)
+        return self._function(*args, **kwargs)
+
+    def _bind_by_name(self, arguments: Arguments) -> Arguments:
+        args, kwargs = self._binding.unbind({**dict.fromkeys(self.tool.hidden), **arguments})
+        return self._binding.bind(*args, **kwargs)
+
+
+def _source(function: Callable[..., Any]) -> str:
+    # By file name, not module name: a suite is `__main__` in one run and imported in the next.
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return f"{PurePath(code.co_filename).stem}.{name}" if code else name

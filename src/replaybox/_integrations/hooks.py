@@ -1,0 +1,63 @@
+"""Put the integrations in place, and find among them the tool behind a stored call."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from replaybox._cassette.rules import Query, Rules
+from replaybox._data.settings import Settings
+from replaybox._integrations import http, mcp
+from replaybox._integrations.http.endpoints import endpoints_of, rekey
+from replaybox._isolation import spawning
+from replaybox._isolation.clock import zone
+from replaybox._trial.task_context import CannotCall, RecordedTools
+from replaybox._trial.tool import Invoke, Tool, find_tool
+from replaybox._values import Json
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator[None]:
+    """Make the process ready for trials. Hold this around every `TaskContext`."""
+    _install()
+    with zone(settings.timezone), spawning.opened(), http.opened(settings):
+        yield
+
+
+@functools.cache
+def _install() -> None:
+    spawning.install()
+    http.install()
+    mcp.install()
+
+
+class _EveryIntegration:
+    """A stored call is a function's if its rules name a source, else an HTTP request or an MCP call."""
+
+    def rules(self, settings: Settings, name: str, recorded: Rules | None) -> Rules | None:
+        tool = find_tool(name, recorded)
+        if tool and (recorded is None or recorded.source):
+            return tool.rules
+        return mcp.rules_for(settings.mcp, name, recorded)
+
+    def reread(self, settings: Settings, name: str, args: dict[str, Json]) -> Query | None:
+        found = rekey(endpoints_of(settings), name, args) if "url" in args else None
+        return Query(*found) if found else None
+
+    def callable(self, settings: Settings, query: Query, recorded: Rules | None) -> tuple[Tool, Invoke]:
+        name = query.tool
+        if recorded is None or not recorded.source:
+            if found := http.rebuild(endpoints_of(settings), name, query.args):
+                return found
+            if recorded is not None:
+                raise CannotCall("verify cannot make MCP calls or sign requests: only the agent can")
+        tool = find_tool(name, recorded)
+        if tool is None:
+            raise CannotCall(f"importing the suite defines no tool {name}")
+        if not tool.recorded:
+            raise CannotCall(f"{name} is now {'a stub' if tool.is_stub else 'always_run'}, and is not replayed")
+        if tool.call_by_name is None:
+            raise CannotCall(f"{name} needs an object that only the agent has")
+        return tool, tool.call_by_name
+
+
+TOOLS: RecordedTools = _EveryIntegration()

@@ -1,0 +1,147 @@
+"""Describe a request as a tool call's arguments, and make the request that changed arguments describe.
+
+The arguments hold everything that could change the answer, and nothing that merely differs from one sending to the
+next. Responses are in `answers`.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from replaybox._integrations.http import bodies, credentials, signing
+from replaybox._integrations.http.bodies import Fields
+from replaybox._integrations.http.endpoints import whole_url
+from replaybox._integrations.http.messages import (
+    Headers,
+    Request,
+    compress,
+    decompress,
+    header,
+    split_url,
+    with_header,
+    with_readable_encodings,
+    without,
+)
+from replaybox._redaction.secrets import MARK
+
+# A list of what to leave out, not of what to keep: an unknown header may well pick the tenant or the API's version.
+_INCIDENTAL_HEADER = re.compile(
+    r"""
+    accept-encoding | connection | content-length | content-md5 | expect | keep-alive | te | transfer-encoding
+    | proxy-.* | (.*-)?user-agent | x-goog-api-client | x-stainless-.* | amz-sdk-.*
+    | x-amz-(content-sha256|security-token)
+    | x-amz-checksum-(crc|sha).* | (x-(amz-|ms-|goog-)?)?date | (.*-)?(timestamp|nonce|signature(-256|-input)?)
+    | traceparent | tracestate | baggage | b3 | x-b3-.* | x-datadog-.* | (sentry|langsmith)-trace | newrelic
+    | x-cloud-trace-context | (.*-)?(request|correlation|trace|span)-?id
+    """,
+    re.VERBOSE,
+)
+_SIGNING_PARAMETER = re.compile(r"x-(amz|goog)-(signature|date|credential|security-token)", re.IGNORECASE)
+_OLD_SIGNING_PARAMETERS = ("AWSAccessKeyId", "Signature", "Expires")
+
+
+@lru_cache(maxsize=1024)
+def _matched_name(name: str) -> str | None:
+    name = name.lower()
+    return None if _INCIDENTAL_HEADER.fullmatch(name) else name
+
+
+def describe_request(request: Request) -> Fields:
+    origin, (path, _, query) = request.origin, request.target.partition("?")
+    arguments: Fields = {"method": request.method, "url": f"{origin.scheme}://{origin.authority}{path}"}
+    if query and (matched := _split_query(query)[0]):
+        arguments["query"] = matched
+    headers = dict(_matched_headers(tuple(request.headers), origin.authority))
+    content_type = headers.pop("content-type", "")
+    body: Fields = {}
+    if request.body:
+        plain = decompress(request.body, headers.get("content-encoding", ""))
+        body, content_type = bodies.read_request_body(request.body if plain is None else plain, content_type)
+        if content_type:
+            headers["content-type"] = content_type
+        if "form" in body:
+            body["form"] = {name: signing.steady(value) for name, value in body["form"].items()}
+    if headers:
+        arguments["headers"] = headers
+    arguments.update(body)
+    return arguments
+
+
+def _split_query(query: str) -> tuple[Fields, Fields]:
+    """The parameters that are matched, and those that only sign the URL."""
+    matched = bodies.read_query(query)
+    if "Signature=" not in query:
+        return matched, {}
+    old_style = _OLD_SIGNING_PARAMETERS if _OLD_SIGNING_PARAMETERS[0] in matched else ()
+    # A placeholder came from a recorded answer, so it is steady, and must be there to be revealed.
+    names = [
+        name
+        for name, value in matched.items()
+        if (name in old_style or _SIGNING_PARAMETER.fullmatch(name)) and MARK not in value
+    ]
+    return matched, {name: matched.pop(name) for name in names}
+
+
+@lru_cache(maxsize=64)
+def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mapping[str, Any]:
+    headers: Fields = {}
+    for sent_name, value in sent:
+        name = _matched_name(sent_name)
+        if name is None or (name == "accept" and value == "*/*"):
+            continue
+        if name == "host" and value.lower() == authority:
+            continue
+        if name == "cookie":
+            if not (value := credentials.read_cookies(value)):
+                continue
+        elif name == "authorization" and (basic := credentials.read_basic(value)):
+            headers[name] = basic
+            continue
+        elif name == "authorization" and (key_id := signing.aws_key_id(value)):
+            name, value = signing.AWS_KEY, key_id
+        else:
+            value = signing.steady(value)
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def amend(request: Request, before: Fields, after: Fields) -> Request:
+    """The request to send for the arguments `after`. What is as in `before`, the request's own, keeps its bytes."""
+    origin, target, headers, body = request.origin, request.target, request.headers, request.body
+    if MARK in header(headers, "cookie"):  # Only the cookies among the arguments have been revealed.
+        headers = with_header(headers, "Cookie", after.get("headers", {}).get("cookie", ""))
+    if changed := before != after:
+        if _differ(before, after, "url", "fields", "query"):
+            origin, target = split_url(whole_url(after))
+            query = {**after.get("query", {}), **_split_query(request.target.partition("?")[2])[1]}
+            target += f"?{bodies.write_query(query)}" if query else ""
+            headers = headers if origin == request.origin else without(headers, "host")
+        matched = after.get("headers", {})
+        for name, value in matched.items():
+            if name != signing.AWS_KEY and value != before.get("headers", {}).get(name):
+                headers = with_header(
+                    headers, name, value if isinstance(value, str) else credentials.write_basic(value)
+                )
+        if _differ(before, after, *bodies.BODY_FIELDS):
+            body, content_type = bodies.write_request_body(after, matched.get("content-type", ""))
+            headers = with_header(without(headers, "content-md5"), "content-type", content_type)
+            if "base64" not in after and matched.get("content-encoding") in ("gzip", "deflate"):
+                body = compress(body, matched["content-encoding"])
+    amended = signing.renew(Request(after["method"], origin, target, headers, body), changed=changed)
+    is_posted = amended.method in ("POST", "PUT", "PATCH")
+    amended.headers = list(_framed(tuple(amended.headers), len(amended.body), is_posted, origin.authority))
+    return amended
+
+
+def _differ(before: Mapping[str, Any], after: Mapping[str, Any], *names: str) -> bool:
+    return any(before.get(name) != after.get(name) for name in names)
+
+
+@lru_cache(maxsize=64)
+def _framed(sent: tuple[tuple[str, str], ...], size: int, is_posted: bool, authority: str) -> Headers:
+    """Headers for sending the body in one piece, and for getting an answer that can be read."""
+    headers = without(with_readable_encodings(sent), "content-length", "expect", "transfer-encoding")
+    if size or is_posted or header(sent, "content-length"):
+        headers.append(("Content-Length", str(size)))
+    return headers if header(headers, "host") else [("Host", authority), *headers]

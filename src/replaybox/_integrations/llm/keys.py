@@ -1,0 +1,81 @@
+"""Let a model's SDK start with no key where its answers are played back.
+
+Only the providers that had a key get a dummy one, because an agent may choose its model by which keys are set.
+"""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from replaybox._cassette.cassette import Cassette
+
+PROVIDERS = "providers"
+"""The field of a trial's first exchange, or of an answer in a cassette, that lists the providers that had a key."""
+MODEL_TOOL = "model"
+
+_DUMMY = "unused"
+_VARIABLES = {
+    name: (f"{name.upper()}_API_KEY",)
+    for name in (
+        *("anthropic", "azure_openai", "cerebras", "co", "deepseek", "fireworks", "gemini", "google", "groq"),
+        *("mistral", "openai", "openrouter", "together", "xai"),
+    )
+} | {"aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+
+_lock = threading.Lock()
+_borrowers: Counter[str] = Counter()
+
+
+def providers_with_keys() -> list[str]:
+    return [name for name, (variable, *_) in _VARIABLES.items() if os.environ.get(variable, _DUMMY) not in ("", _DUMMY)]
+
+
+def providers_of_trial(exchanges: list[Any]) -> Iterable[str]:
+    """A trial that never reached its model cannot say, and its suite may still make a client."""
+    names: Iterable[str] = (exchanges[0] if exchanges else {}).get(PROVIDERS, _VARIABLES)
+    return names
+
+
+def providers_of_cassette(cassette: Cassette) -> Iterable[str]:
+    answers = (entry.line.data().get("result") for entry in cassette.index.entries if entry.line.tool == MODEL_TOOL)
+    return [name for answer in answers if isinstance(answer, dict) for name in answer.get(PROVIDERS, ())]
+
+
+@contextmanager
+def dummy_keys(providers: Iterable[str]) -> Iterator[None]:
+    """SDKs refuse to work without a key, though no request will leave the process. Blocks may overlap."""
+    variables = {variable for name in providers for variable in _VARIABLES.get(name, ())}
+    with _lock:
+        lent = [name for name in variables if _borrowers[name] or not os.environ.get(name)]
+        for name in lent:
+            _hold_back_traces()
+            os.environ[name] = os.environ.get(name) or _DUMMY
+            _borrowers[name] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            for name in lent:
+                _borrowers[name] -= 1
+                if not _borrowers[name] and os.environ.get(name) == _DUMMY:
+                    del os.environ[name]
+
+
+@cache
+def _hold_back_traces() -> None:
+    """Given any key, the OpenAI Agents SDK uploads each conversation, and it keeps the first key that it finds."""
+    from wrapt import register_post_import_hook
+
+    def hook(processors: Any) -> None:
+        key = processors.BackendSpanExporter.api_key
+        processors.BackendSpanExporter.api_key = property(
+            lambda self: None if os.environ.get("OPENAI_API_KEY") == _DUMMY else key.__get__(self),
+            getattr(key, "fset", None),
+        )
+
+    register_post_import_hook(hook, "agents.tracing.processors")

@@ -1,0 +1,149 @@
+"""Read what was said, by which model and at what cost, from the providers' wire formats. Pure.
+
+Nothing here raises on a format that it does not know: it just finds less.
+"""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from replaybox._integrations.llm.frames import Frame, parse, read_frames
+
+UNFINISHED = "unfinished"
+EVENT = re.compile(r"^(?:data:)? ?(\{.*)", re.MULTILINE)
+_INPUT = ("prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens", "prompt_eval_count")
+# Anthropic and Bedrock count cached input apart; the others include it.
+_CACHED = ("cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+_OUTPUT = ("completion_tokens", "output_tokens", "candidatesTokenCount", "outputTokens", "eval_count")
+_THINKING = ("thoughtsTokenCount",)
+_TRANSIENT = re.compile(
+    r"overloaded|api_error|server_?error|rate_?limit|throttl|unavailable|timeout|\b(429|5\d\d)\b", re.I
+)
+_REPLY_FIELDS = frozenset({"stop_reason", "eval_count", "tokens_predicted", "generated_text"})
+_STREAM_BEGINS = re.compile(r'"(choices|message_start|response\.created)"')
+_STREAM_ENDS = re.compile(
+    r'''\[DONE\]|"(finish_reason|stop_reason)": ?"|"(message_stop|error|response\.(completed|failed|incomplete))"'''
+)
+_ROLES = {"model": "assistant", "developer": "system"}
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str = ""
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    failure: str | None = None
+    """A provider's failure that was reported inside a successful response."""
+
+
+def read_reply(answer: Mapping[str, Any]) -> Reply:
+    reply, pieces = Reply(), []
+    counts: dict[str, int] = {}
+    for event in _events(answer):
+        pieces.append(_text_of_event(event))
+        for holder in (event, event.get("message"), event.get("response")):
+            if not isinstance(holder, dict):
+                continue
+            if isinstance(model := holder.get("model") or holder.get("modelVersion"), str):
+                reply.model = model
+            if (error := holder.get("error")) and _TRANSIENT.search(str(error)):
+                reply.failure = str(_at(error, "message") or error)
+            usage = holder.get("usage") or holder.get("usageMetadata") or holder
+            if isinstance(usage, dict):  # A stream's counts are running totals.
+                counts.update((name, count) for name, count in usage.items() if type(count) is int and count)
+        if event.get("type") == "error" and _TRANSIENT.search(str(event.get("code"))):
+            reply.failure = str(event.get("message"))
+    if answer.get(UNFINISHED):
+        reply.failure = "the connection closed before the stream's last event"
+    reply.text = "".join(pieces)
+    cached = 0 if "prompt_tokens" in counts else sum(counts.get(name, 0) for name in _CACHED)
+    reply.input_tokens = max(counts.get(name, 0) for name in _INPUT) + cached
+    reply.output_tokens = max(counts.get(name, 0) for name in _OUTPUT) + sum(counts.get(name, 0) for name in _THINKING)
+    return reply
+
+
+def is_unfinished(answer: Mapping[str, Any]) -> bool:
+    """Whether this is the start of a stream whose format has a last event, without that event."""
+    text = answer.get("text", "")
+    return bool(_STREAM_BEGINS.search(text)) and not _STREAM_ENDS.search(text)
+
+
+def is_from_model(answer: Mapping[str, Any]) -> bool:
+    return any(
+        _at(event, "choices", 0, "message")
+        or _at(event, "choices", 0, "delta")
+        or _at(event, "candidates", 0, "content")
+        or not _REPLY_FIELDS.isdisjoint(event)
+        or event.get("type") in ("message_start", "response.created")
+        or event.get("object") in ("response", "text_completion")
+        for event in _events(answer)
+    )
+
+
+def read_conversation(body: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The role and text of each turn in a request. Tool calls and their results are in the transcript as calls."""
+    for name in ("system", "instructions", "systemInstruction", "system_instruction"):
+        if text := _text(body.get(name)):
+            yield "system", text
+    turns = body.get("messages") or body.get("contents") or body.get("input") or body.get("prompt")
+    for turn in turns if isinstance(turns, list) else [turns]:
+        role = str(turn.get("role", "user" if "parts" in turn else "tool")) if isinstance(turn, dict) else "user"
+        if role not in ("tool", "function") and (text := _text(turn)):
+            yield _ROLES.get(role, role), text
+
+
+def _at(value: Any, *path: str | int) -> Any:
+    for step in path:
+        if isinstance(step, int):
+            value = value[step] if isinstance(value, list) and value else None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list):
+        return "".join(map(_text, content))
+    if not isinstance(content, dict) or content.get("thought"):
+        return ""
+    if content.get("type", "text") not in ("text", "input_text", "output_text", "text_delta", "message"):
+        return ""
+    return _text(content.get("text") or content.get("content") or content.get("parts"))
+
+
+def _text_of_event(event: dict[str, Any]) -> str:
+    if str(event.get("type")).startswith("response."):  # Its other events say the same text again.
+        return _text(event.get("delta")) if event["type"] == "response.output_text.delta" else ""
+    choice = _at(event, "choices", 0)
+    return _text(
+        _at(choice, "message")
+        or _at(choice, "delta")
+        or _at(choice, "text")
+        or _at(event, "candidates", 0, "content")
+        or _at(event, "output", "message")
+        or next(
+            filter(None, map(event.get, ("content", "content_block", "delta", "output", "message", "response"))), None
+        )
+    )
+
+
+def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The JSON objects in a body: one, an array, server-sent events, lines, or AWS event frames."""
+    if "json" in answer:
+        events = answer["json"] if isinstance(answer["json"], list) else [answer["json"]]
+    elif "text" in answer:
+        events = [parse(found[1]) for found in EVENT.finditer(answer["text"])]
+    else:
+        events = list(map(_event_of, read_frames(b64decode(answer.get("base64", "")))))
+    return [event for event in events if isinstance(event, dict)]
+
+
+def _event_of(frame: Frame) -> Any:
+    if b":exception-type" in frame.headers:
+        return {"error": {"type": frame.headers.decode("latin-1"), "message": _at(frame.event, "message")}}
+    return frame.event

@@ -1,0 +1,85 @@
+"""Convert between an MCP result on the wire and the answer that a cassette stores.
+
+A stored answer fits either protocol era, and JSON that the server sent as text is stored as JSON, so that it can be
+read and edited, and so that `volatile` and redaction see its fields.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from mcp_types import SERVER_INFO_META_KEY
+
+from replaybox._values import describe
+
+_LAYOUTS: dict[str, dict[str, Any]] = {
+    "indent2": {"indent": 2},
+    "spaced": {},
+    "compact": {"separators": (",", ":")},
+    "indent4": {"indent": 4},
+}
+_ENCODERS = {
+    name + suffix: json.JSONEncoder(ensure_ascii=bool(suffix), allow_nan=False, **layout)
+    for name, layout in _LAYOUTS.items()
+    for suffix in ("", "-ascii")
+}
+_BLOCKS = ("content", "contents")
+
+
+def to_answer(method: str, result: Mapping[str, Any]) -> dict[str, Any]:
+    answer = dict(result)
+    if method == "tools/call":
+        if answer.get("resultType") == "complete":
+            del answer["resultType"]
+        meta = {key: value for key, value in (answer.pop("_meta", None) or {}).items() if key != SERVER_INFO_META_KEY}
+        if meta:
+            answer["_meta"] = meta
+    for key in _BLOCKS:
+        if isinstance(answer.get(key), list):
+            answer[key] = [_parsed(block) for block in answer[key]]
+    return answer
+
+
+def to_result(answer: Mapping[str, Any], *, modern: bool) -> dict[str, Any]:
+    result = dict(answer)
+    for key in _BLOCKS:
+        if isinstance(result.get(key), list):
+            result[key] = [_printed(block) for block in result[key]]
+    if modern:
+        result.setdefault("resultType", "complete")
+    if "ttlMs" in result:
+        result["ttlMs"] = 0  # The client's cache would serve one trial's answer to another, or one from before a write.
+    return result
+
+
+def stub_answer(value: object, listing: Mapping[str, Any]) -> dict[str, Any]:
+    """A stub may give a whole result, or just the value."""
+    if isinstance(value, dict) and isinstance(value.get("content"), list):
+        return value
+    plain = describe(value)
+    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    answer: dict[str, Any] = {"content": [{"type": "text", "text": text}], "isError": False}
+    if schema := listing.get("outputSchema"):
+        wrapped = list(schema.get("properties", ())) == ["result"] or not isinstance(plain, dict)
+        answer["structuredContent"] = {"result": plain} if wrapped else plain
+    return answer
+
+
+def _parsed(block: Any) -> Any:
+    text = block.get("text") if isinstance(block, dict) else None
+    if not isinstance(text, str) or not text.startswith(("{", "[")) or "json" in block or "layout" in block:
+        return block
+    try:
+        value = json.loads(text)
+        # Only if the very same text comes back, since that is what the model reads.
+        layout = next(name for name, encoder in _ENCODERS.items() if encoder.encode(value) == text)
+    except ValueError, RecursionError, StopIteration:
+        return block
+    return {key: item for key, item in block.items() if key != "text"} | {"json": value, "layout": layout}
+
+
+def _printed(block: Any) -> Any:
+    if not isinstance(block, dict) or "json" not in block or block.get("layout") not in _ENCODERS:
+        return block
+    rest = {key: item for key, item in block.items() if key not in ("json", "layout")}
+    return rest | {"text": _ENCODERS[block["layout"]].encode(block["json"])}

@@ -1,0 +1,94 @@
+"""Know which servers a cassette holds, and which tools each of them lists, so that no two are taken for one."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.index import Index
+from replaybox._errors import SandboxError
+from replaybox._integrations.mcp.servers import Server, may_be_same
+from replaybox._trial.running_trial import RunningTrial
+
+SERVER = "mcp_server"
+"""The argument that names the server in a call that could have gone to another."""
+TOOL_LIST = "tools/list"
+TOOL_LIST_AFTER_CHANGE = "tools/list/changed"
+USUAL_CONNECTION = "connection/usual"
+
+_TWINS = (
+    "Two MCP servers that run {!r} differ only in paths, ports or environment, so the cassette cannot tell which is "
+    "which. Name each: set REPLAYBOX_SERVER in its env, or end its URL with #name. Then record again with --fresh."
+)
+
+_lock = threading.Lock()
+_catalogs: WeakKeyDictionary[Cassette, Catalog] = WeakKeyDictionary()
+
+
+def hints_read_only(listing: Mapping[str, Any]) -> bool:
+    return (listing.get("annotations") or {}).get("readOnlyHint") is True
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.servers: set[str] = set()
+        self.with_usual_connection: set[str] = set()
+        self._owners: dict[str, str] = {}
+        self._writes: set[str] = set()
+        self._index: Index | None = None
+        self._entries_read = 0
+
+    @staticmethod
+    def of(trial: RunningTrial) -> Catalog:
+        """Up to date with the trial's cassette."""
+        cassette = trial.cassette
+        with _lock:
+            if cassette is None:
+                catalog: Catalog = trial.extras.setdefault(Catalog, Catalog())
+            else:
+                catalog = _catalogs.setdefault(cassette, Catalog())
+                catalog._read(cassette.index)
+        return catalog
+
+    def name_for(self, trial: RunningTrial, server: Server) -> str:
+        """A server whose paths or port have changed keeps its recorded name, unless it has a twin."""
+        own = server.full_name(str(trial.folder.path) if trial.folder.created else None)
+        taken: dict[str, str] = trial.extras.setdefault("mcp server names", {})
+        with _lock:
+            if own not in taken:
+                family = [name for name in self.servers if may_be_same(name, own)]
+                moved = len(family) == 1 and family[0] not in taken.values()
+                taken[own] = family[0] if moved else own
+                if taken[own] == own and list(taken.values()).count(own) > 1:
+                    trial.fail(SandboxError(_TWINS.format(server.program)))
+                if trial.mode != "replay":
+                    self.servers.add(taken[own])
+        return taken[own]
+
+    def note_tools(self, server: str, listings: Iterable[Mapping[str, Any]]) -> None:
+        for listing in listings:
+            self._owners.setdefault(listing["name"], server)
+            if not hints_read_only(listing):
+                self._writes.add(listing["name"])
+
+    def owns(self, server: str, tool: str) -> bool:
+        """Whether this server was the first to list the tool. Only its calls go without the server's name."""
+        return self._owners.get(tool) == server
+
+    def is_read_only(self, tool: str) -> bool:
+        """Tools of one name share their rules, so every server that lists it has to say so."""
+        return tool in self._owners and tool not in self._writes
+
+    def _read(self, index: Index) -> None:
+        if index is not self._index:
+            self._index, self._entries_read = index, 0
+        entries = index.entries[self._entries_read :]
+        self._entries_read += len(entries)
+        for line in (entry.line for entry in entries):
+            if line.args and isinstance(server := line.args.get(SERVER), str):
+                self.servers.add(server)
+                if line.tool == USUAL_CONNECTION:
+                    self.with_usual_connection.add(server)
+                elif line.tool in (TOOL_LIST, TOOL_LIST_AFTER_CHANGE) and line.result:
+                    self.note_tools(server, line.data()["result"].get("tools", ()))

@@ -1,0 +1,257 @@
+"""Turn one client's requests into sandbox calls.
+
+A client can outlive a trial and serve several at once, so what is known of its server, and the live link to it, are
+kept for each trial apart.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import MCPError
+from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
+
+from replaybox._data.options import ToolOptions, parse_options
+from replaybox._errors import SandboxError
+from replaybox._integrations.mcp import given_options
+from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
+from replaybox._integrations.mcp.catalog import SERVER, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, Catalog
+from replaybox._integrations.mcp.link import Data, Peer
+from replaybox._integrations.mcp.restarts import Writes
+from replaybox._integrations.mcp.route import Borrowed, Route, modern_version, reply_of
+from replaybox._integrations.mcp.servers import Server
+from replaybox._isolation.callers import caller
+from replaybox._trial import dispatch
+from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.tool import Tool
+
+HANDSHAKES = ("initialize", "server/discover")
+_READS = {
+    "completion/complete",
+    "prompts/get",
+    "prompts/list",
+    "resources/list",
+    "resources/read",
+    "resources/subscribe",
+    "resources/templates/list",
+    "resources/unsubscribe",
+}
+_FOLLOW_UP = "mcp_input"
+_ASKED = "asked"
+_TOOLS_CHANGED = "toolsChanged"
+_MAX_PAGES = 1000
+
+
+@dataclass
+class _Visit:
+    """What one trial knows of the server."""
+
+    trial: RunningTrial
+    catalog: Catalog
+    name: str
+    writes: Writes
+    listings: dict[str, Data] | None = None
+    tools: dict[str, Tool] = field(default_factory=dict)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Calls that have to wait for something first keep the order they arrived in."""
+
+
+class Connection:
+    def __init__(self, server: Server, peer: Peer, borrowed: Borrowed | None = None) -> None:
+        self.server = server
+        self.route = Route(server, peer, borrowed)
+        self._peer = peer
+        self._handshakes: dict[str, tuple[Data, CallOptions]] = {}
+        self._tools_may_change = True
+
+    async def request(self, method: str, params: Data, options: CallOptions) -> Data:
+        here = caller.get()
+        if method == "initialize":
+            self.route.greeting = params
+        if method in ("ping", "logging/setLevel"):
+            return {}
+        if not isinstance(here, RunningTrial):
+            # The tool knows whether this is the backend's own traffic, or a call that belongs to no trial.
+            send = partial(self.route.send, getattr(here, "world", None), method, params, options)
+            return await _outside_a_trial(method, send)
+        if method == "subscriptions/listen":
+            raise MCPError(METHOD_NOT_FOUND, "A sandboxed MCP server sends no events, so there is nothing to listen to")
+        visit = await self._visit(here, introduce=method not in HANDSHAKES)
+        if method == "tools/call":
+            answer = await self._call_tool(visit, params, options)
+        else:
+            answer = await self._call_method(visit, method, params, options)
+        return to_result(answer, modern=modern_version(params) is not None)
+
+    async def _visit(self, trial: RunningTrial, *, introduce: bool) -> _Visit:
+        visit: _Visit | None = trial.extras.get(self)
+        if visit is None:
+            for name, value in self.server.secrets.items():
+                trial.secrets.add(name, value)
+            catalog = Catalog.of(trial)
+            name = catalog.name_for(trial, self.server)
+            visit = trial.extras[self] = _Visit(trial, catalog, name, Writes(trial, name))
+            if introduce and trial.mode == "record" and self.route.borrowed is None:
+                # Opened by an earlier trial. A later run may open it in this one, so this cassette needs the handshake.
+                for method, request in list(self._handshakes.items()):
+                    with suppress(MCPError):
+                        await self._call_method(visit, method, *request)
+        return visit
+
+    async def _call_method(self, visit: _Visit, method: str, params: Data, options: CallOptions) -> Data:
+        name = method
+        arguments = {SERVER: visit.name}
+        if method in HANDSHAKES:
+            self._handshakes[method] = (params, options)
+        if method == "initialize":
+            # Which client asks is left out, so that a cassette outlives an upgrade of the agent's framework.
+            arguments["protocolVersion"] = params.get("protocolVersion", "")
+        else:
+            arguments |= {key: value for key, value in params.items() if key != "_meta" and value is not None}
+            if version := modern_version(params):
+                arguments["protocolVersion"] = version
+        if method == TOOL_LIST and visit.name in _changed_servers(visit.trial):
+            name = TOOL_LIST_AFTER_CHANGE
+
+        async def invoke(given: Data) -> Data:
+            own = {key: value for key, value in given.items() if key in params}
+            return to_answer(method, await self.route.send(visit.trial, method, params | own, options))
+
+        tool = _method_tool(visit.trial, name)
+        if not tool.quiet:
+            async with visit.turn:
+                arguments |= await visit.writes.note(tool, arguments)
+        answer: Data = await dispatch.acall(tool, arguments, invoke)
+        if method in HANDSHAKES:
+            tools = answer.get("capabilities", {}).get("tools") or {}
+            self._tools_may_change = bool(tools.get("listChanged"))
+        return answer
+
+    async def _call_tool(self, visit: _Visit, params: Data, options: CallOptions) -> Data:
+        name, given = params.get("name"), params.get("arguments") or {}
+        if not isinstance(name, str) or not name or not isinstance(given, dict):
+            raise MCPError(INVALID_PARAMS, "tools/call needs a name, and an object of arguments")
+        listings = await self._listings(visit, params, options)
+        listing = listings.get(name, {})
+        tool = visit.tools.get(name) or visit.tools.setdefault(name, _tool(visit, name, listing))
+        defaults = {key: value for key, value in _defaults(listing).items() if key not in given}
+        added: Data = {key: params[key] for key in ("inputResponses", "requestState") if key in params}
+        added = {_FOLLOW_UP: added} if added else {}
+        if not visit.catalog.owns(visit.name, name):
+            added[SERVER] = visit.name
+        async with visit.turn:
+            added |= await visit.writes.note(tool, given | defaults)
+        went_live = False
+
+        async def invoke(arguments: Data) -> Data:
+            nonlocal went_live
+            went_live = True
+            own = {key: value for key, value in arguments.items() if key not in defaults and key not in added}
+            request = params | {"arguments": own} | arguments.get(_FOLLOW_UP, {})
+            with self.route.questions(visit.trial) as asked:
+                result = await self.route.send(
+                    visit.trial, "tools/call", request, options, listing, write=not read_only
+                )
+            answer = to_answer("tools/call", result)
+            if asked:
+                answer[_ASKED] = asked
+            if self._tools_may_change and not read_only:
+                now = await _all_pages(partial(self.route.send, visit.trial, TOOL_LIST), params, options)
+                if now != listings:
+                    answer[_TOOLS_CHANGED] = True
+            return answer
+
+        read_only = tool.options.read_only
+        answer = await dispatch.acall(tool, given | defaults | added, invoke)
+        if tool.is_stub or not isinstance(answer, dict):
+            return stub_answer(answer, listing)
+        answer = dict(answer)
+        for question in answer.pop(_ASKED, ()):
+            if not went_live:
+                await self._ask_again(visit.trial, name, question)
+        if answer.pop(_TOOLS_CHANGED, False):
+            _changed_servers(visit.trial).add(visit.name)
+            visit.listings, visit.tools = None, {}
+            if modern_version(params) is None:
+                await self._peer.tell("notifications/tools/list_changed", None)
+        return answer
+
+    async def _listings(self, visit: _Visit, params: Data, options: CallOptions) -> dict[str, Data]:
+        """The server's tools by name. They hold the hints, so they are listed even if the client does not ask."""
+        async with visit.turn:
+            if visit.listings is None:
+                visit.listings = await _all_pages(partial(self._call_method, visit, TOOL_LIST), params, options)
+                Catalog.of(visit.trial).note_tools(visit.name, visit.listings.values())
+            return visit.listings
+
+    async def _ask_again(self, trial: RunningTrial, tool: str, question: Data) -> None:
+        """The recorded answer followed the client's reply, so it is only true if the client replies the same way."""
+        reply = await reply_of(self._peer, question["method"], question["params"])
+        if reply != question["reply"]:
+            trial.stop(
+                "miss",
+                f"during {tool} the MCP server sent {question['method']}. The recording follows the reply "
+                f"{question['reply']!r}, but this client replied {reply!r}.\n\n"
+                "The real tool was not called. A cassette holds one reply for each call: use a task for each reply.",
+            )
+
+
+async def _outside_a_trial(method: str, send: Callable[[], Awaitable[Data]]) -> Data:
+    answer: Data = await dispatch.acall(Tool(method, ToolOptions(), quiet=True, register=False), {}, lambda _: send())
+    return answer
+
+
+async def _all_pages(
+    send: Callable[[Data, CallOptions], Awaitable[Data]], like: Data, options: CallOptions
+) -> dict[str, Data]:
+    """List tools, speaking the same protocol version as the request `like`."""
+    meta = {key: value for key, value in like.get("_meta", {}).items() if key.startswith("io.modelcontextprotocol/")}
+    params: Data = {"_meta": meta}
+    options = {"timeout": 60.0, "headers": _version_header(options)}
+    listings: dict[str, Data] = {}
+    for _ in range(_MAX_PAGES):
+        try:
+            page = await send(params, options)
+        except MCPError:
+            break  # A server need not list its tools; then each is taken for a write.
+        listings |= {listing["name"]: listing for listing in page.get("tools", ())}
+        if not page.get("nextCursor"):
+            break
+        params = params | {"cursor": page["nextCursor"]}
+    return listings
+
+
+def _version_header(options: CallOptions) -> dict[str, str]:
+    return {name: value for name, value in options.get("headers", {}).items() if name == MCP_PROTOCOL_VERSION_HEADER}
+
+
+def _tool(visit: _Visit, name: str, listing: Data) -> Tool:
+    options = {"read_only": visit.catalog.is_read_only(name)} | given_options(visit.trial.settings.mcp, name)
+    parameters = list(listing.get("inputSchema", {}).get("properties") or ()) or None
+    try:
+        return Tool(name, parse_options(options, f"MCP tool {name}"), parameters=parameters, register=False)
+    except SandboxError as error:
+        visit.trial.fail(error)
+
+
+def _method_tool(trial: RunningTrial, name: str) -> Tool:
+    if name in (*HANDSHAKES, TOOL_LIST):
+        return Tool(name, ToolOptions(read_only=True, scope=()), register=False, quiet=True)
+    options = {"read_only": name in _READS or name == TOOL_LIST_AFTER_CHANGE} | given_options(trial.settings.mcp, name)
+    return Tool(name, ToolOptions.model_validate(options), register=False, quiet=name == TOOL_LIST_AFTER_CHANGE)
+
+
+def _defaults(listing: Data) -> Data:
+    # Not null: many servers that advertise it as a default reject it as a value.
+    properties = listing.get("inputSchema", {}).get("properties") or {}
+    described = ((name, schema) for name, schema in properties.items() if isinstance(schema, dict))
+    return {name: schema["default"] for name, schema in described if schema.get("default") is not None}
+
+
+def _changed_servers(trial: RunningTrial) -> set[str]:
+    changed: set[str] = trial.extras.setdefault("mcp servers whose tools changed", set())
+    return changed

@@ -1,0 +1,1 @@
+"""Keep each trial to itself: its clock, its connections, its threads and its child processes."""

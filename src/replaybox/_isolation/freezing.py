@@ -1,0 +1,211 @@
+"""Make time-machine and freezegun, which freeze the whole process, tell each context its own time.
+
+Everything that leans on their internals is here. What a trial sees is decided in `clock`.
+"""
+
+import datetime as dt
+import sys
+import threading
+import time
+from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import wrapt
+
+from replaybox._isolation.time_machine_import import import_time_machine
+
+# If freezegun is running, `dt.datetime` is its subclass, which must not leak into cassettes.
+EPOCH: dt.datetime = next(c for c in dt.datetime.__mro__ if c.__module__ == "datetime")(1970, 1, 1, tzinfo=dt.UTC)
+MICROSECOND = dt.timedelta(microseconds=1)
+
+# The libraries' own stacks of freezes, once they are imported.
+_travellers: list[Any] = []
+_freezes: list[Any] = []
+
+lock = threading.RLock()
+_wanted = False
+
+
+class Setting:
+    """What the wall clock reads in one context, and in the tasks that it starts, until the block ends."""
+
+    __slots__ = ("active", "nanoseconds", "outer", "surrounding")
+
+    def __init__(self, nanoseconds: int | None) -> None:
+        self.nanoseconds = nanoseconds  # None is the true time.
+
+    def __enter__(self) -> None:
+        self.outer = _active_setting()
+        self.surrounding = [_position(f) for f in _travellers + _freezes if f is not _TRAVELLER]
+        self.active = True
+        setting.set(self)
+
+    def __exit__(self, *exc_info: object) -> None:
+        # A flag rather than a token: it reaches tasks that copied the context, and works from any other context.
+        self.active = False
+        if setting.get() is self:
+            setting.set(self.outer)
+
+
+setting: ContextVar[Setting | None] = ContextVar("replaybox_clock", default=None)
+
+
+def _active_setting() -> Setting | None:
+    found = setting.get()
+    while found is not None and not found.active:
+        found = found.outer
+    return found
+
+
+def _position(freeze: Any) -> tuple[Any, object]:
+    if hasattr(freeze, "step_width"):  # freezegun's auto-tick moves at every reading.
+        return freeze, None
+    return freeze, getattr(freeze, "time_to_freeze", None) or getattr(freeze, "_destination_timestamp_ns", None)
+
+
+def _overruling(freeze: Any) -> int | None:
+    """This context's time, unless the user's freeze decides: one that was started or moved inside the trial does."""
+    found = _active_setting()
+    if found is None:
+        return None
+    if found.nanoseconds is None:
+        return true_nanoseconds()
+    return found.nanoseconds if _position(freeze) in found.surrounding else None
+
+
+def true_nanoseconds() -> int:
+    """The time since the epoch, whatever is frozen."""
+    if _travellers:
+        try:
+            return sys.modules["_time_machine"].original_time_ns()  # type: ignore[no-any-return]
+        except ValueError:  # Another thread has just put the real functions back.
+            pass
+    return sys.modules["freezegun.api"].real_time_ns() if _freezes else time.time_ns()
+
+
+def ambient_nanoseconds() -> int:
+    """The time since the epoch as the user's own freeze has it, if there is one."""
+    token = setting.set(None)
+    try:
+        if _freezes:
+            naive: dt.datetime = _freezes[-1]()
+            return (naive.replace(tzinfo=dt.UTC) - EPOCH) // MICROSECOND * 1000
+        return time.time_ns()
+    finally:
+        setting.reset(token)
+
+
+class _Traveller:
+    """Sits at the bottom of time-machine's stack, so that the user's travels start and stop above it in any order."""
+
+    def time_ns(self) -> int:
+        found = _active_setting()
+        if found is None or found.nanoseconds is None:
+            return true_nanoseconds()
+        return found.nanoseconds
+
+
+_TRAVELLER = _Traveller()
+
+
+def engage(wanted: bool) -> None:
+    """Start or stop routing the process's clock functions through `setting`."""
+    global _wanted
+    with lock:
+        _wanted = wanted
+        # time-machine rewrites built-in functions in place, and would crash on freezegun's stand-ins for them.
+        if _freezes or wanted == (_TRAVELLER in _travellers):
+            return
+        if wanted:
+            _adapt_time_machine(import_time_machine())
+            _travellers.insert(0, _TRAVELLER)
+            if len(_travellers) == 1:
+                import_module("_time_machine").patch()
+        else:
+            if len(_travellers) == 1:
+                import_module("_time_machine").unpatch()
+            _travellers.remove(_TRAVELLER)
+
+
+class ZoneHandover:
+    """Keeps TZ right when a user's travel, which puts back the zone that it found, overlaps only part of a sandbox."""
+
+    def __init__(self, previous: str | None, ours: str) -> None:
+        self._previous = previous
+        self._earlier = {traveller: traveller._orig_tz for traveller in _zone_changers()}
+        for traveller in self._earlier:
+            traveller._orig_tz = ours
+
+    def end(self, current: str | None) -> str | None:
+        """What TZ should be now that the sandbox is over."""
+        running = _zone_changers()
+        previous = next((tz for traveller, tz in self._earlier.items() if traveller not in running), self._previous)
+        for traveller in running:
+            if traveller not in self._earlier:
+                traveller._orig_tz = previous
+                return current
+            traveller._orig_tz = self._earlier[traveller]
+        return previous
+
+
+def _zone_changers() -> list[Any]:
+    return [traveller for traveller in _travellers if getattr(traveller, "_destination_tzname", None)]
+
+
+@cache
+def watch() -> None:
+    """Adapt both libraries as soon as anybody imports them. They behave as ever where there is no `setting`."""
+    # time-machine leaves these two to the C library's clock.
+    wrapt.wrap_function_wrapper(time, "ctime", lambda ctime, _, args, __: ctime(*args or [time.time()]))
+    wrapt.wrap_function_wrapper(time, "asctime", lambda asctime, _, args, __: asctime(*args or [time.localtime()]))
+    wrapt.register_post_import_hook(_adapt_time_machine, "time_machine")
+    wrapt.register_post_import_hook(_adapt_freezegun, "freezegun.api")
+
+
+@cache
+def _adapt_time_machine(module: Any) -> None:
+    global _travellers
+    _travellers = module.traveller_stack
+    users_time = module.Traveller.time_ns
+
+    def time_ns(traveller: Any) -> Any:
+        ours = _overruling(traveller)
+        return users_time(traveller) if ours is None else ours
+
+    module.Traveller.time_ns = time_ns
+
+
+@cache
+def _adapt_freezegun(api: Any) -> None:
+    global _freezes
+    _freezes = api.freeze_factories
+    users_time, users_now, users_stop = api.get_current_time, api.FakeDatetime.now, api._freeze_time.stop
+    users_seconds, users_nanoseconds = api._get_fake_monotonic, api._get_fake_monotonic_ns
+
+    def ours() -> dt.datetime | None:
+        nanoseconds = _overruling(_freezes[-1]) if _freezes else None
+        return None if nanoseconds is None else EPOCH + nanoseconds // 1000 * MICROSECOND
+
+    def get_current_time() -> Any:
+        return instant.replace(tzinfo=None) if (instant := ours()) else users_time()
+
+    def tz_offset(cls: type) -> Any:
+        return instant.astimezone().utcoffset() if (instant := ours()) else api.tz_offsets[-1]
+
+    def now(cls: type, tz: dt.tzinfo | None = None) -> Any:
+        # freezegun adds the local offset even to a time that is asked for in another zone.
+        return api.datetime_to_fakedatetime(instant.astimezone(tz)) if tz and (instant := ours()) else users_now(tz)
+
+    def stop(freeze: Any) -> None:
+        users_stop(freeze)
+        engage(_wanted)
+
+    api.get_current_time = get_current_time
+    api.FakeDate._tz_offset = api.FakeDatetime._tz_offset = classmethod(tz_offset)
+    api.FakeDatetime.now = classmethod(now)
+    api._freeze_time.stop = stop
+    # freezegun also stops the monotonic clock, and with it every timeout and `asyncio.sleep`.
+    api._get_fake_monotonic = lambda: api.real_monotonic() if _wanted else users_seconds()
+    api._get_fake_monotonic_ns = lambda: api.real_monotonic_ns() if _wanted else users_nanoseconds()

@@ -1,0 +1,66 @@
+"""Measure how much of its time a trial has used."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# freezegun replaces every module attribute that is `time.monotonic`, but does not look inside a tuple.
+_CLOCKS = (getattr(sys.modules.get("freezegun.api"), "real_monotonic", time.monotonic),)
+_SHORTEST_PREPARATION = 120
+
+
+def now() -> float:
+    seconds: float = _CLOCKS[0]()
+    return seconds
+
+
+class Stopwatch:
+    """Runs while the agent works, and stands while the trial waits for the backend or a rate limit."""
+
+    __slots__ = ("_lock", "_paused_at", "_pauses", "_preparing_since", "_start", "limit")
+
+    def __init__(self, limit: float | None) -> None:
+        self.limit = limit
+        self._start = now()
+        self._paused_at = 0.0
+        self._pauses = 0
+        self._preparing_since: float | None = None
+        self._lock = threading.Lock()
+
+    def elapsed(self) -> float:
+        with self._lock:
+            return (self._paused_at if self._pauses else now()) - self._start
+
+    def overdue(self) -> bool:
+        # The first test needs no lock, and settles nearly every call.
+        return self.limit is not None and now() - self._start > self.limit and self.elapsed() > self.limit
+
+    def preparation_overdue(self) -> bool:
+        since = self._preparing_since
+        return bool(self.limit and since and now() - since > max(self.limit, _SHORTEST_PREPARATION))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            self._pauses += 1
+            if self._pauses == 1:
+                self._paused_at = now()
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._pauses == 1:
+                    self._start += now() - self._paused_at
+                self._pauses -= 1
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """`setup`, catching up and snapshots are not the agent's time, but they may not take for ever."""
+        with self.paused():
+            self._preparing_since = now()
+            try:
+                yield
+            finally:
+                self._preparing_since = None

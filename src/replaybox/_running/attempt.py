@@ -1,0 +1,186 @@
+"""Play one trial, from opening its world to the line that is stored. Where and when it runs is up to `pool`."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from replaybox._data.outcome import Outcome
+from replaybox._data.stops import Stop
+from replaybox._data.transcript import Call, Message
+from replaybox._errors import SandboxError, TrialStopped
+from replaybox._integrations.llm.script import Script
+from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
+from replaybox._isolation.stopwatch import now
+from replaybox._isolation.waiting import Waiter
+from replaybox._running.grading import apply_grades, describe_error, grade, user_traceback
+from replaybox._running.reference_calls import run_reference
+from replaybox._runs.records import Grade, TrialRecord
+from replaybox._trial.backend.outage import Outage, causes, outage_in
+from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.task_context import TaskContext
+from replaybox._trial.view import Trial
+from replaybox._values import describe
+
+Agent = Callable[[Trial], Any]
+
+
+class Job(NamedTuple):
+    task: str
+    index: int  # type: ignore[assignment]  # Shadows tuple.index.
+    earlier: bytes | None = None
+    """The stored line of an unresolved trial that this one continues."""
+
+
+class Attempt:
+    def __init__(
+        self, agent: Agent, task_context: TaskContext, index: int, earlier: TrialRecord | None, then_live: bool = True
+    ):
+        self._agent = agent
+        self._earlier = earlier
+        self.trial = RunningTrial(task_context, index)
+        if earlier:
+            MODEL_TRAFFIC.of(self.trial).script = Script(earlier.exchanges, then_live, earlier.calls)
+        self.record = TrialRecord(task_context.task.id, index, "unresolved", clock=task_context.clock)
+        self.error: BaseException | None = None
+        self.outcome: Outcome | None = None
+        self.grading_since: float | None = None
+        self._output: Any = None
+        self._claim = threading.Lock()
+
+    def claim(self) -> bool:
+        """True for the first to ask, who must conclude the trial: its own thread, or the watchdog."""
+        return self._claim.acquire(blocking=False)
+
+    async def play(self, wait: Waiter) -> None:
+        trial = self.trial
+        with suppress(TrialStopped), trial.entered():
+            await trial.answering.begin(wait)
+            try:
+                self._output = await wait.settle(self._agent(trial.view))
+            except BaseException as error:  # sys.exit and a stray cancellation are the agent's failures too.
+                self.error = error
+            if isinstance(self._output, GeneratorType | AsyncGeneratorType):
+                fix = "Read it to its end inside the agent, and return the final answer."
+                trial.fail(SandboxError(f"The agent returned a generator, which has not run. {fix}"))
+            trial.check_time()
+            trial.check()
+            self.record.finished = self.error is None
+            if self.record.finished or trial.mode == "live":
+                await trial.answering.take_snapshot(wait)
+
+    async def conclude(self, wait: Waiter) -> TrialRecord:
+        """Close the world and grade what it holds. Raises if the suite has a mistake."""
+        trial, record = self.trial, self.record
+        self.grading_since = now()
+        record.seconds = round(trial.stopwatch.elapsed(), 4)
+        initial, final = trial.close()
+        if trial.fault:
+            raise trial.fault
+        record.finished = record.finished and trial.stopped is None
+        record.initial, record.final, record.output = initial.stored(), final.stored(), describe(self._output)
+        self._note_traffic()
+        self._note_ending()
+        if strayed := self._strayed():
+            assert self._earlier
+            note = f"\n\nTried again, it did not retrace its steps, so this stands: {strayed}"
+            return replace(self._earlier, detail=self._earlier.detail.partition("\n\nTried again")[0] + note)
+        used = trial.answering.used
+        reference = partial(run_reference, trial.task_context, used=used)
+        task, stopped = trial.view.task, not record.finished
+        self.outcome = Outcome(
+            task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings
+        )
+        grades = await grade(self.outcome, wait, may_go_live=trial.mode != "replay")
+        if record.finished and not all(each.passed for each in grades) and (outage := outage_behind(trial, None)):
+            # The agent hid the provider's failure and gave up. Only a broken guard is then its own fault.
+            self._note_stop(outage)
+            record.finished, self.outcome.stopped = False, True
+            grades = await grade(self.outcome, wait)
+        apply_grades(record, grades)
+        record.used = sorted({entry.fingerprint() for entry in used})
+        return record
+
+    def without_grades(self) -> TrialRecord:
+        """The record of a trial whose graders never came back."""
+        record = replace(self.record)
+        apply_grades(record, [Grade("graders", None, "a grader did not finish in time", "grader-error")])
+        return record
+
+    def unretraced(self) -> Call | None:
+        """The first call of the earlier trial that this one did not make."""
+        trial = self.trial
+        script = MODEL_TRAFFIC.of(trial).script
+        assert script
+        made = [replace(call, encoded_args=trial.secrets.conceal(call.encoded_args)) for call in self.record.calls]
+        return script.unretraced(made, trial.rules_in_use)
+
+    def _note_traffic(self) -> None:
+        trial, record = self.trial, self.record
+        record.transcript, record.exchanges = list(trial.transcript), list(MODEL_TRAFFIC.of(trial).exchanges)
+        record.model, record.input_tokens, record.output_tokens = (
+            MODEL_TRAFFIC.of(trial).model_name,
+            *MODEL_TRAFFIC.of(trial).tokens.values(),
+        )
+        record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
+        if trial.mode == "record":
+            record.new_calls = trial.answering.new_calls
+            record.reused_calls = sum(call.source == "cassette" for call in record.calls)
+        if MODEL_TRAFFIC.of(trial).exchanges:
+            system = (each.text for each in record.transcript if isinstance(each, Message) and each.role == "system")
+            record.instructions = hashlib.sha256(next(system, "").encode(errors="replace")).hexdigest()[:12]
+
+    def _note_ending(self) -> None:
+        trial, error = self.trial, self.error
+        if trial.stopped:
+            self._note_stop(trial.stopped)
+        elif error is None:
+            return
+        elif outage := outage_behind(trial, error):
+            self._note_stop(outage)
+        else:
+            self.record.cause, self.record.detail = "agent-error", user_traceback(error)
+            self.record.reason = f"the agent raised {describe_error(error)}"
+
+    def _note_stop(self, stop: Stop) -> None:
+        record, headline = self.record, stop.message.partition("\n")[0]
+        record.cause, record.detail, record.advice, record.recordable = (
+            stop.cause,
+            stop.message,
+            stop.advice,
+            stop.recordable,
+        )
+        record.reason = headline if stop.cause in ("timeout", "max-calls") else f"{stop.cause}: {headline}"
+
+    def _strayed(self) -> str | None:
+        """How a continued trial left the steps of its earlier self. Its verdict would be a second roll of the dice."""
+        trial, earlier, script = self.trial, self._earlier, MODEL_TRAFFIC.of(self.trial).script
+        if earlier is None or script is None or not script.then_live:
+            return None
+        if trial.stopped and trial.stopped.cause in ("drift", "outage") and script.played < len(script.exchanges) - 1:
+            return trial.stopped.message
+        made = self.record.calls
+        if call := self.unretraced():
+            return f"it did not call {call}" + (f" ({self.record.reason})" if self.record.reason else "")
+        if earlier.finished and (len(made), trial.secrets.conceal(self.record.output)) != (
+            len(earlier.calls),
+            earlier.output,
+        ):
+            return "it ended differently"
+        return None
+
+
+def outage_behind(trial: RunningTrial, error: BaseException | None) -> Stop | None:
+    """The failed request to the model or the backend that explains why a trial went wrong, if one does."""
+    if outage := MODEL_TRAFFIC.of(trial).model_outage:
+        return Stop("outage", f"the model's provider failed ({outage})")
+    failures = trial.answering.backend_failures
+    # An `Outage` among them is a 5xx or the like, for which the agent raises an error of its own.
+    is_theirs = any(isinstance(failure, Outage) or (error and failure in causes(error)) for failure in failures)
+    found = outage_in(error) if error and is_theirs else None
+    return Stop("outage", f"the backend failed ({found})") if found else None

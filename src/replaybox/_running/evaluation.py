@@ -1,0 +1,216 @@
+"""One evaluation from start to end: plan the trials, run those that are due, store them and score the run."""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replaybox._cassette.lines import storable_text
+from replaybox._errors import SandboxError
+from replaybox._files import replace_file
+from replaybox._integrations.hooks import opened
+from replaybox._integrations.llm.limiter import Limiter
+from replaybox._isolation.clock import real_now
+from replaybox._redaction.secrets import Secrets
+from replaybox._running.attempt import Job
+from replaybox._running.pool import Deliver, run_in_process
+from replaybox._running.run_options import RunOptions
+from replaybox._running.selection import select_tasks
+from replaybox._running.task_contexts import TaskContexts, cassette_path
+from replaybox._runs.folders import find_result, find_run, local_path, note_run, portable_path, start_run
+from replaybox._runs.provenance import cassettes_digest, provenance
+from replaybox._runs.records import Verdict
+from replaybox._runs.shards import shard_of
+from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
+from replaybox._scores.gate import check_gates
+from replaybox._scores.result import Result
+from replaybox._scores.scoring import choose_k
+
+if TYPE_CHECKING:
+    from replaybox._running.suite import Suite
+
+DEFAULT_TRIALS = 8
+NOT_RECORDED = ("miss", "drift", "outage")
+_DEFAULT_JOBS = 8
+
+Executor = Callable[[Iterable[Job], Deliver], None]
+"""Runs the jobs somewhere, and returns when each has been delivered once."""
+
+importing_for_worker = ContextVar("replaybox_importing_for_worker", default=False)
+
+
+class Evaluation:
+    """Everything that can be checked is checked on construction, before a trial runs or a file is written."""
+
+    def __init__(self, suite: Suite, options: RunOptions) -> None:
+        if importing_for_worker.get():
+            raise SandboxError(
+                "Each worker imports the suite's file, and this one starts a run when it is imported. Put that under "
+                '`if __name__ == "__main__":`.'
+            )
+        self.suite = suite
+        self.options = options
+        self.stored: Run | None = find_run(options.resume) if options.resume else None
+        self.info = self._replan(self.stored.info) if self.stored else self._plan()
+        self.mode = options.mode or self.info.mode
+        self.due = {task.id: indexes for task in self.info.tasks if (indexes := self._due(task))}
+        """The indexes of the trials to run, by task."""
+        self.kept_cassettes: list[str] = []
+        """Tasks whose old cassette stays, because the fresh recording did not succeed."""
+        self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
+        self._check_spread()
+        self.baseline = find_result(options.baseline) if options.baseline else None
+        check_gates(self.info, self.baseline)
+        limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
+        self._settings = suite.settings.model_copy(update={"model_limiter": limiter})
+
+    def run(self, on_trial: Callable[[Verdict], None] = lambda verdict: None) -> Result:
+        counts = {id: len(indexes) for id, indexes in self.due.items()}
+        contexts = TaskContexts(self.suite, self._settings, self.mode, self.folder, counts)
+        with closing(contexts), self._executor(contexts, sum(counts.values())) as execute:
+            run = self._start()
+            contexts.drafts = run.folder / DRAFTS if self.info.fresh else None
+            if not self.options.resume:
+                contexts.exempt_first_recordings()
+            with run.appending() as add:
+
+                def deliver(line: bytes, verdict: Verdict) -> None:
+                    add(line)
+                    on_trial(verdict)
+
+                if counts:
+                    execute(self._jobs(run), deliver)
+        if self.info.fresh:
+            self._adopt_drafts(run, contexts)
+        return self._finish(run)
+
+    @contextmanager
+    def _executor(self, contexts: TaskContexts, trials: int) -> Iterator[Executor]:
+        options = self.options
+        with opened(self._settings):
+            if not self.info.fresh:
+                contexts.check()
+            if not (options.workers or options.dask):
+                yield lambda jobs, deliver: run_in_process(
+                    contexts, jobs, min(options.jobs or _DEFAULT_JOBS, trials), deliver
+                )
+                return
+        if options.workers:
+            from replaybox._running.workers.local import run_in_workers
+
+            count = min(options.workers, options.jobs or trials, trials)
+            yield partial(run_in_workers, contexts, list(self.due), count)
+        elif options.dask:
+            from replaybox._running.workers.cluster import connected
+
+            with connected(options.dask, contexts, list(self.due), options.jobs) as execute:
+                yield execute
+
+    def _check_spread(self) -> None:
+        options = self.options
+        if options.dask:
+            if self.mode == "record":
+                raise SandboxError(
+                    "Recording on --dask is refused: machines that share no disk cannot take turns on the backend or "
+                    "agree on a cassette's first answers. Record here (--workers is safe), then replay on the cluster."
+                )
+            if self.mode == "live" and not self.suite.settings.isolated:
+                raise SandboxError(
+                    "--live on --dask is refused: machines that share no disk cannot take turns on the backend. If "
+                    "each trial has a backend of its own, say so with isolated=True; otherwise use --workers."
+                )
+            if not find_spec("distributed"):
+                raise SandboxError("--dask needs Dask. Install it with: pip install 'replaybox[dask]'")
+        if options.workers or options.dask:
+            from replaybox._running.workers.messages import importable
+
+            importable(self.suite)
+
+    def _plan(self) -> RunInfo:
+        suite, options = self.suite, self.options
+        tasks = select_tasks(suite.tasks, options.tasks, options.tags, options.kinds)
+        usual = options.trials or DEFAULT_TRIALS
+        trials = {task.id: usual if options.same_trials else task.trials or usual for task in tasks}
+        conceal = Secrets(suite.settings.redact).conceal
+        prompts = conceal([storable_text(str(task.prompt)) for task in tasks])
+        whole = RunInfo(
+            suite=suite.name,
+            source=portable_path(Path(suite.source)) if Path(suite.source).is_absolute() else suite.source,
+            cassettes=portable_path(options.cassettes.absolute()) if options.cassettes else None,
+            mode=options.mode or "replay",
+            fresh=options.fresh,
+            k=choose_k(trials, options.k),
+            min_pass_k=options.min_pass_k,
+            label=options.label and conceal(storable_text(options.label)),
+            started=real_now(),
+            provenance=provenance(suite.root, suite.tasks),
+            tasks=tuple(
+                PlannedTask(id=task.id, kind=task.kind, tags=task.tags, prompt=prompt, trials=trials[task.id])
+                for task, prompt in zip(tasks, prompts, strict=True)
+            ),
+        )
+        return shard_of(whole, *options.shard) if options.shard else whole
+
+    def _replan(self, info: RunInfo) -> RunInfo:
+        options = self.options
+        if info.suite != self.suite.name:
+            raise SandboxError(f"That run is of the suite {info.suite!r}, not {self.suite.name!r}. Pass its suite.")
+        if gone := {task.id for task in info.tasks} - {task.id for task in self.suite.tasks}:
+            raise SandboxError(f"The suite no longer has the run's task {min(gone)!r}. Start a new run.")
+        if options.mode and (options.mode == "live") != (info.mode == "live"):
+            raise SandboxError(f"A run in {info.mode} mode cannot be finished in {options.mode} mode.")
+        changes = {
+            "k": choose_k({task.id: task.trials for task in info.whole or info.tasks}, options.k or info.k),
+            "min_pass_k": options.min_pass_k,
+            "label": options.label,
+            "cassettes": options.cassettes and portable_path(options.cassettes.absolute()),
+        }
+        return info.model_copy(update={name: value for name, value in changes.items() if value is not None})
+
+    def _due(self, task: PlannedTask) -> list[int] | range:
+        if self.stored is None:
+            return range(task.trials)
+        decided = {each.index for each in self.stored.summaries(task.id) if each.verdict != "unresolved"}
+        return [index for index in range(task.trials) if index not in decided]
+
+    def _start(self) -> Run:
+        if self.stored is None:
+            self.stored = start_run(self.info, self.options.out)
+        else:
+            self.stored.save_info(self.info)
+            note_run(self.stored)
+        return self.stored
+
+    def _jobs(self, run: Run) -> Iterator[Job]:
+        for id, indexes in self.due.items():
+            begun = {each.index for each in run.summaries(id)}
+            yield from (Job(id, index, run.line(id, index) if index in begun else None) for index in indexes)
+
+    def _finish(self, run: Run) -> Result:
+        if self.mode != "live":
+            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.suite.tasks)
+            run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
+        result = run.score(self.baseline)
+        run.save_result(result)
+        return result
+
+    def _adopt_drafts(self, run: Run, contexts: TaskContexts) -> None:
+        for task in self.info.tasks:
+            draft, cassette = contexts.draft(task.id), cassette_path(self.folder, task.id)
+            if draft is None:
+                continue
+            ended_badly = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")
+            if cassette.exists() and any(
+                each.cause in ended_badly or each.stopped_by for each in run.summaries(task.id)
+            ):
+                self.kept_cassettes.append(task.id)
+            elif draft.exists():
+                replace_file(cassette, draft.read_bytes())
+        if not self.kept_cassettes:
+            run.save_info(self.info.model_copy(update={"fresh": False}))
+            self.info = run.info
+            shutil.rmtree(run.folder / DRAFTS, ignore_errors=True)

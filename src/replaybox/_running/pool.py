@@ -1,0 +1,215 @@
+"""Run trials side by side in this process: sync agents in threads, async ones on one event loop.
+
+The calling thread is the watchdog. A trial that will not end is concluded without it and left behind.
+"""
+
+import contextvars
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from replaybox._errors import SandboxError, TrialStopped
+from replaybox._isolation.stopwatch import now
+from replaybox._isolation.waiting import BLOCKING, Waiter, is_async, run_blocking
+from replaybox._running.attempt import Attempt, Job
+from replaybox._running.task_contexts import TaskContexts
+from replaybox._runs.records import TrialRecord, Verdict, parse_record
+from replaybox._trial.dispatch import stray_listeners
+
+Deliver = Callable[[bytes, Verdict], None]
+"""Takes a finished trial's line. Called once for each job, never from two threads at once."""
+
+_TICK = 0.05
+_GLANCE = 0.01
+_GRACE = 2
+"""Seconds for a stopped trial to unwind by itself."""
+SHORTEST_GRADING = 30
+"""Seconds. Graders get as long as the agent, but a model judge needs some time however quick the agent is."""
+
+
+def run_in_process(contexts: TaskContexts, jobs: Iterable[Job], concurrency: int, deliver: Deliver) -> None:
+    """Returns when every job has been delivered. Raises at the first mistake in the suite."""
+    if is_async(contexts.suite.agent):
+        from replaybox._running.loop_pool import LoopPool
+
+        LoopPool(contexts, jobs, deliver).run(concurrency)
+    else:
+        Pool(contexts, jobs, deliver).run(concurrency)
+
+
+class Running:
+    """A trial in flight."""
+
+    def __init__(self, job: Job, attempt: Attempt) -> None:
+        self.job = job
+        self.attempt = attempt
+        self.stopped_at: float | None = None
+
+
+class Pool:
+    """Threads. `LoopPool` replaces how work is started and interrupted."""
+
+    def __init__(self, contexts: TaskContexts, jobs: Iterable[Job], deliver: Deliver) -> None:
+        self._contexts = contexts
+        self._jobs = iter(jobs)
+        self._again: deque[Job] = deque()
+        self._deliver = deliver
+        self._context = contextvars.copy_context()
+        self._running: dict[Running, None] = {}
+        self._workers = 0
+        self._folder = os.getcwd()  # noqa: PTH109  # Compared once a trial, and pathlib is slow.
+        self._taking = threading.Lock()
+        self._mutex = threading.Lock()
+        self._over = threading.Event()
+        self._has_returned = False
+        self._failure: BaseException | None = None
+
+    def run(self, concurrency: int) -> None:
+        stray_listeners.append(self._fail)
+        streams = sys.stdout, sys.stderr
+        try:
+            self._add_workers(1)
+            self._wait_until_more_would_help()
+            self._add_workers(concurrency - 1)
+            while not self._over.wait(_TICK):
+                self._watch()
+        finally:
+            stray_listeners.remove(self._fail)
+            sys.stdout, sys.stderr = streams  # Trials that each redirect them put back one another's.
+            with self._mutex:
+                self._over.set()
+                left, self._running = self._running, {}
+            for running in left:
+                if running.attempt.claim():
+                    with suppress(SandboxError):
+                        running.attempt.trial.close()
+            self._restore_working_folder()
+            self._has_returned = True
+        if self._failure:
+            raise self._failure
+
+    def _add_workers(self, count: int) -> None:
+        with self._mutex:
+            self._workers += count
+        for _ in range(count):
+            self._start_worker(None)
+
+    def _wait_until_more_would_help(self) -> None:
+        """Trials that never wait run faster on one thread than on several that fight over the interpreter."""
+        before: set[Running] = set()
+        while not self._over.wait(_GLANCE):
+            with self._mutex:
+                in_flight = set(self._running)
+            if in_flight & before:
+                return
+            before = in_flight
+
+    def _start_worker(self, first: Running | None) -> None:
+        work = self._work(first, BLOCKING)
+        threading.Thread(target=self._context.copy().run, args=(run_blocking, work), daemon=True).start()
+
+    async def _play(self, running: Running) -> None:
+        # A context of its own, so that what one trial's agent sets is not there for the next.
+        self._context.copy().run(run_blocking, running.attempt.play(BLOCKING))
+
+    def _interrupt(self, running: Running) -> None:
+        """A thread cannot be killed, but one that spins in Python can be made to raise."""
+        trial = running.attempt.trial
+        if not trial.answering.is_backend_busy:
+            import ctypes
+
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(trial.thread), ctypes.py_object(TrialStopped))
+
+    async def _work(self, first: Running | None, wait: Waiter) -> None:
+        """Conclude `first`, whose own worker is stuck, and then take jobs until none is left."""
+        try:
+            self._restore_working_folder()
+            if first and not self._finish(first, await first.attempt.conclude(wait)):
+                return
+            while running := self._take():
+                await self._play(running)
+                self._restore_working_folder()
+                # Losing either race means that the watchdog has started another worker in this one's place.
+                if not (running.attempt.claim() and self._finish(running, await running.attempt.conclude(wait))):
+                    return
+        except TrialStopped:
+            return  # The watchdog's interruption, arriving late.
+        except BaseException as error:
+            self._fail(error)
+        with self._mutex:
+            self._workers -= 1
+            if not self._workers:
+                self._over.set()
+
+    def _restore_working_folder(self) -> None:
+        """An agent may have changed it, or even deleted the one that it changed to."""
+        with suppress(FileNotFoundError):
+            # A trial that was left behind may end long after its run, when the folder is someone else's business.
+            if self._has_returned or os.getcwd() == self._folder:  # noqa: PTH109
+                return
+        os.chdir(self._folder)
+
+    def _take(self) -> Running | None:
+        with self._taking:
+            job = None if self._over.is_set() else self._again.popleft() if self._again else next(self._jobs, None)
+            if job is None:
+                return None
+            task_context = self._contexts.get(job.task)
+        attempt = Attempt(
+            self._contexts.suite.agent, task_context, job.index, parse_record(job.earlier) if job.earlier else None
+        )
+        attempt.trial.on_defiance = _park
+        running = Running(job, attempt)
+        with self._mutex:
+            self._running[running] = None
+        return running
+
+    def _finish(self, running: Running, record: TrialRecord) -> bool:
+        line = record.line(self._contexts.secrets)
+        with self._mutex:
+            if running not in self._running or self._over.is_set():
+                return False
+            del self._running[running]
+            self._deliver(line, record.verdict)
+        self._contexts.trial_done(running.job.task)
+        return True
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._over.set()
+
+    def _watch(self) -> None:
+        with self._mutex:
+            in_flight = list(self._running)
+        for running in in_flight:
+            self._watch_one(running)
+
+    def _watch_one(self, running: Running) -> None:
+        attempt, trial = running.attempt, running.attempt.trial
+        if trial.fault:
+            self._fail(trial.fault)
+        elif attempt.grading_since is not None:
+            limit = trial.settings.timeout
+            overdue = limit and now() - attempt.grading_since > max(limit, SHORTEST_GRADING)
+            if overdue and self._finish(running, attempt.without_grades()):
+                self._start_worker(None)
+        elif self._has_had_its_time(running) and attempt.claim():
+            attempt.grading_since = now()
+            self._interrupt(running)
+            self._start_worker(running)
+
+    def _has_had_its_time(self, running: Running) -> bool:
+        trial = running.attempt.trial
+        if trial.stopped and running.stopped_at is None:
+            running.stopped_at = now()
+        return trial.check_time() or (running.stopped_at is not None and now() - running.stopped_at > _GRACE)
+
+
+def _park() -> None:
+    """Hold for ever a thread whose agent catches every stop."""
+    while True:
+        with suppress(TrialStopped):
+            threading.Event().wait()

@@ -1,0 +1,52 @@
+"""Make a list of reference calls in a trial of their own, to learn the state that they lead to."""
+
+from contextlib import suppress
+
+from replaybox._cassette.index import Entry
+from replaybox._data.outcome import Outcome, ReferenceCalls
+from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
+from replaybox._isolation.waiting import BLOCKING, run_blocking
+from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.task_context import TaskContext
+from replaybox._trial.tool import Arguments, Tool, find_tool, tool_names
+from replaybox._validation import suggestion
+
+
+def run_reference(task_context: TaskContext, calls: ReferenceCalls, used: set[Entry] | None = None) -> Outcome:
+    """`used` collects the cassette lines that answered."""
+    if task_context.mode == "live" and task_context.snapshot and not task_context.setup:
+        raise SandboxError("Reference calls would repeat writes on the live backend. Give the suite a `setup`.")
+    prepared = [_prepare(task_context, name, dict(arguments)) for name, arguments in calls]
+    trial = RunningTrial(task_context)
+    try:
+        with suppress(TrialStopped), trial.entered():
+            run_blocking(trial.answering.begin(BLOCKING))
+            for tool, arguments in prepared:
+                assert tool.call_by_name
+                decide = trial.call if tool.blocks else trial.acall
+                with suppress(Exception):  # A call that the backend refuses is part of the reference too.
+                    run_blocking(BLOCKING.settle(decide(tool, arguments, tool.call_by_name)))
+            run_blocking(trial.answering.take_snapshot(BLOCKING))
+    finally:
+        states = trial.close()
+    if trial.fault:
+        raise trial.fault
+    if trial.stopped:
+        raise CassetteMiss(f"in the reference calls, {trial.stopped.message}", trial.stopped.cause)
+    if used is not None:
+        used |= trial.answering.used
+    return Outcome(
+        task_context.task, None, trial.transcript, *states, task_context.clock, settings=task_context.settings
+    )
+
+
+def _prepare(task_context: TaskContext, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:
+    tool = find_tool(name, task_context.cassette.recorded_rules.get(name) if task_context.cassette else None)
+    if tool is None:
+        raise SandboxError(f"A reference call names {name!r}, which is not a tool. {suggestion(name, tool_names())}")
+    if tool.call_by_name is None:
+        raise SandboxError(f"{name} needs an object that only the agent has, so it cannot be a reference call.")
+    try:
+        return tool, tool.bind(arguments)
+    except TypeError as error:
+        raise SandboxError(f"A reference call does not fit its tool: {error}.") from None

@@ -1,0 +1,130 @@
+"""Find each task's cassette, keep it loaded while the task's trials run, and finish it afterwards."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replaybox._cassette.cassette import Cassette
+from replaybox._data.settings import Mode, Settings
+from replaybox._errors import SandboxError
+from replaybox._files import replace_file
+from replaybox._integrations.hooks import TOOLS
+from replaybox._redaction.secrets import Secrets
+from replaybox._trial.task_context import TaskContext, load_cassette
+
+if TYPE_CHECKING:
+    from replaybox._running.suite import Suite
+
+_PORTABLE = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,98}[a-z0-9_-])?")
+_IN_PLACE = ".in-place"
+"""Marks, for workers and for --resume, a task that needs no draft."""
+_KEPT_BYTES = 8_000_000
+"""How much cassette text stays loaded from the first check until its task's turn."""
+
+
+def file_name(name: str) -> str:
+    """A name that is safe and distinct on every file system, including those that ignore letter case."""
+    if _PORTABLE.fullmatch(name):
+        return name
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "task"
+    return f"{readable}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+
+
+def cassette_path(folder: Path, task_id: str) -> Path:
+    return folder / f"{file_name(task_id)}.jsonl"
+
+
+class TaskContexts:
+    def __init__(
+        self,
+        suite: Suite,
+        settings: Settings,
+        mode: Mode,
+        folder: Path,
+        expected: Mapping[str, int],
+        drafts: Path | None = None,
+    ) -> None:
+        """`expected` counts each task's trials to come. With `drafts`, those tasks record there instead."""
+        self.suite = suite
+        self.settings = settings
+        self.mode = mode
+        self.folder = folder
+        self.drafts = drafts
+        self.secrets = Secrets(settings.redact)
+        self._tasks = {task.id: task for task in suite.tasks}
+        self._expected = dict(expected)
+        self._open: dict[str, TaskContext] = {}
+        self._neighbours: dict[Path, Cassette] = {}
+        self._mutex = threading.RLock()
+
+    def path(self, task_id: str) -> Path:
+        return (task_id in self._expected and self.draft(task_id)) or cassette_path(self.folder, task_id)
+
+    def draft(self, task_id: str) -> Path | None:
+        """Where a fresh recording waits until it may replace the task's cassette."""
+        draft = self.drafts and cassette_path(self.drafts, task_id)
+        return draft if draft and not draft.with_suffix(_IN_PLACE).exists() else None
+
+    def exempt_first_recordings(self) -> None:
+        """With no cassette to protect, record in place: after a crash, the next recording knows what was sent."""
+        for task_id in self._expected:
+            if (draft := self.draft(task_id)) and not cassette_path(self.folder, task_id).exists():
+                replace_file(draft.with_suffix(_IN_PLACE), b"")
+
+    def check(self) -> None:
+        """Raise for any cassette that is missing or unfit, before a model is paid for."""
+        kept = 0
+        for task_id in self._expected:
+            if self.mode == "record" and not self.path(task_id).exists():
+                continue
+            cassette = self.get(task_id).cassette
+            if cassette and cassette.unusable:
+                raise SandboxError(cassette.unusable)
+            kept += cassette.file.size + 2000 if cassette else 0
+            if kept > _KEPT_BYTES:
+                del self._open[task_id]
+
+    def get(self, task_id: str) -> TaskContext:
+        with self._mutex:
+            if task_id not in self._open:
+                task = self._tasks[task_id]
+                self._open[task_id] = TaskContext(
+                    task,
+                    self.settings,
+                    self.secrets,
+                    self.mode,
+                    self.path(task_id),
+                    TOOLS,
+                    root=self.suite.root,
+                    neighbourhood=self.folder,
+                    hook_arguments=(task,),
+                    neighbours=lambda: self._others(task_id),
+                )
+            return self._open[task_id]
+
+    def trial_done(self, task_id: str) -> None:
+        with self._mutex:
+            self._expected[task_id] -= 1
+            if not self._expected[task_id]:
+                self._close(task_id, finished=True)
+
+    def close(self) -> None:
+        with self._mutex:
+            for task_id in list(self._open):
+                self._close(task_id, finished=False)
+
+    def _close(self, task_id: str, *, finished: bool) -> None:
+        task_context = self._open.pop(task_id, None)
+        if task_context and task_context.cassette and self.mode == "record":
+            task_context.cassette.close(finished=finished)
+
+    def _others(self, task_id: str) -> Iterator[Cassette]:
+        for other in self._tasks:
+            if other != task_id and (path := self.path(other)).exists():
+                if path not in self._neighbours:
+                    self._neighbours[path] = load_cassette(path, self.settings, self.secrets, TOOLS)
+                self._neighbours[path].refresh()
+                yield self._neighbours[path]

@@ -1,0 +1,118 @@
+"""What a worker process and the process that started it say to each other."""
+
+import pickle
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Literal, NamedTuple
+
+from replaybox._data.settings import Mode
+from replaybox._errors import SandboxError
+from replaybox._runs.records import Verdict
+
+if TYPE_CHECKING:
+    from replaybox._running.suite import Suite
+    from replaybox._running.task_contexts import TaskContexts
+
+Phase = Literal["starting", "playing", "grading"]
+LOST = "outage: the trial's worker was killed"
+
+
+class Briefing(NamedTuple):
+    """All that a worker needs to know of the run. It imports the suite itself, so nothing of the user's is pickled."""
+
+    source: str
+    suite: str
+    root: str
+    working_folder: str
+    import_path: list[str]
+    mode: Mode
+    cassettes: str
+    drafts: str | None
+    tasks: list[str]
+    is_limited: bool
+    """Whether model requests must wait for a turn."""
+    may_repeat: bool
+    """Whether a trial that was cut off can start again without making a live write twice."""
+
+
+class Progress(NamedTuple):
+    phase: Phase
+    seconds_left: float | None
+    checkpoint: bytes | None
+    """The trial so far, as the line of an unresolved one, if that has grown."""
+
+
+class Done(NamedTuple):
+    line: bytes
+    verdict: Verdict
+    is_stuck: bool = False
+    """The agent is still running, so the process has to be killed."""
+
+
+class WantsTurn:
+    """Answered with the seconds to wait before a model request."""
+
+
+class Channel:
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming = incoming
+        self._outgoing = outgoing
+        self._sending = threading.Lock()
+
+    def send(self, message: object) -> None:
+        """That the other side is gone shows in `messages`."""
+        with self._sending, suppress(OSError, ValueError):
+            self._outgoing.write(pickle.dumps(message))
+            self._outgoing.flush()
+
+    def messages(self) -> Iterator[object]:
+        with self._incoming, suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                yield pickle.load(self._incoming)
+
+    def hang_up(self) -> None:
+        with self._sending, suppress(OSError):
+            self._outgoing.close()
+
+
+def brief(contexts: TaskContexts, tasks: list[str]) -> Briefing:
+    suite = contexts.suite
+    return Briefing(
+        source=importable(suite),
+        suite=suite.name,
+        root=str(suite.root),
+        working_folder=str(Path.cwd()),
+        import_path=[str(Path(entry).resolve()) for entry in sys.path],
+        mode=contexts.mode,
+        cassettes=str(contexts.folder),
+        drafts=str(contexts.drafts) if contexts.drafts else None,
+        tasks=tasks,
+        is_limited=contexts.settings.model_limiter is not None,
+        may_repeat=contexts.mode != "live" or suite.settings.setup is not None,
+    )
+
+
+def home_of(suite: Suite) -> tuple[Path, str]:
+    """The file and the variable that hold this very suite."""
+    homes = [
+        (Path(names["__file__"]).resolve(), variable)
+        for names in [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+        if names.get("__file__")
+        for variable, value in list(names.items())
+        if value is suite
+    ]
+    if not homes:
+        raise SandboxError(
+            f"Workers import the suite {suite.name!r} for themselves, so it must be a variable at the top level of a "
+            "Python file. Move it there, or run it in this process."
+        )
+    return min(homes, key=lambda home: not suite.source.startswith(str(home[0])))
+
+
+def importable(suite: Suite) -> str:
+    """The suite argument that gives a worker this suite."""
+    is_module = bool(suite.source) and not Path(suite.source).is_absolute()
+    return suite.source if is_module else "{}:{}".format(*home_of(suite))

@@ -1,0 +1,1 @@
+"""Trials and runs as they are stored."""

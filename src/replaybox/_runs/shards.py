@@ -1,0 +1,137 @@
+"""Split a run's tasks into shards, and join the shards' runs into the one that would have been made whole."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from replaybox._errors import SandboxError
+from replaybox._files import shown
+from replaybox._listing import some_of
+from replaybox._redaction.secrets import Secrets
+from replaybox._runs.folders import start_run
+from replaybox._runs.store import PlannedTask, Run, RunInfo
+from replaybox._scores.gate import check_gates
+from replaybox._scores.result import Result
+
+
+def shard_of(whole: RunInfo, number: int, count: int) -> RunInfo:
+    """Whole tasks, so that a task's pass^k and its cassette are each the work of one shard."""
+    if count > len(whole.tasks):
+        raise SandboxError(f"There are more shards ({count}) than tasks ({len(whole.tasks)}). Use fewer shards.")
+    mine = _share(whole.tasks, number, count)
+    return whole.model_copy(
+        update={
+            "shard": (number, count),
+            "tasks": tuple(task for task in whole.tasks if task.id in mine),
+            "whole": tuple(task.model_copy(update={"prompt": ""}) for task in whole.tasks),
+            "provenance": whole.provenance | {"shard": f"{number}/{count}"},
+        }
+    )
+
+
+def _share(tasks: Sequence[PlannedTask], number: int, count: int) -> set[str]:
+    """Dealt in an order that does not depend on the suite's, which may differ from machine to machine."""
+    return {task.id for task in sorted(tasks, key=lambda task: (-task.trials, task.id))[number - 1 :: count]}
+
+
+def merge(
+    shards: Sequence[Run], *, min_pass_k: float | None, baseline: Result | None, label: str | None, out: Path | None
+) -> tuple[Run, Result]:
+    """Trials that a shard never finished stay unresolved, and `--resume` runs them."""
+    info = _merged_info(shards)
+    info = info.model_copy(update={"min_pass_k": min_pass_k, "label": Secrets().conceal(label) or info.label})
+    if out and any(out.resolve() == run.folder.resolve() for run in shards):
+        raise SandboxError(f"--out {shown(out)} is one of the shards. Give the merged run a folder of its own.")
+    holders = {task.id: run for run in shards for task in run.info.tasks}
+    check_gates(info, baseline)
+    merged = start_run(info, out)
+    with merged.appending() as add:
+        for task in info.tasks:
+            for line in holders[task.id].lines(task.id):
+                add(line)
+    result = merged.score(baseline)
+    merged.save_result(result)
+    return merged, result
+
+
+def _merged_info(shards: Sequence[Run]) -> RunInfo:
+    """Raises unless these are all the shards of one run, each once."""
+    by_number: dict[int, Run] = {}
+    for run in shards:
+        if run.info.shard is None:
+            raise SandboxError(
+                f"{shown(run.folder)} is a whole run, not a shard, so its trials would overlap with any other's. "
+                "Merge runs that were made with --shard."
+            )
+        _check_match(shards[0], run)
+        number, count = run.info.shard
+        if number in by_number:
+            raise SandboxError(
+                f"{shown(by_number[number].folder)} and {shown(run.folder)} overlap: both are shard {number}/{count}. "
+                "Pass each shard once."
+            )
+        if {task.id for task in run.info.tasks} != _share(run.info.whole, number, count):
+            raise SandboxError(f"{shown(run.folder)} does not hold the tasks of shard {number}/{count}. Run it again.")
+        by_number[number] = run
+    if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in by_number]:
+        raise SandboxError(
+            f"Shard{'s' * (len(missing) > 1)} {some_of(missing)} {'are' if missing[1:] else 'is'} missing. "
+            f"Pass all {count}; to make one: sandbox eval SUITE --shard {missing[0]}"
+        )
+    _check_replayed_alike(shards)
+    first = by_number[1].info
+    tasks = {task.id: task for run in shards for task in run.info.tasks}
+    shared = [pair for pair in first.provenance.items() if all(pair in run.info.provenance.items() for run in shards)]
+    return first.model_copy(
+        update={
+            "shard": None,
+            "whole": (),
+            "tasks": tuple(tasks[task.id] for task in first.whole),
+            "fresh": False,
+            "label": first.label if all(run.info.label == first.label for run in shards) else None,
+            "started": min(run.info.started for run in shards),
+            "provenance": {name: value for name, value in shared if name != "shard"},
+        }
+    )
+
+
+_MUST_MATCH: dict[str, Callable[[RunInfo], object]] = {
+    "suite": lambda info: info.suite,
+    "number of shards": lambda info: info.shard and info.shard[1],
+    "mode": lambda info: info.mode,
+    "tasks": lambda info: frozenset(task.id for task in info.whole),
+    "trials (-n)": lambda info: frozenset(f"{task.id} x{task.trials}" for task in info.whole),
+    "kinds": lambda info: frozenset(f"{task.id} {task.kind}" for task in info.whole),
+    "k": lambda info: info.k,
+    "commit": lambda info: info.provenance.get("commit"),
+    "prompts": lambda info: info.provenance.get("prompt"),
+    "graders": lambda info: info.provenance.get("graders"),
+}
+
+
+def _check_match(first: Run, other: Run) -> None:
+    for name, read in _MUST_MATCH.items():
+        if (ours := read(first.info)) != (theirs := read(other.info)):
+            if isinstance(ours, frozenset) and isinstance(theirs, frozenset):
+                ours, theirs = (some_of(sorted(only), 3) or "no others" for only in (ours - theirs, theirs - ours))
+            raise _mismatch(first, other, name, ours, theirs)
+
+
+def _check_replayed_alike(shards: Sequence[Run]) -> None:
+    first = shards[0]
+    models = [(run, found) for run in shards if (found := {each.model for each in run.summaries() if each.model})]
+    for run, found in models:
+        if found.isdisjoint(models[0][1]):
+            raise _mismatch(models[0][0], run, "model", min(models[0][1]), min(found))
+    # A shard that recorded has rightly changed its own tasks' cassettes.
+    if first.info.mode == "replay" and not any(each.new_calls for run in shards for each in run.summaries()):
+        digests = [(run, digest) for run in shards if (digest := run.info.provenance.get("cassettes"))]
+        for run, digest in digests:
+            if digest != digests[0][1]:
+                raise _mismatch(digests[0][0], run, "cassettes", digests[0][1], digest)
+
+
+def _mismatch(first: Run, other: Run, name: str, ours: object, theirs: object) -> SandboxError:
+    return SandboxError(
+        f"{shown(first.folder)} and {shown(other.folder)} are mismatched shards: they differ in {name} ({ours} "
+        f"against {theirs}). Run every shard from one checkout, with the same options."
+    )

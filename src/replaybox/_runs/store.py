@@ -1,0 +1,245 @@
+"""A run on disk: `run.json` says what was asked, and `trials.jsonl` gains a line as each trial ends."""
+
+import codecs
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from replaybox._data.settings import Mode
+from replaybox._data.task import Kind
+from replaybox._errors import SandboxError
+from replaybox._files import disk_errors, replace_file, shown
+from replaybox._runs.provenance import digest
+from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary
+from replaybox._scores.result import Result
+from replaybox._scores.scoring import Tally, score
+from replaybox._validation import Timestamp, invalid, suggestion
+
+FORMAT_VERSION = 1
+INFO, TRIALS, RESULT, DRAFTS = "run.json", "trials.jsonl", "result.json", "fresh"
+
+T = TypeVar("T")
+
+
+class PlannedTask(BaseModel):
+    id: str
+    kind: Kind
+    tags: tuple[str, ...] = ()
+    prompt: str = ""
+    trials: Annotated[int, Field(ge=1, le=10_000_000)]
+
+
+class RunInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    replaybox: Literal[1] = 1
+    suite: str
+    source: str
+    """The suite argument: a module, or a file's path, relative to the project root if it is under it."""
+    cassettes: str | None = None
+    """`--cassettes`, written likewise."""
+    mode: Mode
+    fresh: bool = False
+    k: int
+    min_pass_k: float | None = None
+    label: str | None = None
+    started: Timestamp
+    provenance: dict[str, str] = {}
+    shard: tuple[int, int] | None = None
+    whole: tuple[PlannedTask, ...] = ()
+    """For a shard: the tasks of all the shards, without their prompts."""
+    tasks: tuple[PlannedTask, ...]
+
+
+class Located(NamedTuple):
+    summary: TrialSummary
+    offset: int
+    number: int
+
+
+class Run:
+    def __init__(self, folder: Path, info: RunInfo) -> None:
+        self.folder = folder
+        self.info = info
+        self._located: dict[str, dict[int, Located]] | None = None
+        self._whole_bytes = 0
+
+    @classmethod
+    def create(cls, folder: Path, info: RunInfo) -> Run:
+        """Start a run. One that is already in the folder moves to `earlier/` inside it."""
+        with disk_errors("write the run to", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            if old := [folder / name for name in (INFO, TRIALS, RESULT, DRAFTS) if (folder / name).exists()]:
+                aside = folder / "earlier" / str(old[0].stat().st_mtime_ns)
+                aside.mkdir(parents=True)
+                for path in old:
+                    path.rename(aside / path.name)
+            (folder / TRIALS).touch()
+        run = cls(folder, info)
+        run.save_info(info)
+        return run
+
+    @classmethod
+    def open(cls, folder: Path) -> Run:
+        path = folder / INFO
+        with disk_errors("read the run", path):
+            text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        try:
+            return cls(folder, RunInfo.model_validate_json(text))
+        except ValidationError as error:
+            version = next((each["input"] for each in error.errors() if each["loc"] == ("replaybox",)), None)
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise SandboxError(f"{shown(path)} has format version {version}. Upgrade replaybox.") from None
+            raise SandboxError(f"{invalid(f'{shown(path)} is damaged', error)} Run the suite again.") from None
+
+    def save_info(self, info: RunInfo) -> None:
+        self.info = info
+        replace_file(self.folder / INFO, info.model_dump_json(exclude_none=True).encode() + b"\n")
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[bytes], None]]:
+        """A function that stores a trial's line at once. A later line for the same trial replaces the earlier."""
+        path = self.folder / TRIALS
+        self._index()
+        with disk_errors("write", path):
+            file = path.open("r+b", buffering=0)
+
+        def add(line: bytes) -> None:
+            with disk_errors("write", path):
+                while line:
+                    line = line[file.write(line) :]
+
+        with file:
+            file.truncate(self._whole_bytes)
+            if file.seek(max(0, self._whole_bytes - 1)) and file.read(1) != b"\n":
+                add(b"\n")
+            file.seek(0, os.SEEK_END)
+            try:
+                yield add
+            finally:
+                self._located = None
+
+    def summaries(self, task: str | None = None) -> Iterator[TrialSummary]:
+        """The finished trials, by task and index."""
+        return (located.summary for located in self._in_order(task))
+
+    def lines(self, task: str | None = None) -> Iterator[bytes]:
+        return (line for _, line in self._read(self._in_order(task)))
+
+    def trials(self, task: str | None = None) -> Iterator[TrialRecord]:
+        """The finished trials in full, read one at a time."""
+        return (self._parse(parse_record, number, line) for number, line in self._read(self._in_order(task)))
+
+    def trial(self, task: str, index: int) -> TrialRecord:
+        return self._parse(parse_record, *self._line(task, index))
+
+    def line(self, task: str, index: int) -> bytes:
+        return self._line(task, index)[1]
+
+    def task(self, id: str) -> PlannedTask:
+        for task in self.info.tasks:
+            if task.id == id:
+                return task
+        raise SandboxError(f"The run has no task {id!r}. {suggestion(id, (task.id for task in self.info.tasks))}")
+
+    def score(self, baseline: Result | None = None) -> Result:
+        """Trials that never finished stay in n, as unresolved."""
+        info = self.info
+        models = sorted({each.model for each in self.summaries() if each.model})
+        provenance = info.provenance | ({"model": ", ".join(models)} if models else {})
+        if instructions := sorted({each.instructions for each in self.summaries() if each.instructions}):
+            provenance["prompt"] = f"{provenance.get('prompt', '')}+{digest(*instructions)}"
+        tallies = [self._tally(task) for task in info.tasks]
+        result = score(
+            info.suite,
+            info.mode,
+            tallies,
+            k=info.k,
+            min_pass_k=info.min_pass_k,
+            baseline=baseline,
+            label=info.label,
+            run=self.folder,
+            provenance=provenance,
+        )
+        if info.shard is None:
+            return result
+        part = f"shard {info.shard[0]}/{info.shard[1]} holds only {len(info.tasks)} of {len(info.whole)} tasks"
+        reason = f"{result.gate_reason} ({part}: `sandbox merge` judges the suite)"
+        return result.model_copy(update={"gate_reason": reason})
+
+    def save_result(self, result: Result) -> None:
+        replace_file(self.folder / RESULT, result_json(result))
+
+    def _tally(self, task: PlannedTask) -> Tally:
+        trials = list(self.summaries(task.id))
+        failed = [each for each in trials if each.verdict == "failed"]
+        unresolved = [each for each in trials if each.verdict == "unresolved"]
+        passed = len(trials) - len(failed) - len(unresolved)
+        reasons = Counter(each.reason for each in failed or unresolved) or Counter(
+            {"not run": task.trials - len(trials)}
+        )
+        reason, count = reasons.most_common(1)[0]
+        firsts = (group[0].index if group else None for group in (failed, unresolved))
+        return Tally(
+            task.id, task.kind, task.tags, task.trials, passed, len(failed), reason * bool(count), count, *firsts
+        )
+
+    def _line(self, task: str, index: int) -> tuple[int, bytes]:
+        located = self._index().get(task, {}).get(index)
+        if located is None:
+            planned = self.task(task).trials
+            why = "It never finished: use --resume" if 0 <= index < planned else f"Its trials are 0 to {planned - 1}"
+            raise SandboxError(f"The run has no trial {index} of {task}. {why}.")
+        return next(self._read(iter([located])))
+
+    def _in_order(self, task: str | None) -> Iterator[Located]:
+        index = self._index()
+        if task is not None and task not in index:
+            self.task(task)
+        for id in index if task is None else [task]:
+            yield from (index[id][number] for number in sorted(index[id]))
+
+    def _read(self, wanted: Iterator[Located]) -> Iterator[tuple[int, bytes]]:
+        with disk_errors("read", self.folder / TRIALS), (self.folder / TRIALS).open("rb") as file:
+            for located in wanted:
+                file.seek(located.offset)
+                yield located.number, file.readline().rstrip() + b"\n"
+
+    def _index(self) -> dict[str, dict[int, Located]]:
+        if self._located is not None:
+            return self._located
+        planned = {task.id: task.trials for task in self.info.tasks}
+        index: dict[str, dict[int, Located]] = {id: {} for id in planned}
+        path = self.folder / TRIALS
+        with disk_errors("read", path), path.open("rb") as file:
+            offset = file.seek(len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0)
+            for number, line in enumerate(file, 1):
+                if not line.isspace():
+                    try:
+                        summary = self._parse(parse_summary, number, line)
+                    except SandboxError:
+                        if line.endswith(b"\n") or b"\r" in line:
+                            raise
+                        break  # Cut short by a crash: that trial never finished.
+                    if summary.index >= planned.get(summary.task, 0):
+                        raise SandboxError(f"{shown(path)} line {number}: {INFO} lists no such trial. Delete the line.")
+                    index[summary.task][summary.index] = Located(summary, offset, number)
+                offset += len(line)
+        self._located, self._whole_bytes = index, offset
+        return index
+
+    def _parse(self, parse: Callable[[bytes], T], number: int, line: bytes) -> T:
+        try:
+            return parse(line)
+        except (ValueError, RecursionError) as error:
+            where = f"{shown(self.folder / TRIALS)} line {number}"
+            raise SandboxError(f"{where} is damaged ({error}). Delete the line; --resume runs it again.") from None
+
+
+def result_json(result: Result) -> bytes:
+    return result.model_dump_json(indent=2).encode() + b"\n"

@@ -1,0 +1,94 @@
+"""Read back the JSON that `--json` writes.
+
+Only the counts are believed: every metric is computed again, so an edited file cannot contradict itself.
+"""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from replaybox._errors import SandboxError
+from replaybox._files import shown
+from replaybox._scores.result import Comparison, Gate, Result
+from replaybox._scores.scoring import Tally, choose_k, score
+
+_Count = Annotated[int, Field(ge=0)]
+
+
+class _Task(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    id: str
+    kind: Literal["critical", "regression", "capability"]
+    tags: tuple[str, ...] = ()
+    n: Annotated[int, Field(ge=1, le=10_000_000)]
+    passed: _Count
+    failed: _Count
+    unresolved: _Count
+    reason: str = ""
+    reason_count: _Count = 0
+    first_failed: _Count | None = None
+    first_unresolved: _Count | None = None
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        if (total := self.passed + self.failed + self.unresolved) != self.n:
+            raise ValueError(f"{self.id} has n={self.n}, but its passed, failed and unresolved add up to {total}")
+        return self
+
+
+class _Run(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    suite: str
+    mode: Literal["replay", "record", "live"]
+    k: int
+    gate: Gate
+    gate_reason: str = ""
+    label: str | None = None
+    run: str | None = None
+    provenance: dict[str, str] = {}
+    comparison: Comparison | None = None
+    tasks: Annotated[list[_Task], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _can_be_scored(self) -> Self:
+        [(commonest, times)] = Counter(task.id for task in self.tasks).most_common(1)
+        if times > 1:
+            raise ValueError(f"it lists the task {commonest} {times} times")
+        choose_k({task.id: task.n for task in self.tasks}, self.k)
+        return self
+
+
+def read_result(path: Path) -> Result:
+    """The run that a JSON file describes."""
+    try:
+        stored = _Run.model_validate(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise SandboxError(f"Cannot read the run {shown(path)}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise SandboxError(
+            f"{shown(path)} does not hold a run's scores: {_fault(error)}. "
+            "Pass a file that `sandbox eval SUITE --json FILE` wrote."
+        ) from None
+    tallies = [Tally(**task.model_dump(exclude={"unresolved"})) for task in stored.tasks]
+    result = score(
+        stored.suite, stored.mode, tallies, k=stored.k, label=stored.label, run=stored.run, provenance=stored.provenance
+    )
+    return result.model_copy(
+        update={"gate": stored.gate, "gate_reason": stored.gate_reason, "comparison": stored.comparison}
+    )
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"line {error.lineno} is not valid JSON ({error.msg})"
+    if not isinstance(error, ValidationError):
+        return f"it is not JSON text ({error})"
+    first = error.errors()[0]
+    message = "expected a JSON object" if first["type"] == "model_type" else first["msg"].removeprefix("Value error, ")
+    where = ".".join(map(str, first["loc"]))
+    return (f"{where}: {message}" if where else message).rstrip(".")

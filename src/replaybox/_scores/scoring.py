@@ -1,0 +1,122 @@
+"""Score a run from its tasks' counts and put it through the gate."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from os import PathLike, fspath
+from typing import Any, NamedTuple
+
+from replaybox._errors import SandboxError
+from replaybox._scores import gate
+from replaybox._scores.metrics import Counted, at_range, curve, hat_range, shape
+from replaybox._scores.result import KINDS, CurvePoint, KindResult, Result, TaskResult
+from replaybox._scores.statistics import BadCount, interval
+
+
+class Tally(NamedTuple):
+    """What became of one task's trials. Those that neither passed nor failed are unresolved."""
+
+    id: str
+    kind: str
+    tags: Iterable[str]
+    n: int
+    passed: int
+    failed: int
+    reason: str = ""
+    reason_count: int = 0
+    first_failed: int | None = None
+    first_unresolved: int | None = None
+
+
+def choose_k(trials: Mapping[str, int], k: int | None) -> int:
+    """`k`, checked against each task's number of trials; by default the smallest of those."""
+    if not trials:
+        raise SandboxError("There are no tasks to score.")
+    fewest = min(trials, key=trials.__getitem__)
+    k = trials[fewest] if k is None else k
+    if k < 1:
+        raise BadCount(f"k must be at least 1, not {k}.")
+    if k > trials[fewest]:
+        raise BadCount(f"k={k} is more than the n={trials[fewest]} trials of {fewest}. Run more trials or lower k.")
+    return k
+
+
+def score(
+    suite: str,
+    mode: str,
+    tallies: Sequence[Tally],
+    *,
+    k: int | None = None,
+    min_pass_k: float | None = None,
+    baseline: Result | None = None,
+    label: str | None = None,
+    run: str | PathLike[str] | None = None,
+    provenance: Mapping[str, str] | None = None,
+) -> Result:
+    """Score a run. `min_pass_k` and `baseline` each replace the default gate; given both, it must pass both."""
+    k = choose_k({tally.id: tally.n for tally in tallies}, k)
+    tasks = _task_results(tallies, k)
+    groups = {kind: group for kind in KINDS if (group := [task for task in tasks if task.kind == kind])}
+    kinds = {kind: KindResult(tasks=len(group), **_totals(group, k)) for kind, group in groups.items()}
+    totals = _totals(tasks, k)
+    points = curve(tasks)
+    # The curve is a running product of floats; at the run's own k it must agree with the totals to the last digit.
+    points[k - 1] = CurvePoint(k=k, pass_at_k=totals["pass_at_k"], pass_hat_k=totals["pass_hat_k"])
+    decision = gate.no_failures(tasks) if min_pass_k is None else gate.at_least(tasks, k, min_pass_k)
+    result = Result(
+        suite=suite,
+        mode=mode,
+        k=k,
+        gate=decision.gate,
+        gate_reason=decision.reason,
+        curve=tuple(points),
+        kinds=kinds,
+        label=label,
+        run=None if run is None else fspath(run),
+        provenance=dict(provenance or {}),
+        tasks=tasks,
+        **totals,
+    )
+    if baseline is None:
+        return result
+
+    from replaybox._scores.comparison import compare  # Loads NumPy.
+
+    comparison = compare(baseline, result)
+    against_baseline = gate.Decision(comparison.gate, comparison.gate_reason)
+    decision = against_baseline if min_pass_k is None else gate.strictest([decision, against_baseline])
+    return result.model_copy(update={"gate": decision.gate, "gate_reason": decision.reason, "comparison": comparison})
+
+
+def rescore(result: Result, *, k: int | None = None, baseline: Result | None = None) -> Result:
+    """The same counts at another k, or against a baseline."""
+    tallies = [Tally(*(getattr(task, field) for field in Tally._fields)) for task in result.tasks]
+    about = result.model_dump(include={"label", "run", "provenance"})
+    return score(result.suite, result.mode, tallies, k=k or result.k, baseline=baseline, **about)
+
+
+def _task_results(tallies: Sequence[Tally], k: int) -> tuple[TaskResult, ...]:
+    @cache  # Most tasks of a large suite have the same few counts.
+    def scores(n: int, passed: int, failed: int) -> dict[str, Any]:
+        counts = Tally("", "", (), n, passed, failed)
+        return {**_scores([counts], k), "shape": shape(counts)}
+
+    return tuple(TaskResult(**tally._asdict() | scores(tally.n, tally.passed, tally.failed)) for tally in tallies)
+
+
+def _scores(tasks: Sequence[Counted], k: int) -> dict[str, Any]:
+    n, passed, failed = sum(t.n for t in tasks), sum(t.passed for t in tasks), sum(t.failed for t in tasks)
+    return {
+        "n": n,
+        "passed": passed,
+        "failed": failed,
+        "unresolved": n - passed - failed,
+        "pass_rate": hat_range(tasks, 1),
+        "pass_at_k": at_range(tasks, k),
+        "pass_hat_k": hat_range(tasks, k),
+    }
+
+
+def _totals(tasks: Sequence[Counted], k: int) -> dict[str, Any]:
+    scores = _scores(tasks, k)
+    estimate = scores["pass_hat_k"]
+    return {**scores, "pass_hat_k_interval": interval(estimate.low, estimate.high, (task.n for task in tasks), k)}

@@ -1,0 +1,1 @@
+"""One trial at run time. `dispatch` is where every call enters."""

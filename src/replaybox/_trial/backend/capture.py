@@ -1,0 +1,83 @@
+"""Turn what the live backend says into data that is fit to store, or stop the trial if it is not."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from replaybox._cassette.lines import from_json, to_json
+from replaybox._errors import SandboxError
+from replaybox._isolation.callers import LiveCall
+from replaybox._isolation.control import TrialControl
+from replaybox._isolation.waiting import Waiter
+from replaybox._trial.backend.outage import causes, outage_in, outage_response
+from replaybox._trial.backend.session import BackendSession
+from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
+from replaybox._trial.tool import Arguments
+from replaybox._trial.tool_call import ToolCall
+from replaybox._values import Json, Unstorable, decode, encode
+
+_WRONG_THREAD = "SQLite objects created in a thread"
+_PAUSES_BEFORE_RETRIES = (0.05, 0.25, 1.0)
+
+
+class Captured(NamedTuple):
+    """A real tool's answer in storable form, and what else its cassette line has to say."""
+
+    data: dict[str, Json]
+    awaited: bool
+    """Whether it came from an async generator."""
+    seen: LiveCall
+
+
+class Capture:
+    """Asks the backend, tries a failed read again, and refuses what replay could not repeat."""
+
+    def __init__(self, trial: TrialControl, session: BackendSession, local: LocalEffects) -> None:
+        self._trial = trial
+        self._session = session
+        self._local = local
+
+    async def answer(self, call: ToolCall, arguments: Arguments, wait: Waiter) -> Captured:
+        seen = LiveCall(call.tool.name, call.tool.rules.read_only)
+        trial, name = self._trial, call.tool.name
+        pauses = iter(() if call.record.write else _PAUSES_BEFORE_RETRIES)
+        while True:
+            with self._local.forbidding_changes(name):
+                done = await self._session.perform(call, arguments, seen, wait)
+            outage = outage_in(done.error) if done.error else outage_response(done.result)
+            if outage is None:
+                break
+            if (pause := next(pauses, None)) is None:
+                effect = "It may or may not have happened, so it was not retried" if call.record.write else "Retried"
+                trial.stop("outage", f"{name} failed ({outage})\n\n{effect}; nothing was stored as its answer.")
+            with trial.waiting():
+                await wait.sleep(pause)
+        if trial.fault:
+            trial.check()  # The tool swallowed a mistake in the suite, so its answer is not its true one.
+        if done.error and any(_WRONG_THREAD in str(cause) for cause in causes(done.error)):
+            fix = "Trials run in threads: open it in the tool or with check_same_thread=False, then use --fresh."
+            trial.fail(SandboxError(f"Tool {name} uses another thread's SQLite connection. {fix}"))
+        if why := call.tool.why_unrecordable(name, done.error or done.result):
+            trial.fail(SandboxError(why))
+        return Captured(self._storable(f"Tool {name}: its answer", lambda: done.data(encode)), done.awaited, seen)
+
+    async def snapshot(self, wait: Waiter) -> dict[str, Json]:
+        state = await self._session.snapshot(wait)
+        return self._storable("The snapshot", lambda: {"snapshot": encode(state)})
+
+    def _storable(self, subject: str, encoded: Callable[[], dict[str, Json]]) -> dict[str, Json]:
+        trial = self._trial
+        try:
+            data = encoded()
+        except Unstorable as error:
+            trial.fail(SandboxError(f"{subject} cannot be stored. {error}"))
+        text = to_json(data)
+        if b'"$class"' in text:
+            try:
+                decode(data)  # An answer that cannot be read back would spoil the cassette for every later run.
+            except SandboxError as error:
+                trial.fail(SandboxError(f"{subject} cannot be stored. Return plain data. {error}"))
+        if self._local.folder.created:
+            data = from_json(text.replace(self._local.folder_text(), TRIAL_DIR))
+        if not trial.secrets.might_hold(text):
+            return data
+        return {part: trial.secrets.conceal(value) for part, value in data.items()}

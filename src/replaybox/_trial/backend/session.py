@@ -1,0 +1,211 @@
+"""One trial's use of the live backend: take it, run the user's code on it, and give it back."""
+
+import inspect
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from replaybox._cassette.lines import Answer
+from replaybox._data.transcript import Source
+from replaybox._errors import SandboxError, UserCodeError
+from replaybox._isolation.callers import LiveCall, Unintercepted, caller
+from replaybox._isolation.control import TrialControl
+from replaybox._isolation.stopwatch import now
+from replaybox._isolation.waiting import Waiter
+from replaybox._trial.backend.lock import Turn, Unavailable
+from replaybox._trial.backend.outage import causes, outage_in
+from replaybox._trial.task_context import TaskContext
+from replaybox._trial.tool import Arguments
+from replaybox._trial.tool_call import Reply, ToolCall, stream
+from replaybox._values import Json, decode, describe, encode
+
+MAX_YIELDS = 1_000_000
+
+
+class ToolResult(NamedTuple):
+    """What a real tool did."""
+
+    result: Any = None
+    error: Exception | None = None
+    yields: list[Any] | None = None
+    awaited: bool = False
+
+    def data(self, encode: Callable[[Any], Json]) -> dict[str, Json]:
+        data = {} if self.yields is None else {"yields": encode(self.yields)}
+        if self.error is not None:
+            data["error"] = encode(self.error)
+        elif self.yields is None or self.result is not None:
+            data["result"] = encode(self.result)
+        return data
+
+    def reply(self, source: Source) -> Reply:
+        """For a call that is not stored: the caller gets the tool's own objects."""
+        answer = Answer.of(self.data(describe), awaited=self.awaited)
+        if self.yields is None:
+            return Reply(source, answer, self.result, self.error)
+        return Reply(source, answer, stream(self.yields, self.result, self.error, self.awaited), None)
+
+
+class BackendSession:
+    """Holds one trial's turn at the backend, and runs `setup`, `snapshot` and the real tools during it."""
+
+    def __init__(self, trial: TrialControl, context: TaskContext) -> None:
+        self._trial = trial
+        self._context = context
+        self._lock = context.backend_lock
+        self._turn: Turn | None = None
+        self._running = 0
+        self._latest_start = 0.0
+        self._leaving = False
+        self._mutex = threading.Lock()
+
+    @property
+    def holds_backend(self) -> bool:
+        return self._turn is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running > 0
+
+    def seconds_unanswered(self) -> float:
+        """How long the backend has been working on the latest call."""
+        return now() - self._latest_start if self._running else 0
+
+    async def take(self, wait: Waiter) -> None:
+        if self._turn is not None:
+            return
+        trial, turn = self._trial, Turn(self._trial.thread)
+        if self._lock is not None:
+            try:
+                with trial.waiting():
+                    await self._lock.take(turn, wait, trial.check)
+            except Unavailable as why:
+                trial.stop("outage", f"the backend cannot be had: {why}")
+        with self._mutex:
+            self._turn = turn
+        if self._leaving:
+            self.leave()
+            trial.check()
+
+    def give_back(self) -> None:
+        with self._mutex:
+            turn, self._turn = self._turn, None
+        if turn is not None and self._lock is not None:
+            self._lock.release(turn)
+
+    def leave(self) -> None:
+        """Give the backend back for good, once no call is left that could change it under the next trial."""
+        with self._mutex:
+            self._leaving = True
+            if self._running and self._turn:
+                self._turn.abandoned_at = now()
+                return
+        self.give_back()
+
+    async def setup(self, wait: Waiter) -> None:
+        if self._context.setup:
+            await self._run_hook("setup", self._context.setup, wait)
+
+    async def snapshot(self, wait: Waiter) -> dict[str, Any]:
+        assert self._context.snapshot
+        state = await self._run_hook("snapshot", self._context.snapshot, wait)
+        if not isinstance(state, Mapping):
+            self._trial.fail(SandboxError(f"`snapshot` must return a mapping, not {type(state).__name__}."))
+        return dict(state)
+
+    async def perform(self, call: ToolCall, arguments: Arguments, seen: LiveCall, wait: Waiter) -> ToolResult:
+        """Run the real tool. A generator is run to its end, since its effects belong to this call."""
+        handled = sys.exception()
+        with self._running_user_code(seen):
+            try:
+                result = call.invoke(arguments)
+                if call.awaited:
+                    result = await wait.settle(result, call.loop)
+                if inspect.isasyncgen(result):
+                    done: ToolResult = await wait.settle(_drain_async(result), call.loop)
+                else:
+                    done = _drain(result) if inspect.isgenerator(result) else ToolResult(result)
+            except Exception as error:
+                done = ToolResult(error=error)
+        if done.error:
+            _detach(done.error, handled)
+        elif type(done.result) is str:
+            self._trial.secrets.note_bare_answer(call.tool.name, done.result)
+        if done.yields is not None and len(done.yields) > MAX_YIELDS:
+            problem = f"yields more than {MAX_YIELDS:,} items, and a recorded generator is run to its end"
+            self._trial.fail(SandboxError(f"Tool {call.tool.name} {problem}. Return a page at a time."))
+        if inspect.iscoroutine(done.result):
+            done.result.close()
+            fix = "Put `tool` on an `async def` that awaits it, below any other decorator."
+            self._trial.fail(SandboxError(f"Tool {call.tool.name} is sync, but returns a coroutine. {fix}"))
+        return done
+
+    async def _run_hook(self, name: str, hook: Callable[[], Any | Awaitable[Any]], wait: Waiter) -> Any:
+        trial, handled = self._trial, sys.exception()
+        try:
+            with self._running_user_code(None):
+                return await wait.settle(hook(), trial.loop or "backend")
+        except (Exception, SystemExit) as error:
+            _detach(error, handled)
+            if outage := outage_in(error):
+                trial.stop("outage", f"`{name}` could not reach the backend ({outage})")
+            fault = UserCodeError(f"`{name}` raised {type(error).__name__}: {error}")
+            fault.__cause__ = error
+            trial.fail(fault)
+
+    @contextmanager
+    def _running_user_code(self, seen: LiveCall | None) -> Iterator[None]:
+        with self._mutex:
+            self._running += 1
+            self._latest_start = now()
+        token = caller.set(Unintercepted(self._trial, seen))
+        try:
+            self._trial.check()
+            yield
+        finally:
+            caller.reset(token)
+            with self._mutex:
+                self._running -= 1
+            if self._leaving:
+                self.leave()
+
+
+def _detach(error: BaseException, handled: BaseException | None) -> None:
+    """An agent may call a tool while it handles a timeout of its own. That is no cause of the tool's error."""
+    for cause in list(causes(error)) if handled else ():
+        if cause.__context__ is handled:
+            cause.__context__ = None
+
+
+def _drain(generator: Iterator[Any]) -> ToolResult:
+    items: list[Any] = []
+    try:
+        while len(items) <= MAX_YIELDS:
+            items.append(_copy(next(generator)))
+    except StopIteration as end:
+        return ToolResult(end.value, yields=items)
+    except Exception as error:
+        return ToolResult(error=error, yields=items)
+    return ToolResult(yields=items)
+
+
+async def _drain_async(generator: AsyncIterator[Any]) -> ToolResult:
+    items: list[Any] = []
+    try:
+        async for item in generator:
+            items.append(_copy(item))
+            if len(items) > MAX_YIELDS:
+                break
+    except Exception as error:
+        return ToolResult(error=error, yields=items, awaited=True)
+    return ToolResult(yields=items, awaited=True)
+
+
+def _copy(item: Any) -> Any:
+    """A generator may yield one object again and again, changing it in between."""
+    try:
+        return decode(encode(item))
+    except SandboxError:
+        return item

@@ -1,0 +1,207 @@
+"""Follow one trial through a cassette: key each call, and serve the answers that are known.
+
+Nothing here touches the backend; that is in `backend`. Methods are called under the trial's lock.
+"""
+
+from collections.abc import Iterator
+from typing import cast
+
+from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.echo import AmbiguousEcho, Glossary
+from replaybox._cassette.generated import generated_ids, subject_of
+from replaybox._cassette.history import History, Identity, Key, ReadKey
+from replaybox._cassette.index import SNAPSHOT, Entry
+from replaybox._cassette.lines import Answer
+from replaybox._cassette.rules import Query, Rules
+from replaybox._cassette.volatile import Clash
+from replaybox._data.transcript import Source
+from replaybox._errors import SandboxError
+from replaybox._files import shown
+from replaybox._isolation.control import TrialControl
+from replaybox._isolation.waiting import running_loop
+from replaybox._redaction.secrets import MARK
+from replaybox._trial import misses
+from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
+from replaybox._trial.tool_call import Reply, Step, ToolCall, open_answer
+from replaybox._values import Json
+
+_HOLDS_BEFORE_POLLING_ON = 10
+"""A recording trial that asks this often is waiting for a change that the first trial did not stay to see."""
+
+
+class Cursor:
+    """A trial's position in its cassette's tree of states."""
+
+    def __init__(self, trial: TrialControl, cassette: Cassette, local: LocalEffects) -> None:
+        self._trial = trial
+        self._local = local
+        self._is_recording = trial.mode == "record"
+        self._may_poll_on = self._is_recording and trial.settings.setup is not None
+        self.trail: list[ToolCall] = []
+        """While recording, every call so far: the backend may have to go through them."""
+        self.cassette = cassette
+        self.history = History()
+        self.tip: Step | None = None
+        self.holding: ToolCall | None = None
+        """The latest call, if it was a poll that got the last recorded answer once more."""
+        self.polling_live: set[tuple[Identity, int]] = set()
+        """Reads that this trial was the first to record, and so repeats live."""
+        self.used: set[Entry] = set()
+        """The lines that answered."""
+        self._given_secrets: set[str] = set()
+        self._last_under_key: dict[tuple[Identity, int], Entry] = {}
+        self._last_since_write: dict[tuple[Identity, int], Entry] = {}
+        self._reworded = False
+        self._glossary: Glossary | None = None
+        self._unglossed: list[ToolCall] = []
+        self._generated: dict[tuple[str, object], ToolCall] = {}
+
+    def steps(self) -> Iterator[Step]:
+        """Newest first."""
+        step = self.tip
+        while step is not None:
+            yield step
+            step = step.parent
+
+    def _query(self, call: ToolCall, args: dict[str, Json]) -> Query:
+        tool = call.tool
+        query = Query(tool.name, args, tool.rules)
+        # Arguments that equal recorded ones hold no secret, so the common case skips the search for one.
+        is_new = query.free or query.identity not in self.cassette.index.calls
+        if is_new and (concealed := self._trial.secrets.conceal_arguments(args)) is not args:
+            query = Query(tool.name, concealed, tool.rules)
+            self._given_secrets |= self._trial.secrets.spelled_out(args)
+        return query
+
+    def arrive(self, call: ToolCall, args: dict[str, Json]) -> Entry | None:
+        """Give a call its place in the trial, and return its line if the cassette has one."""
+        query = call.query = self._query(call, args)
+        if self._local.stubbed_writes:
+            self._local.refuse_after_stub(query)
+        if self.cassette.unusable:
+            self._trial.stop("miss", self.cassette.unusable)
+        if self._is_recording:
+            call.loop = running_loop()
+            self.trail.append(call)
+        else:
+            del call.invoke  # A write is kept to the trial's end, and this would keep its request alive.
+        history = self.history
+        call.after = self.tip
+        self.holding = None
+        if not query.rules.read_only:
+            key = call.key = history.write_key(query)
+            history.add_write(query, key)
+            self.tip = call.step = Step(self.tip, call, history.snapshot_key())
+            return self.cassette.index.answers.get(key)
+        read = call.key = (query.identity, history.seen(query), 0) if call.tool.quiet else history.next_read(query)
+        entry = self.cassette.index.answers.get(read)
+        if entry is None and read[2] and read[:2] not in self.polling_live:
+            entry = self._last_under_key.get(read[:2])
+            if entry and self._may_poll_on and read[2] - cast(ReadKey, entry.key)[2] > _HOLDS_BEFORE_POLLING_ON:
+                return None
+            self.holding = call if entry else None
+        return entry
+
+    def serve(self, call: ToolCall, entry: Entry, source: Source) -> Reply:
+        """Answer a call from a line of the cassette, or stop the trial if that would be untrue."""
+        trial, local, line = self._trial, self._local, entry.line
+        if entry.rival:
+            trial.stop_with(misses.rival_answers(entry, self.cassette))
+        if line.folder and line.folder != local.folder.digest():
+            trial.stop_with(misses.other_files(call.query, entry, self.cassette))
+        if line.stubs:
+            local.note_stubs(Query(name, {}, Rules(scope=tuple(paths))) for name, paths in line.stubs.items())
+        try:
+            answer = self._accept(call, entry)
+        except Clash as why:
+            trial.stop("miss", f"{call.record} would repeat a generated id: {why}")
+        except AmbiguousEcho as which:
+            trial.stop("miss", f"the answer to {call.record} echoes {which}, and there is no telling which")
+        if local.folder.created:
+            answer = answer.with_text_replaced(TRIAL_DIR, local.folder_text())
+        try:
+            return Reply(source, answer, *open_answer(answer))
+        except (SandboxError, ValueError, TypeError, RecursionError) as error:
+            where = f"{shown(self.cassette.file.path)} line {entry.number}"
+            trial.fail(SandboxError(f"{where}: the answer of {call.tool.name} cannot be replayed: {error}"))
+
+    def _accept(self, call: ToolCall, entry: Entry) -> Answer:
+        """Take `entry` as the answer to a call, and return it in this trial's words."""
+        call.entry = entry
+        self.used.add(entry)
+        query = call.query
+        if query.rules.read_only:
+            if not call.tool.quiet:
+                self._note_read(call, entry)
+        else:
+            self._unglossed.append(call)
+            self._reworded = self._reworded or entry.query.free != query.free
+            if query.rules.scope is not None and (query.rules.volatile or self.cassette.index.volatile):
+                self._refuse_reused_ids(call, entry)
+        answer = self.answer(entry, query)
+        # An agent that reads back a password which it has set must find that password.
+        if self._given_secrets and MARK.encode() in answer.text():
+            return Answer.of(
+                self._trial.secrets.reveal_only(answer.data(), self._given_secrets), awaited=answer.awaited
+            )
+        return answer
+
+    def answer(self, entry: Entry, query: Query = SNAPSHOT) -> Answer:
+        line = entry.line
+        if entry.reworded:
+            actual: dict[Key, Query] = {step.call.key: step.call.query for step in self.steps()}
+            return Answer.of(self.cassette.index.reworded(entry, actual, query), awaited=line.awaited)
+        if self._reworded or entry.query.free != query.free:
+            own = None if query is SNAPSHOT else (entry.query, query)
+            return Answer.of(self._up_to_date_glossary().retell(line.data(), own), awaited=line.awaited)
+        return Answer(
+            result=line.result, yields=line.yields, error=line.error, snapshot=line.snapshot, awaited=line.awaited
+        )
+
+    def _note_read(self, call: ToolCall, entry: Entry) -> None:
+        query, key = call.query, call.key
+        assert type(key) is tuple and len(key) == 3
+        self._last_under_key[key[:2]] = entry
+        since = (query.identity, self.history.writes.seen(query.scopes))
+        before = self._last_since_write.setdefault(since, entry)
+        # A read that a parallel write overtook says nothing about the world after that write.
+        if call.after is not self.tip and self._overtaken(call):
+            if before is entry:
+                del self._last_since_write[since]
+        elif before is not entry:
+            self._last_since_write[since] = entry
+            if self.cassette.index.disagreements(before, entry):
+                self.history.add_change(query, key[2])
+                self.tip = call.step = Step(self.tip, call, self.history.snapshot_key(), key[2])
+
+    def _overtaken(self, call: ToolCall) -> bool:
+        for step in self.steps():
+            if step is call.after:
+                break
+            if step.call.record.write and step.call.query.overlaps(call.query):
+                return True
+        return False
+
+    def _up_to_date_glossary(self) -> Glossary:
+        if self._glossary is None:
+            self._glossary = Glossary(lambda: self.cassette.index.existing)
+        for write in self._unglossed:
+            if write.entry is not None:
+                self._glossary.add(write.entry.query, write.query)
+        self._unglossed.clear()
+        return self._glossary
+
+    def _refuse_reused_ids(self, call: ToolCall, entry: Entry) -> None:
+        """Writes with disjoint scopes may have been recorded in different trials, and each been handed id 1."""
+        volatile = self.cassette.index.volatile_in(call.query.rules)
+        for generated in generated_ids(entry.line.data(), volatile, subject_of(call.query)):
+            first = self._generated.setdefault(generated, call)
+            if first is call or first.query.overlaps(call.query) or _recorded_together(first, entry):
+                continue
+            raise Clash(f"it and {first.tool.name} were recorded apart, and both got {generated[0]} {generated[1]!r}")
+
+
+def _recorded_together(first: ToolCall, second: Entry) -> bool:
+    return any(step.key == first.key for step in second.ancestors()) or (
+        first.entry is not None and any(step.key == second.key for step in first.entry.ancestors())
+    )

@@ -1,0 +1,73 @@
+"""Where every call enters: hand it to the trial that the calling code works for, or simply make it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from replaybox._errors import SandboxError
+from replaybox._isolation import spawning
+from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
+from replaybox._isolation.waiting import AWAITING, BLOCKING, run_blocking
+from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.tool import Arguments, Invoke, Tool
+from replaybox._trial.view import Trial
+
+stray_listeners: list[Callable[[SandboxError], None]] = []
+"""Told of calls that belong to no trial, since whoever made one may swallow the error."""
+
+
+def call(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
+    here = caller.get()
+    if isinstance(here, RunningTrial):
+        return here.call(tool, arguments, invoke)
+    _check_outside_agent(tool, here)
+    if tool.is_stub and here is not None:
+        return run_blocking(BLOCKING.settle(tool.stub_answer(arguments)))
+    return invoke(arguments)
+
+
+async def acall(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
+    here = caller.get()
+    if isinstance(here, RunningTrial):
+        return await here.acall(tool, arguments, invoke)
+    _check_outside_agent(tool, here)
+    is_stubbed = tool.is_stub and here is not None
+    return await AWAITING.settle(tool.stub_answer(arguments) if is_stubbed else invoke(arguments))
+
+
+def trial_of(here: Caller) -> RunningTrial | None:
+    """The trial behind a caller of any kind."""
+    trial = here.trial if isinstance(here, Unintercepted | BareThread) else here
+    return trial if isinstance(trial, RunningTrial) else None
+
+
+def current_trial() -> Trial:
+    """The trial that the calling code is working for."""
+    here = caller.get()
+    trial = None if isinstance(here, BareThread) else trial_of(here)
+    if trial is None:
+        raise SandboxError("There is no trial here. Call current_trial() from an agent or its tools, in a sandbox.")
+    return trial.view
+
+
+def _check_outside_agent(tool: Tool, here: Caller) -> None:
+    """Raise unless a call that no agent makes may run for real."""
+    if isinstance(here, Unintercepted):
+        if here.grading and tool.recorded:
+            raise SandboxError(f"A grader called the tool {tool.name}. Grade the outcome; `snapshot` fills it.")
+        is_write = not (tool.rules.read_only or tool.options.always_run or tool.quiet)
+        if is_write and here.live_call and here.live_call.read_only and here.trial:
+            outer = here.live_call.tool
+            message = f"{outer} is read_only, but calls the write {tool.name}. Remove read_only from {outer}."
+            here.trial.fail(SandboxError(message))
+    elif here is not None or spawning.is_guarded():
+        error = SandboxError(
+            f"{tool.name} was called outside any running trial while a sandbox is open, so it was not run. From a "
+            "trial, start threads with a ThreadPoolExecutor, asyncio.to_thread or contextvars.copy_context().run; "
+            "a child process cannot call tools."
+        )
+        if (trial := trial_of(here)) is None:
+            for listener in stray_listeners:
+                listener(error)
+        elif trial.running:
+            trial.note_fault(error)
+        raise error

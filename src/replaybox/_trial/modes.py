@@ -1,0 +1,183 @@
+"""Build each mode's chain of answerers, and say where its snapshots come from.
+
+replay:  stub, always_run -> cassette -> miss
+record:  stub, always_run -> cassette -> backend
+live:    stub, always_run -> live
+"""
+
+from math import inf
+
+from msgspec import Raw
+
+from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.echo import AmbiguousEcho
+from replaybox._cassette.history import START
+from replaybox._cassette.index import Entry
+from replaybox._cassette.lines import to_json
+from replaybox._data.stops import Stop
+from replaybox._isolation.control import TrialControl
+from replaybox._isolation.waiting import Waiter
+from replaybox._trial import misses
+from replaybox._trial.answering.backend import BackendAnswerer
+from replaybox._trial.answering.cassette import CassetteAnswerer
+from replaybox._trial.answering.live import LiveAnswerer
+from replaybox._trial.answering.local import LocalAnswerer
+from replaybox._trial.answering.miss import MissAnswerer, NoCassetteAnswerer
+from replaybox._trial.backend.session import BackendSession
+from replaybox._trial.cursor import Cursor
+from replaybox._trial.local_effects import LocalEffects
+from replaybox._trial.task_context import TaskContext
+from replaybox._trial.tool import any_tool_blocks
+from replaybox._trial.tool_call import Answerer
+from replaybox._values import describe
+
+
+class NoSnapshot(Exception):
+    """The trial's state has no true snapshot. The message says why."""
+
+
+def answering_for(trial: TrialControl, context: TaskContext, local: LocalEffects) -> Answering:
+    if context.mode == "live":
+        return _Live(trial, context, local)
+    if context.cassette is None:
+        return Answering(LocalAnswerer(trial, local), NoCassetteAnswerer(context))
+    if context.mode == "record":
+        return _Record(trial, context, context.cassette, local)
+    cursor = Cursor(trial, context.cassette, local)
+    return _FromCassette(
+        cursor, LocalAnswerer(trial, local), CassetteAnswerer(cursor, local), MissAnswerer(trial, context, cursor)
+    )
+
+
+class Answering:
+    """A trial's chain of answerers, and what its mode adds around them. By itself it serves a purely local world."""
+
+    def __init__(self, *answerers: Answerer) -> None:
+        self.answerers = answerers
+        self.used: set[Entry] = set()
+        """The cassette lines that answered."""
+        self.backend_failures: list[BaseException] = []
+        """The failed requests that were passed on to the agent, because nothing was to be stored."""
+
+    @property
+    def new_calls(self) -> int:
+        return 0
+
+    @property
+    def is_backend_busy(self) -> bool:
+        """Whether `setup`, `snapshot` or a real tool is running."""
+        return False
+
+    async def begin(self, wait: Waiter) -> None:
+        """Get ready for the agent."""
+
+    async def take_snapshot(self, wait: Waiter) -> None:
+        """Make sure, where the mode allows, that the present state is known."""
+
+    def snapshot(self, *, at_start: bool) -> Raw:
+        raise NoSnapshot("the trial was stopped before its snapshot")
+
+    def excuse_for(self, limit: str) -> Stop | None:
+        """Why it is not the agent's fault that the trial ran out of time or calls, if it is not."""
+        return None
+
+    def close(self) -> None:
+        """Give back what the trial holds."""
+
+
+class _FromCassette(Answering):
+    """Replay: answers and snapshots are those that the cassette has for this trial's writes."""
+
+    def __init__(self, cursor: Cursor, *answerers: Answerer) -> None:
+        super().__init__(*answerers)
+        self._cursor = cursor
+        self.used = cursor.used
+
+    def snapshot(self, *, at_start: bool) -> Raw:
+        cursor, cassette = self._cursor, self._cursor.cassette
+        entry = cassette.index.answers.get(START if at_start else cursor.history.snapshot_key())
+        if entry is None:
+            raise NoSnapshot(misses.no_snapshot(None if at_start else cursor.tip, cassette))
+        if entry.rival:
+            raise NoSnapshot(misses.rival_answers(entry, cassette).message)
+        self.used.add(entry)
+        try:
+            return (entry.line if at_start else cursor.answer(entry)).snapshot
+        except AmbiguousEcho as which:
+            raise NoSnapshot(f"the snapshot echoes {which}, and there is no telling which") from None
+
+    def excuse_for(self, limit: str) -> Stop | None:
+        holding = self._cursor.holding
+        return misses.held_answer(holding, limit) if holding else None
+
+
+class _Record(_FromCassette):
+    """Replay for as long as possible, and ask the backend for what the cassette lacks."""
+
+    def __init__(self, trial: TrialControl, context: TaskContext, cassette: Cassette, local: LocalEffects) -> None:
+        cursor = Cursor(trial, cassette, local)
+        self._trial = trial
+        self._session = BackendSession(trial, context)
+        self._backend = BackendAnswerer(trial, context, cursor, self._session, local)
+        super().__init__(cursor, LocalAnswerer(trial, local), CassetteAnswerer(cursor, local), self._backend)
+
+    @property
+    def new_calls(self) -> int:
+        return self._backend.new_calls
+
+    @property
+    def is_backend_busy(self) -> bool:
+        return self._session.is_busy
+
+    async def begin(self, wait: Waiter) -> None:
+        # A sync tool cannot wait for the backend on a loop that the holder needs, so its trial waits up front.
+        if not wait.blocks and any_tool_blocks():
+            await self._backend.reserve(wait)
+
+    async def take_snapshot(self, wait: Waiter) -> None:
+        await self._backend.complete_snapshots(wait)
+
+    def excuse_for(self, limit: str) -> Stop | None:
+        if self._session.seconds_unanswered() > (self._trial.stopwatch.limit or inf) / 2:
+            return Stop("outage", f"{limit}, most of it waiting for a live call that has not answered")
+        return super().excuse_for(limit)
+
+    def close(self) -> None:
+        self._session.leave()
+
+
+class _Live(Answering):
+    """Every call goes to the backend, and nothing is stored."""
+
+    def __init__(self, trial: TrialControl, context: TaskContext, local: LocalEffects) -> None:
+        self._trial = trial
+        self._takes_snapshots = context.snapshot is not None
+        self._session = BackendSession(trial, context)
+        self._snapshots: list[Raw] = []
+        """The first, and the latest."""
+        live = LiveAnswerer(trial, self._session, local)
+        super().__init__(LocalAnswerer(trial, local), live)
+        self.backend_failures = live.failures
+
+    @property
+    def is_backend_busy(self) -> bool:
+        return self._session.is_busy
+
+    async def begin(self, wait: Waiter) -> None:
+        await self._session.take(wait)
+        with self._trial.stopwatch.preparing():
+            await self._session.setup(wait)
+        await self.take_snapshot(wait)
+
+    async def take_snapshot(self, wait: Waiter) -> None:
+        if self._takes_snapshots:
+            with self._trial.stopwatch.preparing():
+                state = describe(await self._session.snapshot(wait))
+            self._snapshots[1:] = [Raw(to_json(self._trial.secrets.conceal(state)))]
+
+    def snapshot(self, *, at_start: bool) -> Raw:
+        taken = self._snapshots[:1] if at_start else self._snapshots[1:]
+        return taken[0] if taken else super().snapshot(at_start=at_start)
+
+    def close(self) -> None:
+        self._session.leave()

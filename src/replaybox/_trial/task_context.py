@@ -1,0 +1,120 @@
+"""What the trials of one task share: settings, cassette, clock and backend."""
+
+import functools
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+from replaybox._cassette.cassette import Cassette, create_cassette
+from replaybox._cassette.file import CassetteFile
+from replaybox._cassette.rules import Query, Rules
+from replaybox._copies.local_state import LocalState
+from replaybox._data.settings import Mode, Settings
+from replaybox._data.task import Task
+from replaybox._errors import SandboxError
+from replaybox._files import shown
+from replaybox._isolation.clock import ambient_now, real_now
+from replaybox._isolation.freezing import EPOCH
+from replaybox._redaction.secrets import Secrets
+from replaybox._trial.backend.lock import BackendLock, lock_for
+from replaybox._trial.tool import Invoke, Tool
+from replaybox._values import Json
+
+
+class RecordedTools(Protocol):
+    """Finds today's tool for a stored call. The integrations provide it, since only they know their own calls."""
+
+    def rules(self, settings: Settings, name: str, recorded: Rules | None) -> Rules | None:
+        """Today's rules for the tool of this name, if they are known before it is called."""
+
+    def reread(self, settings: Settings, name: str, args: dict[str, Json]) -> Query | None:
+        """Read a stored call whose tool depends on its arguments, as an HTTP request's does. None for any other."""
+
+    def callable(self, settings: Settings, query: Query, recorded: Rules | None) -> tuple[Tool, Invoke]:
+        """The tool, and a way to call it with no agent. Raises `CannotCall` if there is none."""
+
+
+class CannotCall(Exception):
+    """A stored call cannot be made again. The message says why."""
+
+
+def is_finished(path: Path) -> bool:
+    """Whether there is a cassette whose first recording ended well."""
+    return path.exists() and CassetteFile(path).read_header().finished
+
+
+def load_cassette(path: Path, settings: Settings, secrets: Secrets, tools: RecordedTools) -> Cassette:
+    """Open a cassette under today's options."""
+    rules, reread = functools.partial(tools.rules, settings), functools.partial(tools.reread, settings)
+    return Cassette(path, rules, reread, frozenset(settings.volatile), secrets)
+
+
+class TaskContext:
+    """One task, made ready for its trials. Hold `opened` from the integrations around its use."""
+
+    def __init__(
+        self,
+        task: Task,
+        settings: Settings,
+        secrets: Secrets,
+        mode: Mode,
+        path: Path,
+        tools: RecordedTools,
+        *,
+        root: Path,
+        neighbourhood: Path,
+        hook_arguments: tuple[Any, ...] = (),
+        neighbours: Callable[[], Iterable[Cassette]] = tuple,
+    ) -> None:
+        self.task = task
+        self.start = LocalState(task.state)
+        self.settings = settings
+        self.secrets = secrets
+        self.mode = mode
+        self.path = path
+        self.tools = tools
+        self.setup = settings.setup and functools.partial(settings.setup, *hook_arguments)
+        self.snapshot = settings.snapshot and functools.partial(settings.snapshot, *hook_arguments)
+        self.neighbours = neighbours
+        """The cassettes of the other tasks that use this backend."""
+        self._root = root
+        self._neighbourhood = neighbourhood
+        pinned = task.clock or settings.clock
+        # Adding to the epoch gives a time in UTC, and of the real class even under freezegun.
+        self.clock: datetime | None = EPOCH + (settings.aware(pinned) - EPOCH) if pinned else None
+        self.cassette = None if mode == "live" else self._open_cassette()
+
+    @property
+    def backend_lock(self) -> BackendLock | None:
+        """None where trials need not take turns."""
+        if self.settings.isolated and (self.setup or self.mode == "live"):
+            return None
+        # Any `setup` in the project may reset what another suite is using. With none, only neighbours interfere.
+        return lock_for(self._root, "backend") if self.setup else lock_for(self._neighbourhood, "unreset")
+
+    def no_cassette(self) -> SandboxError:
+        return SandboxError(
+            f"There is no cassette at {shown(self.path)} to replay. Record it with `sandbox record`, or with "
+            'mode="record" (when CI is set, a Sandbox only replays), and commit it.'
+        )
+
+    def _open_cassette(self) -> Cassette | None:
+        if not self.path.exists():
+            if self.mode == "record":
+                create_cassette(self.path, self.clock or ambient_now(), real_now())
+            elif (self.task.state is not None or self.task.files is not None) and not (self.setup or self.snapshot):
+                # A local world may have nothing to record. If it has, its first recorded call says so.
+                self.clock = self.clock or ambient_now()
+                return None
+            else:
+                raise self.no_cassette()
+        cassette = load_cassette(self.path, self.settings, self.secrets, self.tools)
+        recorded = cassette.file.header.clock
+        if self.clock not in (None, recorded):
+            raise SandboxError(
+                f"{shown(self.path)} line 1: it was recorded at {recorded.isoformat()}, but the clock is pinned to "
+                f"{self.clock}. Pin the recorded time, or record again with --fresh."
+            )
+        self.clock = recorded
+        return cassette

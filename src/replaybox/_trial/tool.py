@@ -1,0 +1,126 @@
+"""A tool of any kind: a function, an HTTP endpoint or an MCP server's."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
+from typing import Any
+
+from replaybox._cassette.rules import Query, Rules
+from replaybox._data.options import ToolOptions
+from replaybox._errors import SandboxError
+from replaybox._isolation.callers import Unintercepted, caller
+from replaybox._values import Json, describe
+from replaybox._values.diff import differences
+
+Arguments = dict[str, Any]
+Invoke = Callable[[Arguments], Any]
+"""Does the real thing. It may be called never, at once, or later and again with other arguments."""
+
+_registry: dict[str, dict[str, Tool]] = {}
+
+
+class Tool:
+    """A tool's name and options, and what is known of the code behind it."""
+
+    def __init__(
+        self,
+        name: str,
+        options: ToolOptions,
+        *,
+        parameters: Sequence[str] | None = None,
+        source: str = "",
+        incidental: Sequence[str] = (),
+        hidden: Collection[str] = (),
+        quiet: bool = False,
+        register: bool = True,
+    ) -> None:
+        if parameters is not None:
+            options.check_arguments(parameters, f"Tool {name}")
+        self.name = name
+        self.options = options
+        self.hidden = frozenset(hidden)
+        """Arguments that are neither matched nor stored."""
+        self.quiet = quiet
+        """Protocol chatter: recorded, but outside the transcript and the budget, and never polling."""
+        self.rules = Rules(
+            read_only=options.read_only,
+            scope=options.scope,
+            ignore=options.ignore,
+            volatile=options.volatile,
+            incidental=tuple(incidental),
+            parameters=tuple(each for each in parameters if each not in hidden) if source and parameters else None,
+            source=source,
+        )
+        self.is_stub = options.is_stub
+        self.recorded = not (options.always_run or self.is_stub)
+        self.blocks = False
+        """Whether it is a sync function, which cannot wait for the backend on an event loop."""
+        self.owner = ""
+        """The class that it is a method of, unless the user has named it."""
+        self.bound_to: dict[str, object] | None = None
+        """For a bound method, its object's public text attributes: two objects that differ in them are two backends."""
+        self.may_omit: Callable[[str, Any], bool] = lambda name, value: False
+        """Whether an argument that cannot be stored is left out rather than refused."""
+        self.why_unrecordable: Callable[[str, object], str | None] = lambda name, answer: None
+        """Says, from its name and an answer or exception, why that holds only for the current run."""
+        self.bind: Callable[[Arguments], Arguments] = dict
+        """Fills in defaults, for arguments that are given by name."""
+        self.call_by_name: Invoke | None = None
+        """Calls the real tool with no agent, if its arguments are all that it needs."""
+        if register:
+            namesakes = _registry.setdefault(name, {})
+            namesakes.pop(source, None)
+            namesakes[source] = self
+
+    def stubbed_write(self, arguments: Arguments) -> Query | None:
+        """The call, if it is a stubbed write that other tools could see, had it really happened."""
+        if self.is_stub and self.rules.scope and not self.rules.read_only:
+            return Query(self.name, self.described(arguments), self.rules)
+        return None
+
+    def described(self, arguments: Arguments) -> dict[str, Json]:
+        args: dict[str, Json] = describe({name: value for name, value in arguments.items() if name not in self.hidden})
+        return args
+
+    def stub_answer(self, arguments: Arguments) -> Any:
+        here = caller.get()
+        if isinstance(here, Unintercepted) and here.live_call and (write := self.stubbed_write(arguments)):
+            here.live_call.stubs.append(write)
+        stub = self.options.stub
+        if not callable(stub):
+            return deepcopy(stub)
+        wanted = inspect.signature(stub).parameters.values()
+        named = [each for each in wanted if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+        if any(each.default is each.empty and each.name not in arguments for each in named):
+            return stub(*arguments.values())
+        if any(each.kind is each.VAR_KEYWORD for each in wanted):
+            return stub(**arguments)
+        if any(each.kind in (each.VAR_POSITIONAL, each.POSITIONAL_ONLY) for each in wanted):
+            return stub(*arguments.values())
+        return stub(**{each.name: arguments[each.name] for each in named if each.name in arguments})
+
+
+def find_tool(name: str, recorded: Rules | None = None) -> Tool | None:
+    """The tool of this name: the one that was recorded if several share it, else the latest."""
+    namesakes = _registry.get(name, {})
+    return namesakes.get(recorded.source if recorded else "") or next(reversed(namesakes.values()), None)
+
+
+def tool_names() -> list[str]:
+    return list(_registry)
+
+
+def any_tool_blocks() -> bool:
+    return any(tool.blocks and tool.recorded for named in list(_registry.values()) for tool in list(named.values()))
+
+
+def refuse_namesakes(first: Tool, second: Tool) -> None:
+    """Raise if two tools of one name could answer differently."""
+    problem = f"Two tools are named {second.name!r}"
+    if first.rules.source != second.rules.source:
+        sources = " and ".join(each.rules.source or "a server's" for each in (first, second))
+        raise SandboxError(f"{problem}: {sources}. Give one of them a `name=`.")
+    for (attribute, *_), _, _ in differences(first.bound_to or {}, second.bound_to or {}):
+        raise SandboxError(
+            f"{problem}: methods of two objects with different `{attribute}`. Give one of them a `name=`."
+        )

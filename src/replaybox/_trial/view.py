@@ -1,0 +1,74 @@
+"""What an agent and its tools know of the trial that they are in."""
+
+import threading
+import zlib
+from pathlib import Path
+from typing import Any
+
+from replaybox._copies.folder import TrialFolder
+from replaybox._copies.local_state import LocalState
+from replaybox._data.task import Task
+from replaybox._data.transcript import Event, Note
+from replaybox._errors import SandboxError
+from replaybox._isolation.callers import Unintercepted, caller
+
+
+class Trial:
+    """One attempt at a task."""
+
+    __slots__ = ("_copying", "_folder", "_start", "_state", "_transcript", "index", "task")
+
+    def __init__(self, task: Task, index: int, start: LocalState, folder: TrialFolder, transcript: list[Event]) -> None:
+        self.task = task
+        self.index = index
+        """Counts from 0."""
+        self._start = start
+        self._folder = folder
+        self._transcript = transcript
+        self._state: dict[str, Any] | None = None
+        self._copying = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<Trial {self.index} of {self.task.id!r}>"
+
+    @property
+    def prompt(self) -> Any:
+        return self.task.prompt
+
+    @property
+    def seed(self) -> int:
+        """Differs from trial to trial, and is the same in every run."""
+        return zlib.crc32(f"{self.task.id}:{self.index}".encode())
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """This trial's own copy of `Task.state`. Graders see it, merged over the snapshot."""
+        here = caller.get()
+        if isinstance(here, Unintercepted) and here.live_call and here.trial:
+            here.trial.fail(local_world_error(here.live_call.tool, "uses trial.state"))
+        with self._copying:
+            if self._state is None:
+                try:
+                    self._state = self._start.copy()
+                except Exception as error:
+                    problem = f"The task's `state` cannot be copied for each trial ({error}). Use plain data."
+                    raise SandboxError(problem) from None
+            return self._state
+
+    @property
+    def dir(self) -> Path:
+        """A folder of this trial's own, which starts as a copy of `Task.files`."""
+        here = caller.get()
+        if isinstance(here, Unintercepted) and here.live_call:
+            here.live_call.read_folder = True
+        return self._folder.path
+
+    def note(self, text: str) -> None:
+        """Add a line to the transcript."""
+        self._transcript.append(Note(str(text)))
+
+
+def local_world_error(tool: str, offence: str) -> SandboxError:
+    return SandboxError(
+        f"The recorded tool {tool} {offence}, which replay could not repeat. Mark it @tool(always_run=True)."
+    )

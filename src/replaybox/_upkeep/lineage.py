@@ -1,0 +1,95 @@
+"""Know which lines of a cassette rest on which, and take lines out without making the rest untrue."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from itertools import pairwise
+
+from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.history import Identity
+from replaybox._cassette.index import SNAPSHOT, Entry, Index
+from replaybox._cassette.lines import Line
+
+Question = tuple[Identity, int]
+"""A read in one state. Asking it again is polling."""
+
+
+def question_of(entry: Entry) -> Question | None:
+    key = entry.key
+    return (key[0], key[1]) if isinstance(key, tuple) and len(key) == 3 else None
+
+
+def is_write(entry: Entry) -> bool:
+    return not (entry.query.rules.read_only or entry.line.changed)
+
+
+def reachable(start: Iterable[Entry], neighbours: Callable[[Entry], Iterable[Entry | None]]) -> set[Entry]:
+    found = set(start)
+    queue = list(found)
+    while queue:
+        for entry in neighbours(queue.pop()):
+            if entry is not None and entry not in found:
+                found.add(entry)
+                queue.append(entry)
+    return found
+
+
+class Lineage:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self.by_fingerprint: dict[str, Entry] = {}
+        """Every call, snapshot and step, in the file's order. Of two that git merged, the first."""
+        for entry in sorted({*index.entries, *index.steps.values()}, key=lambda entry: entry.number):
+            self.by_fingerprint.setdefault(entry.fingerprint(), entry)
+        self.entries = list(self.by_fingerprint.values())
+        self.children: dict[Entry | None, list[Entry]] = {}
+        self.repeats: dict[Question, list[Entry]] = {}
+        self._reads: dict[tuple[Entry | None, Identity, int], Entry] = {}
+        for entry in self.entries:
+            self.children.setdefault(entry.parent, []).append(entry)
+            if question := question_of(entry):
+                self.repeats.setdefault(question, []).append(entry)
+                self._reads.setdefault((entry.parent, entry.query.identity, repeat_of(entry)), entry)
+        for repeats in self.repeats.values():
+            repeats.sort(key=repeat_of)
+
+    def source(self, entry: Entry) -> Entry | None:
+        """The line that holds the answer for this one."""
+        line, query = entry.line, entry.query
+        if not line.changed:
+            return self.index.steps[line.same_as] if line.same_as else entry
+        return self._reads.get((entry.parent, query.identity, line.repeat)) or self.index.answers.get(
+            (query.identity, self.index.history_at(entry.parent).seen(query), line.repeat)
+        )
+
+    @cached_property
+    def turns(self) -> dict[Question, list[Entry]]:
+        """For each poll whose answer changed: the first answer, and each that differs from the one before."""
+        found = {}
+        for question, repeats in self.repeats.items():
+            pairs = [(before, after) for before, after in pairwise(repeats) if repeat_of(before) < repeat_of(after)]
+            if turns := [after for before, after in pairs if self._differ(before, after)]:
+                found[question] = [repeats[0], *turns]
+        return found
+
+    def _differ(self, first: Entry, second: Entry) -> bool:
+        return bool(self.index.disagreements(self.source(first) or first, self.source(second) or second))
+
+
+def rewrite(cassette: Cassette, dropped: Collection[Entry], answers: Mapping[Entry, Line], *, has_setup: bool) -> None:
+    """Drop some lines and replace others, all at once. Inside `cassette.writing()`."""
+    gone = {entry.fingerprint(): entry for entry in dropped}
+    replaced = {entry.fingerprint(): line for entry, line in answers.items()}
+    lines = []
+    for number, line in cassette.file.read():
+        name = "" if line.options is not None or line.started else Entry(number, line, SNAPSHOT, None).fingerprint()
+        if name not in gone:
+            lines.append(replaced.get(name, line))
+        elif is_write(gone[name]) and not (has_setup or line.same_as):
+            # Nothing will undo it, so recording must go on knowing that the backend has seen it.
+            lines.append(Line(tool=line.tool, args=line.args, id=line.id, after=line.after, started=True))
+    cassette.file.rewrite(cassette.file.header, lines)
+
+
+def repeat_of(entry: Entry) -> int:
+    assert isinstance(entry.key, tuple)
+    return entry.key[-1]

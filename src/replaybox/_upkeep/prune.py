@@ -1,0 +1,149 @@
+"""Find the cassettes that no task has and the lines that no run needed, and delete them on request."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from replaybox._cassette.file import CassetteFile
+from replaybox._cassette.index import SNAPSHOT, Entry
+from replaybox._errors import SandboxError
+from replaybox._files import disk_errors, shown
+from replaybox._integrations.hooks import TOOLS
+from replaybox._redaction.secrets import Secrets
+from replaybox._running.loading import cassettes_of
+from replaybox._running.suite import Suite
+from replaybox._running.task_contexts import cassette_path
+from replaybox._runs.store import Run
+from replaybox._trial.task_context import load_cassette
+from replaybox._upkeep.lineage import Lineage, Question, question_of, reachable, rewrite
+from replaybox._values.walk import leaves
+
+_WORD = re.compile(r"[^\W_]+")
+
+
+@dataclass
+class Pruning:
+    orphans: list[Path] = field(default_factory=list)
+    unused: dict[Path, list[Entry]] = field(default_factory=dict)
+    spared: dict[str, list[str]] = field(default_factory=dict)
+    """Tasks that were left alone, by reason."""
+
+
+class _Spared(Exception):
+    """Why there is no telling what a task needs."""
+
+
+def prune(suite: Suite, runs: Sequence[Run], cassettes: Path | None, *, write: bool) -> Pruning:
+    folder, secrets = suite.cassette_folder(cassettes), Secrets(suite.settings.redact)
+    planned: dict[str, dict[Run, int]] = {}
+    for run in runs:
+        _check_run(run, suite, folder)
+        for each in run.info.tasks:
+            planned.setdefault(each.id, {})[run] = each.trials
+    if not folder.is_dir():
+        raise SandboxError(f"There are no cassettes at {shown(folder)}. Record them, or pass --cassettes.")
+    ids = {task.id for task in suite.tasks}
+    found = Pruning(orphans=list(_orphans(folder, [*ids, *planned])))
+    if retired := [id for id in planned if id not in ids and cassette_path(folder, id).exists()]:
+        found.spared["not in the suite, but in a given run"] = retired
+    for task in suite.tasks if runs else ():
+        if (path := cassette_path(folder, task.id)).exists():
+            try:
+                used = _used(task.id, planned.get(task.id, {}))
+                if dropped := _prune_one(suite, secrets, path, used, write=write):
+                    found.unused[path] = dropped
+            except _Spared as why:
+                found.spared.setdefault(str(why), []).append(task.id)
+    for path in found.orphans if write else ():
+        with CassetteFile(path).lock, disk_errors("delete", path):
+            path.unlink()
+    return found
+
+
+def _check_run(run: Run, suite: Suite, folder: Path) -> None:
+    name = shown(run.folder)
+    if run.info.suite != suite.name:
+        raise SandboxError(f"{name} is a run of the suite {run.info.suite!r}, not {suite.name!r}. Pass its own runs.")
+    if run.info.mode == "live":
+        raise SandboxError(f"{name} is a live run, which uses no cassette. Pass a replayed or recorded run.")
+    if (theirs := cassettes_of(run, suite)).resolve() != folder.resolve():
+        raise SandboxError(f"{name} used the cassettes in {shown(theirs)}, not {shown(folder)}. Pass --cassettes.")
+
+
+def _orphans(folder: Path, task_ids: list[str]) -> Iterator[Path]:
+    # In lower case, because on some file systems a name in another case is the same file.
+    known = {cassette_path(folder, id).name.lower() for id in task_ids}
+    for path in sorted(folder.glob("*.jsonl")):
+        if path.name.lower() not in known and path.is_file():
+            try:
+                CassetteFile(path).read_header()
+            except SandboxError:
+                continue  # Someone else's file.
+            yield path
+
+
+def _used(task_id: str, planned: dict[Run, int]) -> set[str]:
+    """The fingerprints of the lines that a task's trials used."""
+    if not planned:
+        raise _Spared("did not run")
+    used: set[str] = set()
+    for run, trials in planned.items():
+        finished = 0
+        for trial in run.trials(task_id):
+            finished += trial.finished and trial.verdict != "unresolved"
+            used.update(trial.used)
+        if finished < trials or run.info.fresh:
+            raise _Spared("did not finish every trial")
+    return used
+
+
+def _prune_one(suite: Suite, secrets: Secrets, path: Path, used: set[str], *, write: bool) -> list[Entry]:
+    cassette = load_cassette(path, suite.settings, secrets, TOOLS)
+    with cassette.writing() if write else nullcontext():
+        lineage = Lineage(cassette.index)
+        if cassette.file.being_recorded or not cassette.file.header.finished:
+            raise _Spared("recording in progress, or cut off")
+        if cassette.unusable or not used <= lineage.by_fingerprint.keys():
+            raise _Spared("cassette changed since the run")
+        kept = _needed(lineage, used)
+        dropped = [entry for entry in lineage.entries if entry not in kept]
+        if write and dropped:
+            rewrite(cassette, dropped, {}, has_setup=suite.settings.setup is not None)
+        return dropped
+
+
+def _needed(lineage: Lineage, used: set[str]) -> set[Entry]:
+    asked: set[Question] = set()
+
+    def snapshots(step: Entry | None) -> list[Entry]:
+        return [entry for entry in lineage.children.get(step, ()) if entry.query is SNAPSHOT]
+
+    def needs(entry: Entry) -> Iterator[Entry | None]:
+        yield from (entry.parent, lineage.source(entry), *snapshots(entry))
+        # Without its rival, an answer that is a miss today would be served.
+        yield from (lineage.index.answers.get(entry.key), entry.rival)
+        # A poll's last answer holds for ever, so one that lost its later answers would never end.
+        if (question := question_of(entry)) and question not in asked:
+            asked.add(question)
+            yield from lineage.repeats[question]
+
+    kept = reachable([*(lineage.by_fingerprint[name] for name in used), *snapshots(None)], needs)
+    return kept | reachable(_witnesses(lineage, kept), needs)
+
+
+def _witnesses(lineage: Lineage, kept: set[Entry]) -> Iterator[Entry]:
+    """Reads which show that text was there before any write. Without them it would pass for an ignored value's echo."""
+    wordings: dict[str, set[str]] = {}
+    for entry in kept:
+        for value in entry.query.free.values():
+            if isinstance(value, str):
+                rarest = min(_WORD.findall(value), key=lambda word: len(wordings.get(word, ())), default=value)
+                wordings.setdefault(rarest, set()).add(value)
+    for entry in lineage.children.get(None, ()) if wordings else ():
+        if not (entry.line.id or entry in kept):
+            texts = {value for _, value, _ in leaves(entry.line.data()) if isinstance(value, str)}
+            words = ((word, text) for text in texts for word in {text, *_WORD.findall(text)})
+            if any(wording in text for word, text in words for wording in wordings.get(word, ())):
+                yield entry

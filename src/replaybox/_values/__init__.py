@@ -1,0 +1,26 @@
+"""Store values as readable JSON, and bring them back with their types.
+
+Plain JSON stays plain. Every other key that we add starts with "$" (a user's own "$ref" becomes "$$ref"), so JSON text
+without `"$` needs no decoding. Objects are flat: `{"$class": "shop:Order", "id": "A100"}`.
+"""
+
+from replaybox._values.canonical import canonical, essence
+from replaybox._values.decoding import decode
+from replaybox._values.encoding import Unstorable, describe, encode
+from replaybox._values.forms import MAX_DEPTH, MAX_SIZE, Json
+from replaybox._values.objects import register_type
+from replaybox._values.stand_ins import render
+
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_SIZE",
+    "Json",
+    "Unstorable",
+    "canonical",
+    "decode",
+    "describe",
+    "encode",
+    "essence",
+    "register_type",
+    "render",
+]
