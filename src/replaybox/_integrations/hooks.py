@@ -8,7 +8,7 @@ from replaybox._cassette.rules import Query, Rules
 from replaybox._data.settings import Settings
 from replaybox._integrations import http, mcp
 from replaybox._integrations.http.endpoints import endpoints_of, rekey
-from replaybox._isolation import spawning
+from replaybox._isolation import patches, spawning
 from replaybox._isolation.clock import zone
 from replaybox._trial.task_context import CannotCall, RecordedTools
 from replaybox._trial.tool import Invoke, Tool, find_tool
@@ -19,7 +19,7 @@ from replaybox._values import Json
 def opened(settings: Settings) -> Iterator[None]:
     """Make the process ready for trials. Hold this around every `TaskContext`."""
     _install()
-    with zone(settings.timezone), spawning.opened(), http.opened(settings):
+    with patches.Hold(), zone(settings.timezone), spawning.opened(), http.opened(settings):
         yield
 
 
