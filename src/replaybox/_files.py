@@ -1,13 +1,16 @@
-"""Write files so that a crash leaves them whole, and report the disk's refusals in our own words."""
+"""Name, lock and write files so that a crash leaves them whole, and report the disk's refusals in our own words."""
 
 import getpass
 import hashlib
 import os
+import re
 import tempfile
 import weakref
 from pathlib import Path
 
 from replaybox._errors import SandboxError
+
+_PORTABLE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,98}[a-z0-9_-])?")
 
 
 class disk_errors:  # Lower case, like `suppress`. A class, as it is entered on every recorded call.
@@ -81,3 +84,22 @@ def shown(path: Path) -> str:
         return str(path.relative_to(Path.cwd()))
     except ValueError, FileNotFoundError:  # It is elsewhere, or an agent has deleted the working folder.
         return str(path)
+
+
+def file_name(name: str) -> str:
+    """A name that is safe and distinct on every file system, including those that ignore letter case."""
+    if _PORTABLE_NAME.fullmatch(name):
+        return name
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "task"
+    return f"{readable}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+
+
+def cassette_path(folder: Path, task_id: str) -> Path:
+    return folder / f"{file_name(task_id)}.jsonl"
+
+
+def digest(*parts: str | bytes) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update((part.encode(errors="replace") if isinstance(part, str) else part) + b"\0")
+    return hasher.hexdigest()[:12]

@@ -1,6 +1,7 @@
 """Turn pydantic's findings into one message that names the cause and the fix."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from types import FunctionType
@@ -27,7 +28,8 @@ def takes_one_argument(function: Callable[..., Any]) -> bool:
     if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
         return True  # The usual case, without the cost of a signature for each of thousands of tasks.
     try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
+        # Annotations stay unevaluated, since they may name what is imported only for type checkers.
+        inspect.signature(function, follow_wrapped=False, annotation_format=Format.STRING).bind(None)
     except ValueError:  # Some built-in functions do not say.
         return True
     except TypeError:

@@ -10,10 +10,14 @@ import sys
 import threading
 import time
 import zlib
+from typing import TYPE_CHECKING
 
 import pytest
 
 from replaybox import SandboxError, Suite, Task, graders, tool
+
+if TYPE_CHECKING:
+    from replaybox import Trial as Unimported
 
 
 def passes(outcome):
@@ -337,3 +341,20 @@ def test_an_agent_or_a_grader_that_takes_no_argument_is_a_mistake_in_the_suite(m
         make(lambda: None)
     with pytest.raises(SandboxError, match="one argument, the outcome"):
         make(str, lambda: True)
+
+
+def test_annotations_may_name_what_is_imported_only_for_type_checkers(project):
+    def agent(trial: Unimported, polite: bool = True) -> Unimported:
+        return "done"
+
+    def reset(task: Unimported, quietly: bool = True) -> None:
+        pass
+
+    class Says:
+        def __call__(self, outcome: Unimported) -> bool:
+            return outcome.output == "done"
+
+    suite = Suite("s", agent, [Task("t", "", Says())], cassettes=project.root, setup=reset)
+    assert counts(suite.run("live", trials=1)) == (1, 0, 0)
+    with pytest.raises(SandboxError, match="one argument, the trial"):
+        Suite("s", Says.__call__, suite.tasks)

@@ -10,8 +10,7 @@ import msgspec
 
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._errors import SandboxError
-from replaybox._files import disk_errors, shown
-from replaybox._runs.provenance import digest
+from replaybox._files import digest, disk_errors, shown
 from replaybox._runs.records import TrialRecord
 from replaybox._runs.store import Run
 from replaybox._tables import read_table

@@ -22,14 +22,13 @@ from replaybox._regrading.consistency import Consistency
 from replaybox._regrading.labels import add_labels, load_labels
 from replaybox._running.grading import apply_grades, grade
 from replaybox._running.loading import cassettes_of
+from replaybox._running.provenance import graders_digest
 from replaybox._running.reference_calls import run_reference
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.folders import start_run
-from replaybox._runs.provenance import graders_digest
 from replaybox._runs.records import Grade, TrialRecord, parse_record
 from replaybox._runs.store import Run
-from replaybox._scores.gate import check_gates
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
 
@@ -91,7 +90,7 @@ def regrade(
         ),
     }
     info = old.info.model_copy(update=changes)
-    check_gates(info, baseline)
+    info.check_gates(baseline)
     new = start_run(info, out)
     with opened(suite.settings), closing(contexts), new.appending() as add:
         regrader = _Regrader(old, tasks, contexts, times, add)

@@ -1,44 +1,39 @@
 """One evaluation from start to end: plan the trials, run those that are due, store them and score the run."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from replaybox._cassette.lines import storable_text
 from replaybox._errors import SandboxError
-from replaybox._files import replace_file
+from replaybox._files import cassette_path, replace_file
 from replaybox._integrations.hooks import opened
 from replaybox._integrations.llm.limiter import Limiter
 from replaybox._isolation.clock import real_now
+from replaybox._isolation.waiting import is_async
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
-from replaybox._running.pool import Deliver, run_in_process
+from replaybox._running.pool import Executor, Pool
+from replaybox._running.provenance import cassettes_digest, provenance
 from replaybox._running.run_options import RunOptions
 from replaybox._running.selection import select_tasks
-from replaybox._running.task_contexts import TaskContexts, cassette_path
+from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.folders import find_result, find_run, local_path, note_run, portable_path, start_run
-from replaybox._runs.provenance import cassettes_digest, provenance
 from replaybox._runs.records import Verdict
 from replaybox._runs.shards import shard_of
 from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
-from replaybox._scores.gate import check_gates
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
-
-if TYPE_CHECKING:
-    from replaybox._running.suite import Suite
+lazy from replaybox._running.loop_pool import LoopPool
 
 DEFAULT_TRIALS = 8
 NOT_RECORDED = ("miss", "drift", "outage")
 _DEFAULT_JOBS = 8
-
-Executor = Callable[[Iterable[Job], Deliver], None]
-"""Runs the jobs somewhere, and returns when each has been delivered once."""
 
 importing_for_worker = ContextVar("replaybox_importing_for_worker", default=False)
 
@@ -46,7 +41,7 @@ importing_for_worker = ContextVar("replaybox_importing_for_worker", default=Fals
 class Evaluation:
     """Everything that can be checked is checked on construction, before a trial runs or a file is written."""
 
-    def __init__(self, suite: Suite, options: RunOptions) -> None:
+    def __init__(self, suite: SuiteDefinition, options: RunOptions) -> None:
         if importing_for_worker.get():
             raise SandboxError(
                 "Each worker imports the suite's file, and this one starts a run when it is imported. Put that under "
@@ -64,7 +59,7 @@ class Evaluation:
         self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
         self._check_spread()
         self.baseline = find_result(options.baseline) if options.baseline else None
-        check_gates(self.info, self.baseline)
+        self.info.check_gates(self.baseline)
         limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
         self._settings = suite.settings.model_copy(update={"model_limiter": limiter})
 
@@ -95,9 +90,9 @@ class Evaluation:
             if not self.info.fresh:
                 contexts.check()
             if not (options.workers or options.dask):
-                yield lambda jobs, deliver: run_in_process(
-                    contexts, jobs, min(options.jobs or _DEFAULT_JOBS, trials), deliver
-                )
+                pool = LoopPool if is_async(self.suite.agent) else Pool
+                concurrency = min(options.jobs or _DEFAULT_JOBS, trials)
+                yield lambda jobs, deliver: pool(contexts, jobs, deliver).run(concurrency)
                 return
         if options.workers:
             from replaybox._running.workers.local import run_in_workers

@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from replaybox._isolation.callers import caller
-from replaybox._trial.view import Trial
+from replaybox._isolation.control import TrialControl
 
 _all_tasks = asyncio.all_tasks
 _owners: WeakKeyDictionary[asyncio.Task[Any], int] = WeakKeyDictionary()
@@ -31,5 +31,6 @@ def _visible_tasks(loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio
     return {task for task in _all_tasks(loop) if _owners.get(task) == id(trial) or task is asyncio.current_task(loop)}
 
 
-def _trial() -> Trial | None:
-    return getattr(caller.get(), "trial", None)
+def _trial() -> TrialControl | None:
+    here = caller.get()
+    return here if isinstance(here, TrialControl) else None

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.stopwatch import now
-from replaybox._isolation.waiting import BLOCKING, Waiter, is_async, run_blocking
+from replaybox._isolation.waiting import BLOCKING, Waiter, run_blocking
 from replaybox._running.attempt import Attempt, Job
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.records import TrialRecord, Verdict, parse_record
@@ -21,6 +21,8 @@ from replaybox._trial.dispatch import stray_listeners
 
 Deliver = Callable[[bytes, Verdict], None]
 """Takes a finished trial's line. Called once for each job, never from two threads at once."""
+Executor = Callable[[Iterable[Job], Deliver], None]
+"""Runs the jobs somewhere, and returns when each has been delivered once."""
 
 _TICK = 0.05
 _GLANCE = 0.01
@@ -28,16 +30,6 @@ _GRACE = 2
 """Seconds for a stopped trial to unwind by itself."""
 SHORTEST_GRADING = 30
 """Seconds. Graders get as long as the agent, but a model judge needs some time however quick the agent is."""
-
-
-def run_in_process(contexts: TaskContexts, jobs: Iterable[Job], concurrency: int, deliver: Deliver) -> None:
-    """Returns when every job has been delivered. Raises at the first mistake in the suite."""
-    if is_async(contexts.suite.agent):
-        from replaybox._running.loop_pool import LoopPool
-
-        LoopPool(contexts, jobs, deliver).run(concurrency)
-    else:
-        Pool(contexts, jobs, deliver).run(concurrency)
 
 
 class Running:
@@ -68,6 +60,7 @@ class Pool:
         self._failure: BaseException | None = None
 
     def run(self, concurrency: int) -> None:
+        """Returns when every job has been delivered. Raises at the first mistake in the suite."""
         stray_listeners.append(self._fail)
         streams = sys.stdout, sys.stderr
         try:

@@ -1,27 +1,15 @@
 """A suite: an agent, its tasks, and how to reach its backend."""
 
-import os
-import sys
-from collections import Counter
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Unpack
 
-from replaybox._data.settings import Mode, SharedOptions, parse_settings
-from replaybox._data.task import Task, check_name
-from replaybox._errors import SandboxError
-from replaybox._files import project_root
+from replaybox._data.settings import Mode
 from replaybox._running.evaluation import Evaluation
 from replaybox._running.run_options import RunArguments, parse_run_options
-from replaybox._running.task_contexts import file_name
-from replaybox._trial.view import Trial
-from replaybox._validation import takes_one_argument
-
-if TYPE_CHECKING:
-    from replaybox._scores.result import Result
+from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._scores.result import Result
 
 
-class Suite:
+class Suite(SuiteDefinition):
     """An agent and the tasks to try it on.
 
     Args:
@@ -35,54 +23,6 @@ class Suite:
             and `mcp`.
     """
 
-    def __init__(
-        self,
-        name: str,
-        agent: Callable[[Trial], Any],
-        tasks: Iterable[Task],
-        *,
-        cassettes: str | os.PathLike[str] = "cassettes",
-        setup: Callable[[Task], Any] | None = None,
-        snapshot: Callable[[Task], Any] | None = None,
-        **options: Unpack[SharedOptions],
-    ) -> None:
-        label = f"Suite {name!r}"
-        try:
-            self.name = check_name(name if isinstance(name, str) else "")
-        except ValueError as error:
-            raise SandboxError(f"{label}: the name {error}.") from None
-        if not (callable(agent) and takes_one_argument(agent)):
-            raise SandboxError(f"{label}: `agent` must be a function that takes one argument, the trial.")
-        if "record_model" in options:
-            raise SandboxError(
-                f"{label}: `record_model` is for a Sandbox. A replayed model would fake a perfect pass^k."
-            )
-        self.agent = agent
-        self.tasks = _checked(tasks, label)
-        self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label)
-        self.cassettes = Path(cassettes)
-        file = sys._getframe(1).f_globals.get("__file__")
-        self.source = str(Path(file).resolve()) if file else ""
-        """The suite argument that loads it."""
-        self.root = project_root(Path(self.source).parent if file else Path.cwd())
-
-    def __repr__(self) -> str:
-        return f"<Suite {self.name!r} of {len(self.tasks)} tasks>"
-
-    def cassette_folder(self, cassettes: Path | None = None) -> Path:
-        """The folder that holds a cassette for each task."""
-        return (cassettes.absolute() if cassettes else self.root / self.cassettes) / file_name(self.name)
-
     def run(self, mode: Mode | None = None, **options: Unpack[RunArguments]) -> Result:
         """Run the trials, store them, and return the scores that `sandbox eval` prints. The default mode is replay."""
         return Evaluation(self, parse_run_options({"mode": mode, **options})).run()
-
-
-def _checked(tasks: Iterable[Task], label: str) -> tuple[Task, ...]:
-    given = tuple(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, Task | str) else ()
-    if not given or not all(isinstance(task, Task) for task in given):
-        raise SandboxError(f"{label}: `tasks` must be a list of at least one Task.")
-    [(id, count)] = Counter(task.id for task in given).most_common(1)
-    if count > 1:
-        raise SandboxError(f"{label}: the task id {id!r} is a duplicate ({count} tasks have it). Give each its own.")
-    return given

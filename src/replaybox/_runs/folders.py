@@ -7,8 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from replaybox._errors import SandboxError
-from replaybox._files import disk_errors, project_root
-from replaybox._running.task_contexts import file_name
+from replaybox._files import disk_errors, file_name, project_root
 from replaybox._runs.store import INFO, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.result_file import read_result

@@ -9,7 +9,6 @@ from replaybox._listing import some_of
 from replaybox._redaction.secrets import Secrets
 from replaybox._runs.folders import start_run
 from replaybox._runs.store import PlannedTask, Run, RunInfo
-from replaybox._scores.gate import check_gates
 from replaybox._scores.result import Result
 
 
@@ -42,7 +41,7 @@ def merge(
     if out and any(out.resolve() == run.folder.resolve() for run in shards):
         raise SandboxError(f"--out {shown(out)} is one of the shards. Give the merged run a folder of its own.")
     holders = {task.id: run for run in shards for task in run.info.tasks}
-    check_gates(info, baseline)
+    info.check_gates(baseline)
     merged = start_run(info, out)
     with merged.appending() as add:
         for task in info.tasks:

@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from replaybox._data.settings import Mode
 from replaybox._data.task import Kind
 from replaybox._errors import SandboxError
-from replaybox._files import disk_errors, replace_file, shown
-from replaybox._runs.provenance import digest
+from replaybox._files import digest, disk_errors, replace_file, shown
 from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary
+from replaybox._scores.gate import check_baseline, check_minimum
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import Tally, score
 from replaybox._validation import Timestamp, invalid, suggestion
@@ -54,6 +54,16 @@ class RunInfo(BaseModel):
     whole: tuple[PlannedTask, ...] = ()
     """For a shard: the tasks of all the shards, without their prompts."""
     tasks: tuple[PlannedTask, ...]
+
+    def check_gates(self, baseline: Result | None) -> None:
+        """Raise if the run could not be judged as asked, before any of it is made."""
+        if self.shard and (baseline or self.min_pass_k is not None):
+            flag = "--baseline" if baseline else "--min-pass-k"
+            raise SandboxError(f"{flag} judges the whole suite, and a shard is part of it. Pass it to `sandbox merge`.")
+        if self.min_pass_k is not None:
+            check_minimum(self.min_pass_k)
+        if baseline:
+            check_baseline(baseline, self.suite, [task.id for task in self.tasks], self.k)
 
 
 class Located(NamedTuple):

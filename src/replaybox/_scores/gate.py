@@ -5,15 +5,12 @@ failure. The gate against a baseline is in `comparison`.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from replaybox._errors import SandboxError
 from replaybox._listing import some_of
 from replaybox._scores.metrics import hat_range
 from replaybox._scores.result import GATING_KINDS, Gate, Result, TaskResult
-
-if TYPE_CHECKING:
-    from replaybox._runs.store import RunInfo
 
 _WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
 
@@ -78,17 +75,6 @@ def _beside(value: float, minimum: float) -> str:
         if (rounded < minimum, rounded < 1) == (value < minimum, value < 1):
             return f"{rounded:.{digits}f}"
     return repr(value)
-
-
-def check_gates(info: RunInfo, baseline: Result | None) -> None:
-    """Raise if the run could not be judged as asked, before any of it is made."""
-    if info.shard and (baseline or info.min_pass_k is not None):
-        flag = "--baseline" if baseline else "--min-pass-k"
-        raise SandboxError(f"{flag} judges the whole suite, and a shard is part of it. Pass it to `sandbox merge`.")
-    if info.min_pass_k is not None:
-        check_minimum(info.min_pass_k)
-    if baseline:
-        check_baseline(baseline, info.suite, [task.id for task in info.tasks], info.k)
 
 
 def check_baseline(baseline: Result, suite_name: str, task_ids: Iterable[str], k: int) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Callable
 from inspect import Parameter
 from pathlib import Path
@@ -23,7 +24,7 @@ _TEXT_PARAMETERS = {"texts", "pattern", "rubric", "by"}
 
 def keys_of(name: str) -> dict[str, Parameter]:
     """A ready grader's parameters, by the key that gives each. A call's arguments go under `args`."""
-    parameters = inspect.signature(READY[name]).parameters.values()
+    parameters = inspect.signature(READY[name], annotation_format=Format.STRING).parameters.values()
     return {"args" if each.kind is each.VAR_KEYWORD else each.name: each for each in parameters}
 
 

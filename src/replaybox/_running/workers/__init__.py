@@ -1,4 +1,4 @@
 """Run trials in other processes, on this machine (`local`) or on a Dask cluster (`cluster`).
 
-Both drive a `handle.Worker`, whose process runs `process`.
+Both drive a `handle.Worker`, whose process runs `worker_process`.
 """

@@ -23,8 +23,7 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.llm.limiter import Limiter
 from replaybox._isolation.stopwatch import now
 from replaybox._running.attempt import Job
-from replaybox._running.evaluation import Executor
-from replaybox._running.pool import Deliver
+from replaybox._running.pool import Deliver, Executor
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.workers.handle import NO_SETUP, Dismissed, Worker, lost
 from replaybox._running.workers.messages import Done

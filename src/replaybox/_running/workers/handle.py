@@ -31,7 +31,7 @@ class Dismissed(Exception):
 class _Process:
     def __init__(self, briefing: Briefing) -> None:
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", f"{__package__}.process"],
+            [sys.executable, "-P", "-u", "-m", "replaybox._running.worker_process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=briefing.working_folder,

@@ -6,15 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from replaybox._data.settings import Mode
 from replaybox._errors import SandboxError
+from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.records import Verdict
-
-if TYPE_CHECKING:
-    from replaybox._running.suite import Suite
-    from replaybox._running.task_contexts import TaskContexts
 
 Phase = Literal["starting", "playing", "grading"]
 LOST = "outage: the trial's worker was killed"
@@ -95,7 +93,7 @@ def brief(contexts: TaskContexts, tasks: list[str]) -> Briefing:
     )
 
 
-def home_of(suite: Suite) -> tuple[Path, str]:
+def home_of(suite: SuiteDefinition) -> tuple[Path, str]:
     """The file and the variable that hold this very suite."""
     homes = [
         (Path(names["__file__"]).resolve(), variable)
@@ -112,7 +110,7 @@ def home_of(suite: Suite) -> tuple[Path, str]:
     return min(homes, key=lambda home: not suite.source.startswith(str(home[0])))
 
 
-def importable(suite: Suite) -> str:
+def importable(suite: SuiteDefinition) -> str:
     """The suite argument that gives a worker this suite."""
     is_module = bool(suite.source) and not Path(suite.source).is_absolute()
     return suite.source if is_module else "{}:{}".format(*home_of(suite))

@@ -9,16 +9,14 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from replaybox._errors import SandboxError
 from replaybox._files import disk_errors, shown
+from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.workers.messages import Briefing, brief, home_of
 from replaybox._runs.store import INFO, TRIALS
-
-if TYPE_CHECKING:
-    from replaybox._running.suite import Suite
 
 _MOST_BYTES = 500_000_000
 _CASSETTES = ".sandbox/cassettes"
@@ -154,7 +152,7 @@ def _ignored_by_git(folder: Path, root: Path) -> set[Path]:
     return set()
 
 
-def _task_files(suite: Suite, root: Path) -> Iterator[Path]:
+def _task_files(suite: SuiteDefinition, root: Path) -> Iterator[Path]:
     """All of them or an error: a trial that lacked one would be another trial."""
     owners: dict[Path, str] = {}
     for task in suite.tasks:

@@ -1,7 +1,6 @@
 """Note what produced a run, so that a comparison can say what else changed."""
 
 import functools
-import hashlib
 import linecache
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -10,16 +9,10 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 
 from replaybox._data.task import Task
+from replaybox._files import digest
 from replaybox._running.grading import OUR_CODE, grader_name
 
 _DEEPEST = 5
-
-
-def digest(*parts: str | bytes) -> str:
-    hasher = hashlib.sha256()
-    for part in parts:
-        hasher.update((part.encode(errors="replace") if isinstance(part, str) else part) + b"\0")
-    return hasher.hexdigest()[:12]
 
 
 def provenance(root: Path, tasks: Sequence[Task]) -> dict[str, str]:
