@@ -15,7 +15,7 @@ from typing import Any
 
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp.route import unintercepted
-from replaybox._integrations.mcp.servers import STAND_INS, Server
+from replaybox._integrations.mcp.servers import Server, proxied_servers
 from replaybox._isolation.callers import caller
 from replaybox._mcp_proxy import relay
 from replaybox._mcp_proxy.definitions import define, named
@@ -39,7 +39,7 @@ def configuration(definitions: Mapping[str, Any]) -> dict[str, Any]:
     with unintercepted(trial):
         port = _Listener(trial, {tokens[name]: server for name, server in servers.items()}).port
     # A client in this very process is sandboxed already, and goes straight to the real server.
-    trial.extras.setdefault(STAND_INS, {}).update({tokens[name]: server for name, server in servers.items()})
+    proxied_servers.of(trial).update({tokens[name]: server for name, server in servers.items()})
     return {
         "mcpServers": {
             name: {

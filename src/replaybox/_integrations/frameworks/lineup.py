@@ -12,7 +12,7 @@ from typing import Any
 from replaybox._isolation.callers import caller
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import AWAITING, Signal, Waiter
-from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 # The call ahead may never start, or may work for long before it calls anything.
 _START_SECONDS = 1.0
@@ -20,6 +20,9 @@ _ARRIVAL_SECONDS = 0.25
 _TICK = 0.002
 
 _running: ContextVar[tuple[RunningTrial, str] | None] = ContextVar("replaybox_running_call", default=None)
+_latest_turns: TrialLocal[dict[str | None, _Turn]] = TrialLocal(lambda _: {})
+"""The turn of the call that started last, by the id of the call that it is nested in."""
+_named_turns: TrialLocal[dict[Hashable, _Turn]] = TrialLocal(lambda _: {})
 
 
 class _Turn:
@@ -56,9 +59,9 @@ async def in_order_of_entry(call_id: str, run: Callable[[], Awaitable[Any]]) -> 
     if trial is None or outer == (trial, call_id):  # An agent may have been wrapped twice.
         return await run()
     # The calls of an agent that is used as a tool make a line of their own.
-    line = (_Turn, outer and outer[1])
-    ahead, turn = trial.extras.get(line), _Turn()
-    trial.extras[line] = turn
+    latest, parent = _latest_turns.of(trial), outer[1] if outer else None
+    ahead = latest.get(parent)
+    turn = latest[parent] = _Turn()
     token = _running.set((trial, call_id))
     try:
         return await turn.take(ahead, trial, AWAITING, run)
@@ -72,7 +75,7 @@ async def behind(ahead: Hashable | None, own: Hashable, wait: Waiter, run: Calla
     if trial is None:
         return await wait.settle(run())
     with trial.lock:
-        turns: dict[Hashable, _Turn] = trial.extras.setdefault(_Turn, {})
+        turns = _named_turns.of(trial)
         if own not in turns or turns[own].is_claimed:  # A model may use an id again.
             turns[own] = _Turn()
         turns[own].is_claimed = True

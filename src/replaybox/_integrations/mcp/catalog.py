@@ -9,7 +9,7 @@ from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.index import Index
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp.servers import Server, may_be_same
-from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 SERVER = "mcp_server"
 """The argument that names the server in a call that could have gone to another."""
@@ -24,6 +24,9 @@ _TWINS = (
 
 _lock = threading.Lock()
 _catalogs: WeakKeyDictionary[Cassette, Catalog] = WeakKeyDictionary()
+_without_cassette: TrialLocal[Catalog] = TrialLocal(lambda _: Catalog())
+_recorded_names: TrialLocal[dict[str, str]] = TrialLocal(lambda _: {})
+"""From the full name that each of a trial's servers has today, to its name in the cassette."""
 
 
 def hints_read_only(listing: Mapping[str, Any]) -> bool:
@@ -42,19 +45,17 @@ class Catalog:
     @staticmethod
     def of(trial: RunningTrial) -> Catalog:
         """Up to date with the trial's cassette."""
-        cassette = trial.cassette
+        if trial.cassette is None:
+            return _without_cassette.of(trial)
         with _lock:
-            if cassette is None:
-                catalog: Catalog = trial.extras.setdefault(Catalog, Catalog())
-            else:
-                catalog = _catalogs.setdefault(cassette, Catalog())
-                catalog._read(cassette.index)
+            catalog = _catalogs.setdefault(trial.cassette, Catalog())
+            catalog._read(trial.cassette.index)
         return catalog
 
     def name_for(self, trial: RunningTrial, server: Server) -> str:
         """A server whose paths or port have changed keeps its recorded name, unless it has a twin."""
         own = server.full_name(str(trial.folder.path) if trial.folder.created else None)
-        taken: dict[str, str] = trial.extras.setdefault("mcp server names", {})
+        taken = _recorded_names.of(trial)
         with _lock:
             if own not in taken:
                 family = [name for name in self.servers if may_be_same(name, own)]

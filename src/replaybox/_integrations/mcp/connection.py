@@ -26,7 +26,7 @@ from replaybox._integrations.mcp.route import Borrowed, Route, modern_version, r
 from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation.callers import caller
 from replaybox._trial import dispatch
-from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 from replaybox._trial.tool import Tool
 
 HANDSHAKES = ("initialize", "server/discover")
@@ -45,6 +45,9 @@ _ASKED = "asked"
 _TOOLS_CHANGED = "toolsChanged"
 _MAX_PAGES = 1000
 
+_changed_servers: TrialLocal[set[str]] = TrialLocal(lambda _: set())
+"""The servers whose list of tools one of the trial's writes has changed."""
+
 
 @dataclass
 class _Visit:
@@ -54,6 +57,7 @@ class _Visit:
     catalog: Catalog
     name: str
     writes: Writes
+    is_new: bool = True
     listings: dict[str, Data] | None = None
     tools: dict[str, Tool] = field(default_factory=dict)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -67,6 +71,7 @@ class Connection:
         self._peer = peer
         self._handshakes: dict[str, tuple[Data, CallOptions]] = {}
         self._tools_may_change = True
+        self._states = TrialLocal(self._new_state)
 
     async def request(self, method: str, params: Data, options: CallOptions) -> Data:
         here = caller.get()
@@ -80,27 +85,29 @@ class Connection:
             return await _outside_a_trial(method, send)
         if method == "subscriptions/listen":
             raise MCPError(METHOD_NOT_FOUND, "A sandboxed MCP server sends no events, so there is nothing to listen to")
-        visit = await self._visit(here, introduce=method not in HANDSHAKES)
+        visit = self._states.of(here)
+        if visit.is_new:
+            visit.is_new = False
+            if method not in HANDSHAKES and here.mode == "record" and self.route.borrowed is None:
+                await self._record_handshakes(visit)
         if method == "tools/call":
             answer = await self._call_tool(visit, params, options)
         else:
             answer = await self._call_method(visit, method, params, options)
         return to_result(answer, modern=modern_version(params) is not None)
 
-    async def _visit(self, trial: RunningTrial, *, introduce: bool) -> _Visit:
-        visit: _Visit | None = trial.extras.get(self)
-        if visit is None:
-            for name, value in self.server.secrets.items():
-                trial.secrets.add(name, value)
-            catalog = Catalog.of(trial)
-            name = catalog.name_for(trial, self.server)
-            visit = trial.extras[self] = _Visit(trial, catalog, name, Writes(trial, name))
-            if introduce and trial.mode == "record" and self.route.borrowed is None:
-                # Opened by an earlier trial. A later run may open it in this one, so this cassette needs the handshake.
-                for method, request in list(self._handshakes.items()):
-                    with suppress(MCPError):
-                        await self._call_method(visit, method, *request)
-        return visit
+    def _new_state(self, trial: RunningTrial) -> _Visit:
+        for name, value in self.server.secrets.items():
+            trial.secrets.add(name, value)
+        catalog = Catalog.of(trial)
+        name = catalog.name_for(trial, self.server)
+        return _Visit(trial, catalog, name, Writes(trial, name))
+
+    async def _record_handshakes(self, visit: _Visit) -> None:
+        """An earlier trial opened this client. A later run may open it in this one, whose cassette then needs them."""
+        for method, request in list(self._handshakes.items()):
+            with suppress(MCPError):
+                await self._call_method(visit, method, *request)
 
     async def _call_method(self, visit: _Visit, method: str, params: Data, options: CallOptions) -> Data:
         name = method
@@ -114,7 +121,7 @@ class Connection:
             arguments |= {key: value for key, value in params.items() if key != "_meta" and value is not None}
             if version := modern_version(params):
                 arguments["protocolVersion"] = version
-        if method == TOOL_LIST and visit.name in _changed_servers(visit.trial):
+        if method == TOOL_LIST and visit.name in _changed_servers.of(visit.trial):
             name = TOOL_LIST_AFTER_CHANGE
 
         async def invoke(given: Data) -> Data:
@@ -174,7 +181,7 @@ class Connection:
             if not went_live:
                 await self._ask_again(visit.trial, name, question)
         if answer.pop(_TOOLS_CHANGED, False):
-            _changed_servers(visit.trial).add(visit.name)
+            _changed_servers.of(visit.trial).add(visit.name)
             visit.listings, visit.tools = None, {}
             if modern_version(params) is None:
                 await self._peer.tell("notifications/tools/list_changed", None)
@@ -250,8 +257,3 @@ def _defaults(listing: Data) -> Data:
     properties = listing.get("inputSchema", {}).get("properties") or {}
     described = ((name, schema) for name, schema in properties.items() if isinstance(schema, dict))
     return {name: schema["default"] for name, schema in described if schema.get("default") is not None}
-
-
-def _changed_servers(trial: RunningTrial) -> set[str]:
-    changed: set[str] = trial.extras.setdefault("mcp servers whose tools changed", set())
-    return changed

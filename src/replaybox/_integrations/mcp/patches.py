@@ -35,7 +35,7 @@ from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._trial.dispatch import trial_of
-from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 _CONNECTION = "_replaybox_connection"
 _OPENED_IN = "_replaybox_opened_in"
@@ -43,6 +43,8 @@ _REOPEN = "_replaybox_reopen"
 _GREETING = "_replaybox_greeting"
 
 _replacements: dict[Callable[..., Any], Callable[..., Any]] = {}
+_opened_earlier: TrialLocal[dict[str, Connection]] = TrialLocal(lambda _: {})
+"""The connections that a trial has used and did not open, by the name that their server gives itself."""
 
 
 def apply() -> None:
@@ -195,7 +197,7 @@ def _connect(session: ClientSession) -> Connection:
 
 def _refuse_namesakes(trial: RunningTrial, connection: Connection) -> None:
     name = connection.server.program
-    if trial.extras.setdefault(("mcp client opened earlier", name), connection) is not connection:
+    if _opened_earlier.of(trial).setdefault(name, connection) is not connection:
         trial.fail(
             SandboxError(
                 f"Two MCP clients that were opened before this trial lead to servers named {name!r}, so their "

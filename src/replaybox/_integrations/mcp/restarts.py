@@ -11,12 +11,13 @@ from replaybox._data.options import ToolOptions
 from replaybox._integrations.mcp.catalog import SERVER, USUAL_CONNECTION, Catalog
 from replaybox._integrations.mcp.link import Data
 from replaybox._trial import dispatch
-from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 from replaybox._trial.tool import Tool
 from replaybox._trial.tool_call import encode_arguments
 
 WRITES_SEEN = "mcp_writes_seen"
 _USUAL = Tool(USUAL_CONNECTION, ToolOptions(read_only=True, scope=()), register=False, quiet=True)
+_writes_by_server: TrialLocal[dict[str, Ledger]] = TrialLocal(lambda _: {})
 
 
 class Writes:
@@ -24,7 +25,7 @@ class Writes:
 
     def __init__(self, trial: RunningTrial, server: str) -> None:
         self._trial, self._server = trial, server
-        self._all: Ledger = trial.extras.setdefault((Writes, server), Ledger())
+        self._all = _writes_by_server.of(trial).setdefault(server, Ledger())
         self._own = Ledger()
 
     async def note(self, tool: Tool, arguments: Data) -> Data:

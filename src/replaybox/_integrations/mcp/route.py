@@ -17,13 +17,14 @@ from replaybox._integrations.mcp.link import Data, Link, Peer, Send, run_on, sen
 from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._trial.backend.outage import Outage
-from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 _STOP_SECONDS = 10.0
 _OTHER_LOOP_SECONDS = 60.0
-_REOPENED = "mcp links of closed clients"
 
 _moments = itertools.count()
+_reopened: TrialLocal[dict[Link, int]] = TrialLocal(lambda _: {})
+"""The links that catching up opened for clients that had closed, each with the moment at which its client closed."""
 
 
 @dataclass
@@ -107,7 +108,7 @@ class Route:
             with anyio.move_on_after(_OTHER_LOOP_SECONDS):
                 return await run_on(borrowed.loop, send_or_outage(borrowed.send, method, params, options))
             raise Outage("the MCP client's event loop is blocked. Make the tools that run beside it async")
-        if trial and (reopened := trial.extras.get(_REOPENED)):
+        if trial and (reopened := _reopened.of(trial)):
             # They were gone before this client came, and may hold a lock or have something left to save.
             earlier = [link for link, closed_at in list(reopened.items()) if closed_at < self._opened_at]
             await _stop(earlier)
@@ -157,7 +158,7 @@ class Route:
         with unintercepted(trial):
             link = self._links[trial] = Link(self._server.open(), self._witness(trial))
         if trial and self._closed_at is not None:
-            trial.extras.setdefault(_REOPENED, {})[link] = self._closed_at
+            _reopened.of(trial)[link] = self._closed_at
         return link
 
     def _leave(self, trial: RunningTrial) -> None:

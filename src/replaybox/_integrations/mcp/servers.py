@@ -21,12 +21,11 @@ from mcp.shared._httpx_utils import create_mcp_http_client
 from replaybox._integrations.http.clients.httpx import with_own_pool
 from replaybox._isolation.callers import caller
 from replaybox._redaction.names import rule_for, rule_for_variable
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 Transport = AbstractAsyncContextManager[TransportStreams]
 
 NAME_VARIABLE = "REPLAYBOX_SERVER"
-STAND_INS = "mcp stand-ins"
-"""Where a world keeps the servers behind its `mcp_config`, by token."""
 _LAUNCHER = re.compile(r"python[\d.]*w?|py|node|npx|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|docker|podman|java|(ba|z)?sh")
 _LAUNCHER_WORDS = {"run", "exec", "tool", "x", "dlx", "-m", "-y"}
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
@@ -35,6 +34,9 @@ _OF_THE_RUN = re.compile(
     r"|([^=]*[-_])?(PATH|PORT|DEBUG|LOG[-_]?LEVEL|(REQUEST|CORRELATION|TRACE|RUN)[-_]?ID))="
 )
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+
+proxied_servers: TrialLocal[dict[str, Server]] = TrialLocal(lambda _: {})
+"""The real servers behind a trial's `mcp_config`, by token."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,10 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
     """Takes the arguments of the SDK's `stdio_client`."""
     secrets: dict[str, str] = {}
     environment = server.env or {}
-    stand_ins: dict[str, Server] = getattr(caller.get(), "extras", {}).get(STAND_INS, {})
-    if behind := next((stand_ins[value] for value in environment.values() if value in stand_ins), None):
-        return behind
+    if isinstance(trial := caller.get(), RunningTrial):
+        for token, proxied in proxied_servers.of(trial).items():
+            if token in environment.values():
+                return proxied
     variables = [(name, value) for name, value in sorted(environment.items()) if os.environ.get(name) != value]
     settings = _without_secrets(variables, secrets)
     # A variable that is handed on by name counts too, but not all that come with a copy of the whole environment.
