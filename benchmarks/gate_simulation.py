@@ -13,7 +13,8 @@ from itertools import product
 from math import sqrt
 
 from replaybox._scores.comparison import compare
-from replaybox._scores.scoring import Tally, score
+from replaybox._scores.metrics import Tally
+from replaybox._scores.scoring import score
 from replaybox._scores.statistics import interval, mean_all_pass
 
 dice = random.Random(0)
@@ -51,9 +52,7 @@ def passes(rate, n):
 
 def run(rates, n, critical=0):
     counts = [passes(rate, n) for rate in rates]
-    tallies = [
-        Tally(f"t{i}", "critical" if i < critical else "regression", (), n, c, n - c) for i, c in enumerate(counts)
-    ]
+    tallies = [Tally(f"t{i}", "critical" if i < critical else "regression", n, c, n - c) for i, c in enumerate(counts)]
     return score("simulated", "replay", tallies, k=8)
 
 

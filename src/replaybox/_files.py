@@ -6,24 +6,31 @@ import os
 import re
 import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+lazy import filelock
 
 from replaybox._errors import SandboxError
 
 _PORTABLE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,98}[a-z0-9_-])?")
 
 
-class disk_errors:  # Lower case, like `suppress`. A class, as it is entered on every recorded call.
-    def __init__(self, action: str, path: Path) -> None:
-        self._action, self._path = action, path
+@contextmanager
+def disk_errors(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Check the path, its permissions and the free space, then try again."
+        raise SandboxError(f"Cannot {action} {shown(path)}: {error.strerror or error}. {fix}") from None
 
-    def __enter__(self) -> None:
-        pass
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, OSError):
-            fix = "Check the path, its permissions and the free space, then try again."
-            raise SandboxError(f"Cannot {self._action} {shown(self._path)}: {error.strerror or error}. {fix}") from None
+def read_if_present(path: Path) -> bytes:
+    """Nothing if there is no such file. `Path.exists` would say that too of a file that may not be looked at."""
+    with disk_errors("read", path), suppress(FileNotFoundError, NotADirectoryError):
+        return path.read_bytes()
+    return b""
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -56,18 +63,15 @@ class BriefLock:
     """A lock across processes that is taken once a call. `FileLock` would cost more than the rest of recording."""
 
     def __init__(self, path: Path) -> None:
-        from filelock import lock_descriptor, unlock_descriptor
-
-        self._lock, self._unlock = lock_descriptor, unlock_descriptor
         with disk_errors("create", path):
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         weakref.finalize(self, os.close, self._descriptor)
 
     def __enter__(self) -> None:
-        self._lock(self._descriptor, poll_interval=0.001)
+        filelock.lock_descriptor(self._descriptor, poll_interval=0.001)
 
     def __exit__(self, *error: object) -> None:
-        self._unlock(self._descriptor)
+        filelock.unlock_descriptor(self._descriptor)
 
 
 def project_root(start: Path) -> Path:

@@ -11,22 +11,24 @@ from typing import NamedTuple
 
 from replaybox._errors import SandboxError
 
-MAX_BYTES = 10_000_000
+_MAX_BYTES = 10_000_000
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 
 
 class Table(NamedTuple):
+    """The rows of a CSV file."""
+
     header_line: int
     rows: list[tuple[int, dict[str, str]]]
-    """Each with the line it starts on. Cells are stripped, and column names are in lower case."""
+    """Each comes with the line that it starts on. Cells are stripped, and column names are in lower case."""
 
 
 def read_text(path: Path) -> str:
     """The file's UTF-8 text, without a byte-order mark and with every line ending as a newline."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SandboxError(f"{path} is larger than {MAX_BYTES // 1_000_000} MB. Split it into several files.")
+        if path.stat().st_size > _MAX_BYTES:
+            raise SandboxError(f"{path} is larger than {_MAX_BYTES // 1_000_000} MB. Split it into several files.")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SandboxError(f"Cannot read {path}: {error.strerror}.") from None
@@ -78,7 +80,7 @@ def _pairs(cells: list[str], columns: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str]:
-    nearest: tuple[int, int, list[str]] = (0, 1, [])
+    most_found, nearest_line, nearest_names = 0, 1, list[str]()
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + " \n"))
     for number, line in islice(filled, _HEADER_SEARCH_ROWS):
         for delimiter in _DELIMITERS:
@@ -86,9 +88,9 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
             found = sum(name in names for name in required)
             if found == len(required):
                 return number, delimiter
-            if found > nearest[0]:
-                nearest = (found, number, names)
-    _, number, names = nearest
+            if found > most_found:
+                most_found, nearest_line, nearest_names = found, number, names
+    number, names = nearest_line, nearest_names
     missing = [name for name in required if name not in names]
     slips = [(close, name) for name in missing for close in get_close_matches(name, names, n=1)]
     hint = "".join(f" Is {close!r} meant to be {name!r}?" for close, name in slips)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from types import FunctionType
 from typing import Annotated, Any
+lazy from difflib import get_close_matches
 
 from pydantic import BeforeValidator, GetPydanticSchema, ValidationError
 from pydantic_core import core_schema
@@ -26,7 +27,7 @@ Timestamp = Annotated[datetime, GetPydanticSchema(lambda *_: core_schema.datetim
 def takes_one_argument(function: Callable[..., Any]) -> bool:
     code = function.__code__ if isinstance(function, FunctionType) else None
     if code and code.co_argcount == 1 and not code.co_kwonlyargcount:
-        return True  # The usual case, without the cost of a signature for each of thousands of tasks.
+        return True  # This spares the usual case the cost of a signature, for each of thousands of tasks.
     try:
         # Annotations stay unevaluated, since they may name what is imported only for type checkers.
         inspect.signature(function, follow_wrapped=False, annotation_format=Format.STRING).bind(None)
@@ -38,8 +39,6 @@ def takes_one_argument(function: Callable[..., Any]) -> bool:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
     choices = list(known)
     if nearest := get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"

@@ -182,3 +182,17 @@ def test_a_suite_that_workers_could_not_import_is_refused_before_a_run_is_made(p
     with pytest.raises(SandboxError, match="top level"):
         suite.run(workers=2)
     assert not (project.root / ".sandbox").exists()
+
+
+@pytest.mark.parametrize("spread", [(), ("--workers", 1)])
+def test_a_suite_may_come_from_a_lazy_import(project, spread):
+    project.write(
+        "evals.py",
+        """
+        from replaybox import Suite, Task
+
+        suite = Suite("s", str, [Task("t", "", lambda outcome: True)])
+        """,
+    )
+    project.write("suite.py", "lazy from evals import suite")
+    assert "1/1" in project.sandbox("eval", ".", "--live", "-n", 1, *spread, code=0).stdout

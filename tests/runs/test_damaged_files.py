@@ -132,3 +132,11 @@ def test_only_our_own_errors_come_out_of_a_mangled_run(format_1):
     mangle()
     assert "this" not in sys.modules
     assert set(format_1.root.parent.glob("x*")) == beside
+
+
+@posix
+def test_a_history_that_cannot_be_read_is_not_taken_for_an_empty_one(project):
+    history = project.root / ".sandbox" / "history"
+    history.parent.mkdir()
+    history.symlink_to(history)
+    assert "Cannot read .sandbox/history" in project.sandbox("show", "last", code=2).stderr

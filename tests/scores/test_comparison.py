@@ -12,7 +12,8 @@ from support.scored_runs import scored
 
 from replaybox import SandboxError
 from replaybox._scores.exact_tests import Pair, find_drops, fisher_p, permutation_p
-from replaybox._scores.scoring import Tally, score
+from replaybox._scores.metrics import Tally
+from replaybox._scores.scoring import score
 
 SOLID = [8] * 16
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -162,7 +163,7 @@ def test_the_comparison_lists_what_moved_came_went_and_changed():
 
 
 def test_a_task_that_stops_gating_is_shown():
-    new = score("shop", "replay", [Tally("critical-0", "capability", (), 8, 0, 8)], baseline=scored(critical=[8]))
+    new = score("shop", "replay", [Tally("critical-0", "capability", 8, 0, 8)], baseline=scored(critical=[8]))
     assert new.comparison.changed == {"kind of critical-0": ("critical", "capability")}
 
 

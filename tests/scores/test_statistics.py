@@ -65,7 +65,7 @@ def test_the_interval_is_scipys_clopper_pearson_at_the_effective_size(estimate, 
 def test_scoring_a_run_loads_neither_numpy_nor_scipy():
     code = (
         "import sys; from replaybox._scores.scoring import Tally, score;"
-        "score('s', 'replay', [Tally('a', 'critical', (), 8, 7, 1)]);"
+        "score('s', 'replay', [Tally('a', 'critical', 8, 7, 1)]);"
         "print({'numpy', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

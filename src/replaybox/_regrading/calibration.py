@@ -32,6 +32,8 @@ class Agreement(BaseModel):
 
 
 class Calibration(BaseModel):
+    """A run's graders beside the labels."""
+
     labels: int
     verdict: Agreement | None
     """All of a task's graders together. None if every label is for a single grader."""
@@ -39,6 +41,8 @@ class Calibration(BaseModel):
 
 
 class _Pair(NamedTuple):
+    """A person's label and a grader's verdict on one trial."""
+
     trial: TrialId
     label: bool
     grade: bool | None

@@ -22,7 +22,7 @@ class Flip(NamedTuple):
 
 
 @dataclass
-class Steadiness:
+class GraderConsistency:
     """One grader's record over all the trials that it graded."""
 
     trials: int = 0
@@ -52,9 +52,11 @@ class Steadiness:
 
 
 class Consistency:
+    """How far each grader agrees with itself when it grades every trial several times."""
+
     def __init__(self, times: int) -> None:
         self.times = times
-        self.graders: dict[str, Steadiness] = defaultdict(Steadiness)
+        self.graders: dict[str, GraderConsistency] = defaultdict(GraderConsistency)
         self._by_task: dict[str, set[str]] = defaultdict(set)
 
     def add(self, task: str, trial: int, gradings: Sequence[Sequence[Grade]]) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._errors import SandboxError
-from replaybox._files import digest, disk_errors, shown
+from replaybox._files import digest, disk_errors, read_if_present, shown
 from replaybox._runs.records import TrialRecord
 from replaybox._runs.store import Run
 from replaybox._tables import read_table
@@ -36,6 +36,8 @@ Labels = dict[Subject, bool]
 
 
 class _Saved(msgspec.Struct, omit_defaults=True):
+    """A line of `labels.jsonl`."""
+
     task: str
     trial: int
     passed: bool
@@ -57,16 +59,15 @@ def sample(run: Run, size: int, labelled: Labels, grader: str = "", seed: int = 
         raise SandboxError(f"The run has no grader {grader!r}. {suggestion(grader, known)}")
     subjects = [Subject(task, index, grader) for task, index, names in graded if not grader or grader in names]
     random.Random(seed).shuffle(subjects)
-    return [run.trial(task, index) for task, index, _ in [each for each in subjects if each not in labelled][:size]]
+    unlabelled = [each for each in subjects if each not in labelled]
+    return [run.trial(each.task, each.trial) for each in unlabelled[:size]]
 
 
 def load_labels(run: Run) -> Labels:
     """The run's saved labels, but for those of an earlier run that had the same folder. The latest on a trial holds."""
     path = run.folder / LABELS
-    if not path.exists():
+    if not (lines := read_if_present(path).splitlines()):
         return {}
-    with disk_errors("read", path):
-        lines = path.read_bytes().splitlines()
     current, labels = {fingerprint(trial) for trial in run.trials()}, {}
     for number, line in enumerate(lines, 1):
         try:
@@ -86,8 +87,9 @@ def add_labels(run: Run, labels: Labels) -> None:
     path = run.folder / LABELS
     with disk_errors("write", path), path.open("a+b") as file:
         file.seek(max(0, file.tell() - 1))
-        is_unended = file.read(1) not in (b"", b"\n")  # As an editor may leave it.
-        file.write(b"\n" * is_unended + msgspec.json.Encoder().encode_lines(saved))
+        if file.read(1) not in (b"", b"\n"):  # An editor may have left the last line unended.
+            file.write(b"\n")
+        file.write(msgspec.json.Encoder().encode_lines(saved))
 
 
 def read_labels(run: Run, path: Path, grader: str = "") -> Labels:

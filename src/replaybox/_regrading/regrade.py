@@ -32,7 +32,7 @@ from replaybox._runs.store import Run
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
 
-_BLIND = "it now says otherwise, but sees placeholders where it saw secrets. Run the suite again."
+_SEES_PLACEHOLDERS = "it now says otherwise, but sees placeholders where it saw secrets. Run the suite again."
 
 
 class Changed(NamedTuple):
@@ -46,6 +46,8 @@ class Changed(NamedTuple):
 
 
 class Regraded(NamedTuple):
+    """The new run, and how it differs from the old."""
+
     run: Run
     result: Result
     changed: list[Changed]
@@ -76,7 +78,6 @@ def regrade(
     labels = load_labels(old)
 
     contexts = TaskContexts(suite, suite.settings, "replay", cassettes_of(old, suite), {})
-    graded = [tasks[task.id] for task in old.info.tasks]
     changes = {
         "k": k,
         "min_pass_k": old.info.min_pass_k if min_pass_k is None and baseline is None else min_pass_k,
@@ -85,8 +86,8 @@ def regrade(
         "started": real_now(),
         "provenance": old.info.provenance | {"graders": graders_digest(suite.tasks)},
         "tasks": tuple(
-            planned.model_copy(update={"kind": task.kind, "tags": task.tags})
-            for planned, task in zip(old.info.tasks, graded, strict=True)
+            task.model_copy(update={"kind": tasks[task.id].kind, "tags": tasks[task.id].tags})
+            for task in old.info.tasks
         ),
     }
     info = old.info.model_copy(update=changes)
@@ -97,12 +98,12 @@ def regrade(
         asyncio.run(regrader.run(jobs))
     if labels:
         add_labels(new, labels)
-    result = new.score(baseline)
-    new.save_result(result)
-    return Regraded(new, result, sorted(regrader.changed), regrader.consistency, regrader.redacted)
+    return Regraded(new, new.conclude(baseline), sorted(regrader.changed), regrader.consistency, regrader.redacted)
 
 
 class _Regrader:
+    """Grades a run's trials again, several at a time, and notes what changes."""
+
     def __init__(
         self, old: Run, tasks: dict[str, Task], contexts: TaskContexts, times: int, add: Callable[[bytes], None]
     ) -> None:
@@ -128,11 +129,14 @@ class _Regrader:
         for stored in trials:
             task = self._tasks[stored.task]
             seen, used = self._revealed(stored), set[Entry]()
-            # A fresh outcome each time, so that a grader which changes what it reads cannot sway its next grade.
+            # The outcome is new each time, so that a grader which changes what it reads cannot sway its next grade.
             gradings = [await grade(self._outcome(seen, task, used), AWAITING) for _ in range(self.consistency.times)]
             self.consistency.add(stored.task, stored.index, gradings)
-            self.redacted += (is_redacted := self._hides_secrets(seen))
-            record = _regraded(stored, _doubting(gradings[0], stored.grades) if is_redacted else gradings[0])
+            grades = gradings[0]
+            if self._hides_secrets(seen):
+                self.redacted += 1
+                grades = _doubting(grades, stored.grades)
+            record = _regraded(stored, grades)
             record.used = sorted({*stored.used, *(entry.fingerprint() for entry in used)})
             self._add(record.line(self._contexts.secrets))
             if record.verdict != stored.verdict:
@@ -180,10 +184,10 @@ def _doubting(grades: list[Grade], earlier: list[Grade]) -> list[Grade]:
 
     def has_changed(new: Grade) -> bool:
         old = before.get(new.grader, new)
-        return {old.passed, new.passed} == {True, False} or old.reason.endswith(_BLIND)
+        return {old.passed, new.passed} == {True, False} or old.reason.endswith(_SEES_PLACEHOLDERS)
 
     return [
-        Grade(each.grader, None, f"{each.grader}: {_BLIND}", "grader-error") if has_changed(each) else each
+        Grade(each.grader, None, f"{each.grader}: {_SEES_PLACEHOLDERS}", "grader-error") if has_changed(each) else each
         for each in grades
     ]
 

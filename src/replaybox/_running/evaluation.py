@@ -30,8 +30,10 @@ from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
 lazy from replaybox._running.loop_pool import LoopPool
+lazy from replaybox._running.workers.messages import importable
+lazy from replaybox._running.workers.processes import run_in_workers
 
-DEFAULT_TRIALS = 8
+_DEFAULT_TRIALS = 8
 NOT_RECORDED = ("miss", "drift", "outage")
 _DEFAULT_JOBS = 8
 
@@ -39,7 +41,7 @@ importing_for_worker = ContextVar("replaybox_importing_for_worker", default=Fals
 
 
 class Evaluation:
-    """Everything that can be checked is checked on construction, before a trial runs or a file is written."""
+    """A run of a suite. It checks what it can on construction, before a trial runs or a file is written."""
 
     def __init__(self, suite: SuiteDefinition, options: RunOptions) -> None:
         if importing_for_worker.get():
@@ -57,7 +59,7 @@ class Evaluation:
         self.kept_cassettes: list[str] = []
         """Tasks whose old cassette stays, because the fresh recording did not succeed."""
         self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
-        self._check_spread()
+        self._check_workers()
         self.baseline = find_result(options.baseline) if options.baseline else None
         self.info.check_gates(self.baseline)
         limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
@@ -95,17 +97,15 @@ class Evaluation:
                 yield lambda jobs, deliver: pool(contexts, jobs, deliver).run(concurrency)
                 return
         if options.workers:
-            from replaybox._running.workers.local import run_in_workers
-
             count = min(options.workers, options.jobs or trials, trials)
             yield partial(run_in_workers, contexts, list(self.due), count)
         elif options.dask:
-            from replaybox._running.workers.cluster import connected
+            from replaybox._running.workers.cluster import connected  # Dask is optional.
 
             with connected(options.dask, contexts, list(self.due), options.jobs) as execute:
                 yield execute
 
-    def _check_spread(self) -> None:
+    def _check_workers(self) -> None:
         options = self.options
         if options.dask:
             if self.mode == "record":
@@ -121,14 +121,12 @@ class Evaluation:
             if not find_spec("distributed"):
                 raise SandboxError("--dask needs Dask. Install it with: pip install 'replaybox[dask]'")
         if options.workers or options.dask:
-            from replaybox._running.workers.messages import importable
-
             importable(self.suite)
 
     def _plan(self) -> RunInfo:
         suite, options = self.suite, self.options
         tasks = select_tasks(suite.tasks, options.tasks, options.tags, options.kinds)
-        usual = options.trials or DEFAULT_TRIALS
+        usual = options.trials or _DEFAULT_TRIALS
         trials = {task.id: usual if options.same_trials else task.trials or usual for task in tasks}
         conceal = Secrets(suite.settings.redact).conceal
         prompts = conceal([storable_text(str(task.prompt)) for task in tasks])
@@ -189,9 +187,7 @@ class Evaluation:
         if self.mode != "live":
             cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.suite.tasks)
             run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
-        result = run.score(self.baseline)
-        run.save_result(result)
-        return result
+        return run.conclude(self.baseline)
 
     def _adopt_drafts(self, run: Run, contexts: TaskContexts) -> None:
         for task in self.info.tasks:

@@ -1,6 +1,7 @@
 """Run a task's graders on an outcome, and reach a verdict."""
 
 import traceback
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,9 +13,10 @@ from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.clock import frozen
 from replaybox._isolation.waiting import Waiter, is_async
-from replaybox._runs.records import Grade, TrialRecord
+from replaybox._runs.records import Cause, Grade, TrialRecord
 
 _GRADING = Unintercepted(grading=True)
+_CAUSES_OF_A_MISS: dict[str, Cause] = {"drift": "drift", "outage": "outage"}
 OUR_CODE = str(Path(__file__).parents[1])
 SAID_NO = (AssertionError, KeyError)
 
@@ -25,8 +27,12 @@ def grader_name(grader: Grader) -> str:
 
 
 def grader_names(graders: Sequence[Grader]) -> list[str]:
-    names = [grader_name(grader) for grader in graders]
-    return [f"{name} #{count}" if (count := names[: at + 1].count(name)) > 1 else name for at, name in enumerate(names)]
+    """Names that are distinct within a task: the second `called` is `called #2`."""
+    names, seen = [], Counter[str]()
+    for name in map(grader_name, graders):
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names
 
 
 def interpret(returned: Any) -> tuple[bool, str]:
@@ -78,10 +84,10 @@ def discard_changes(grader: Grader, outcome: Outcome) -> None:
 
 async def _grade(name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_thread: bool) -> Grade:
     outcome._missed.clear()
-    token = caller.set(_GRADING)
     try:
         # "Due tomorrow" must mean the trial's tomorrow. A judge talks to a real service, on the real clock.
-        with frozen(outcome.clock) if outcome.clock and not getattr(grader, "slow", False) else nullcontext():
+        clock = None if getattr(grader, "slow", False) else outcome.clock
+        with caller.set(_GRADING), frozen(clock) if clock else nullcontext():
             returned = await wait.in_thread(grader, outcome) if in_thread else grader(outcome)
             result = Grade(name, *interpret(await wait.settle(returned, "graders")))
     except SAID_NO as error:
@@ -90,14 +96,11 @@ async def _grade(name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_t
         result = Grade(name, None, f"{name}: {error}", "grader-error")
     except KeyboardInterrupt, TrialStopped:
         raise
-    except BaseException as error:  # Such as sys.exit and pytest.fail.
+    except BaseException as error:  # This includes sys.exit and pytest.fail.
         result = Grade(name, None, f"{name} raised {describe_error(error)}\n\n{user_traceback(error)}", "grader-error")
-    finally:
-        caller.reset(token)
-    for miss in outcome._missed[:1]:
-        result = Grade(
-            name, None, str(miss), "drift" if miss.cause == "drift" else "outage" if miss.cause == "outage" else "miss"
-        )
+    if outcome._missed:
+        miss = outcome._missed[0]
+        return Grade(name, None, str(miss), _CAUSES_OF_A_MISS.get(miss.cause, "miss"))
     return result
 
 

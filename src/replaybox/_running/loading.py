@@ -32,6 +32,7 @@ def load_suite(argument: str, name: str | None = None) -> Suite:
         )
     try:
         module = _import_module(target) if is_module else _import_file(path)
+        getattr(module, attribute or "suite", None)  # This resolves a suite that comes from a `lazy` import.
     except (Exception, SystemExit) as error:
         raise _explain(target, error) from error
     suite = _pick(module, target, attribute, name)
@@ -63,7 +64,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under the name that the user's own code would import it by, with its neighbours importable."""
+    """Import it under the name that the user's own code would use, and make its neighbours importable."""
     top, name = path.parent, path.stem
     while (top / "__init__.py").exists() and top.name.isidentifier():
         top, name = top.parent, f"{top.name}.{name}"
@@ -79,7 +80,7 @@ def _import_file(path: Path) -> ModuleType:
     if spec is None:
         raise SandboxError("a suite is a Python file. Tasks kept as data are read in one with load_tasks(path).")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # From its source: cached bytecode misses an edit of equal length that is made within the same second.
+    # The source is compiled afresh, because cached bytecode misses an edit of equal length within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
@@ -87,7 +88,8 @@ def _import_file(path: Path) -> ModuleType:
 def _pick(module: ModuleType, target: str, attribute: str | None, name: str | None) -> Suite:
     suites = {key: value for key, value in vars(module).items() if isinstance(value, Suite)}
     named = [key for key, suite in suites.items() if suite.name == name]
-    key = attribute or next(iter(named), None) or (next(iter(suites)) if len(suites) == 1 else "suite")
+    candidates = named or (list(suites) if len(suites) == 1 else ["suite"])
+    key = attribute or candidates[0]
     if key in suites:
         return suites[key]
     if not suites:
@@ -96,11 +98,12 @@ def _pick(module: ModuleType, target: str, attribute: str | None, name: str | No
     raise SandboxError(f"{target} has no Suite named {key!r}. Choose one of: {choices}.")
 
 
+def _is_users(file: str) -> bool:
+    return not (file.startswith((OUR_CODE, "<")) or "site-packages" in file or "importlib" in file)
+
+
 def _explain(target: str, error: BaseException) -> SandboxError:
-    frames = [
-        each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith((OUR_CODE, "<"))
-    ]
-    frames = [each for each in frames if "site-packages" not in each.filename and "importlib" not in each.filename]
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_users(each.filename)]
     where = f"{shown(Path(frames[-1].filename))} line {frames[-1].lineno}" if frames else target
     if isinstance(error, SyntaxError) and error.filename:
         where = f"{shown(Path(error.filename))} line {error.lineno}"

@@ -1,4 +1,4 @@
-"""Run trials side by side in this process: sync agents in threads, async ones on one event loop.
+"""Run the trials of a sync agent side by side, in threads of this process.
 
 The calling thread is the watchdog. A trial that will not end is concluded without it and left behind.
 """
@@ -10,13 +10,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+lazy import ctypes
 
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import BLOCKING, Waiter, run_blocking
-from replaybox._running.attempt import Attempt, Job
+from replaybox._running.attempt import Job
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._runs.records import TrialRecord, Verdict, parse_record
+from replaybox._running.watchdog import TICK, WatchedTrial
+from replaybox._runs.records import TrialRecord, Verdict
 from replaybox._trial.dispatch import stray_listeners
 
 Deliver = Callable[[bytes, Verdict], None]
@@ -24,25 +26,12 @@ Deliver = Callable[[bytes, Verdict], None]
 Executor = Callable[[Iterable[Job], Deliver], None]
 """Runs the jobs somewhere, and returns when each has been delivered once."""
 
-_TICK = 0.05
-_GLANCE = 0.01
-_GRACE = 2
-"""Seconds for a stopped trial to unwind by itself."""
-SHORTEST_GRADING = 30
-"""Seconds. Graders get as long as the agent, but a model judge needs some time however quick the agent is."""
-
-
-class Running:
-    """A trial in flight."""
-
-    def __init__(self, job: Job, attempt: Attempt) -> None:
-        self.job = job
-        self.attempt = attempt
-        self.stopped_at: float | None = None
+_FIRST_LOOKS = 0.01
+"""Seconds between the looks that decide whether to start more than one thread."""
 
 
 class Pool:
-    """Threads. `LoopPool` replaces how work is started and interrupted."""
+    """Workers that each play one trial after another. `LoopPool` replaces how they are started and interrupted."""
 
     def __init__(self, contexts: TaskContexts, jobs: Iterable[Job], deliver: Deliver) -> None:
         self._contexts = contexts
@@ -50,9 +39,9 @@ class Pool:
         self._again: deque[Job] = deque()
         self._deliver = deliver
         self._context = contextvars.copy_context()
-        self._running: dict[Running, None] = {}
+        self._running: dict[WatchedTrial, None] = {}
         self._workers = 0
-        self._folder = os.getcwd()  # noqa: PTH109  # Compared once a trial, and pathlib is slow.
+        self._folder = os.getcwd()  # noqa: PTH109  # This is compared after every trial, and pathlib is slow.
         self._taking = threading.Lock()
         self._mutex = threading.Lock()
         self._over = threading.Event()
@@ -67,18 +56,19 @@ class Pool:
             self._add_workers(1)
             self._wait_until_more_would_help()
             self._add_workers(concurrency - 1)
-            while not self._over.wait(_TICK):
+            while not self._over.wait(TICK):
                 self._watch()
         finally:
             stray_listeners.remove(self._fail)
-            sys.stdout, sys.stderr = streams  # Trials that each redirect them put back one another's.
+            # When overlapping trials redirect the streams, the last to end restores another trial's replacement.
+            sys.stdout, sys.stderr = streams
             with self._mutex:
                 self._over.set()
                 left, self._running = self._running, {}
             for running in left:
                 if running.attempt.claim():
                     with suppress(SandboxError):
-                        running.attempt.trial.close()
+                        running.trial.close()
             self._restore_working_folder()
             self._has_returned = True
         if self._failure:
@@ -92,31 +82,28 @@ class Pool:
 
     def _wait_until_more_would_help(self) -> None:
         """Trials that never wait run faster on one thread than on several that fight over the interpreter."""
-        before: set[Running] = set()
-        while not self._over.wait(_GLANCE):
-            with self._mutex:
-                in_flight = set(self._running)
+        before: set[WatchedTrial] = set()
+        while not self._over.wait(_FIRST_LOOKS):
+            in_flight = set(self._in_flight())
             if in_flight & before:
                 return
             before = in_flight
 
-    def _start_worker(self, first: Running | None) -> None:
+    def _start_worker(self, first: WatchedTrial | None) -> None:
         work = self._work(first, BLOCKING)
         threading.Thread(target=self._context.copy().run, args=(run_blocking, work), daemon=True).start()
 
-    async def _play(self, running: Running) -> None:
-        # A context of its own, so that what one trial's agent sets is not there for the next.
+    async def _play(self, running: WatchedTrial) -> None:
+        # Each trial gets its own context, so that what one agent sets is not there for the next.
         self._context.copy().run(run_blocking, running.attempt.play(BLOCKING))
 
-    def _interrupt(self, running: Running) -> None:
+    def _interrupt(self, running: WatchedTrial) -> None:
         """A thread cannot be killed, but one that spins in Python can be made to raise."""
-        trial = running.attempt.trial
+        trial = running.trial
         if not trial.answering.is_backend_busy:
-            import ctypes
-
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(trial.thread), ctypes.py_object(TrialStopped))
 
-    async def _work(self, first: Running | None, wait: Waiter) -> None:
+    async def _work(self, first: WatchedTrial | None, wait: Waiter) -> None:
         """Conclude `first`, whose own worker is stuck, and then take jobs until none is left."""
         try:
             self._restore_working_folder()
@@ -129,7 +116,7 @@ class Pool:
                 if not (running.attempt.claim() and self._finish(running, await running.attempt.conclude(wait))):
                     return
         except TrialStopped:
-            return  # The watchdog's interruption, arriving late.
+            return  # The watchdog's interruption has arrived late.
         except BaseException as error:
             self._fail(error)
         with self._mutex:
@@ -145,22 +132,20 @@ class Pool:
                 return
         os.chdir(self._folder)
 
-    def _take(self) -> Running | None:
+    def _take(self) -> WatchedTrial | None:
         with self._taking:
-            job = None if self._over.is_set() else self._again.popleft() if self._again else next(self._jobs, None)
-            if job is None:
+            if self._over.is_set():
                 return None
-            task_context = self._contexts.get(job.task)
-        attempt = Attempt(
-            self._contexts.suite.agent, task_context, job.index, parse_record(job.earlier) if job.earlier else None
-        )
-        attempt.trial.on_defiance = _park
-        running = Running(job, attempt)
+            job = self._again.popleft() if self._again else next(self._jobs, None)
+        if job is None:
+            return None
+        running = WatchedTrial(self._contexts, job)
+        running.trial.on_defiance = _hold_for_ever
         with self._mutex:
             self._running[running] = None
         return running
 
-    def _finish(self, running: Running, record: TrialRecord) -> bool:
+    def _finish(self, running: WatchedTrial, record: TrialRecord) -> bool:
         line = record.line(self._contexts.secrets)
         with self._mutex:
             if running not in self._running or self._over.is_set():
@@ -174,35 +159,27 @@ class Pool:
         self._failure = self._failure or error
         self._over.set()
 
-    def _watch(self) -> None:
+    def _in_flight(self) -> list[WatchedTrial]:
         with self._mutex:
-            in_flight = list(self._running)
-        for running in in_flight:
-            self._watch_one(running)
+            return list(self._running)
 
-    def _watch_one(self, running: Running) -> None:
-        attempt, trial = running.attempt, running.attempt.trial
-        if trial.fault:
-            self._fail(trial.fault)
-        elif attempt.grading_since is not None:
-            limit = trial.settings.timeout
-            overdue = limit and now() - attempt.grading_since > max(limit, SHORTEST_GRADING)
-            if overdue and self._finish(running, attempt.without_grades()):
-                self._start_worker(None)
-        elif self._has_had_its_time(running) and attempt.claim():
-            attempt.grading_since = now()
-            self._interrupt(running)
-            self._start_worker(running)
-
-    def _has_had_its_time(self, running: Running) -> bool:
-        trial = running.attempt.trial
-        if trial.stopped and running.stopped_at is None:
-            running.stopped_at = now()
-        return trial.check_time() or (running.stopped_at is not None and now() - running.stopped_at > _GRACE)
+    def _watch(self) -> None:
+        for running in self._in_flight():
+            attempt, limit = running.attempt, running.grading_limit
+            if running.trial.fault:
+                self._fail(running.trial.fault)
+            elif attempt.grading_since is not None:
+                is_overdue = limit and now() - attempt.grading_since > limit
+                if is_overdue and self._finish(running, attempt.without_grades()):
+                    self._start_worker(None)
+            elif running.has_had_its_time() and attempt.claim():
+                attempt.grading_since = now()
+                self._interrupt(running)
+                self._start_worker(running)
 
 
-def _park() -> None:
-    """Hold for ever a thread whose agent catches every stop."""
+def _hold_for_ever() -> None:
+    """Block a thread whose agent catches every stop."""
     while True:
         with suppress(TrialStopped):
             threading.Event().wait()

@@ -36,7 +36,7 @@ def _definition(part: object, depth: int = 0) -> str:
         source, held = "", [part.func, *part.args, *part.keywords.values()]
     elif isinstance(part, FunctionType):
         source, held = _source_of(part.__code__), list(part.__defaults__ or ())
-        with suppress(ValueError):  # A variable that is not yet assigned.
+        with suppress(ValueError):  # A cell raises if its variable is not yet assigned.
             held += [cell.cell_contents for cell in part.__closure__ or ()]
     elif isinstance(part, MethodType):
         source, held = "", [part.__func__]
@@ -47,7 +47,7 @@ def _definition(part: object, depth: int = 0) -> str:
 
 @functools.cache
 def _source_of(code: CodeType) -> str:
-    # Text rather than bytecode, which differs from one Python to the next.
+    # The text is used because bytecode differs from one Python to the next.
     if code.co_filename.startswith(OUR_CODE):
         return ""
     last = max(end or 0 for _, end, _, _ in code.co_positions())

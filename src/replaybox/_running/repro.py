@@ -1,6 +1,7 @@
 """Run a stored trial again, with its model replayed as well as its tools."""
 
 from typing import NamedTuple
+lazy import asyncio
 
 from replaybox._errors import SandboxError
 from replaybox._integrations.hooks import opened
@@ -15,6 +16,8 @@ from replaybox._runs.store import Run
 
 
 class Reproduction(NamedTuple):
+    """A stored trial, played again."""
+
     attempt: Attempt
     record: TrialRecord
     difference: str | None
@@ -22,7 +25,7 @@ class Reproduction(NamedTuple):
 
 
 def reproduce(run: Run, suite: Suite, task_id: str, index: int) -> Reproduction:
-    """On the calling thread, so that a debugger works."""
+    """The trial runs on the calling thread, so that a debugger works."""
     stored = run.trial(task_id, index)
     if run.info.mode == "live":
         raise SandboxError("A live run has no cassette to replay its tools from. Read the trial with `sandbox show`.")
@@ -36,8 +39,6 @@ def reproduce(run: Run, suite: Suite, task_id: str, index: int) -> Reproduction:
 
     with opened(suite.settings):
         if is_async(suite.agent):
-            import asyncio
-
             attempt, record = asyncio.run(play(AWAITING))
         else:
             attempt, record = run_blocking(play(BLOCKING))

@@ -24,7 +24,7 @@ def _parse_shard(value: object) -> object:
 
 
 class RunArguments(TypedDict, total=False):
-    """For type checkers. `RunOptions` documents and validates them."""
+    """The keywords of `suite.run`, for type checkers. `RunOptions` documents and validates them."""
 
     trials: int | None
     k: int | None
@@ -46,6 +46,8 @@ class RunArguments(TypedDict, total=False):
 
 
 class RunOptions(BaseModel):
+    """The options of one run, checked."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     mode: Mode | None = None
@@ -83,9 +85,9 @@ class RunOptions(BaseModel):
             raise ValueError("--fresh records, so it needs record mode: `sandbox record` or `sandbox eval --record`")
         if self.workers and self.dask:
             raise ValueError("--workers and --dask are two places to run trials. Choose one")
-        fixed = {"-n": self.trials, "--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}
-        fixed_too = {"--out": self.out, "--fresh": self.fresh, "--shard": self.shard}
-        if self.resume and (given := [flag for flag, value in (fixed | fixed_too).items() if value]):
+        planned: dict[str, object] = {"-n": self.trials, "--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}
+        planned |= {"--out": self.out, "--fresh": self.fresh, "--shard": self.shard}
+        if self.resume and (given := [flag for flag, value in planned.items() if value]):
             raise ValueError(f"--resume finishes a run as it was planned, so leave out {given[0]}")
         return self
 

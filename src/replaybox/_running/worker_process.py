@@ -1,6 +1,7 @@
 """The worker process: import the suite, then play one trial at a time on the main thread.
 
-A second thread reports progress and concludes a trial that will not end. Killing is up to `handle`.
+A second thread reports progress and concludes a trial that will not end.
+Killing it is up to `workers.processes`.
 """
 
 import contextvars
@@ -9,11 +10,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
+lazy import asyncio
 
 from replaybox._errors import SandboxError, UserCodeError
 from replaybox._integrations.hooks import opened
@@ -21,27 +22,24 @@ from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox._redaction.secrets import Secrets
-from replaybox._running import evaluation
-from replaybox._running.attempt import Attempt, Job
+from replaybox._running.attempt import Job
+from replaybox._running.evaluation import importing_for_worker
 from replaybox._running.grading import user_traceback
 from replaybox._running.loading import load_suite
-from replaybox._running.pool import SHORTEST_GRADING
 from replaybox._running.selection import select_tasks
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.watchdog import GRACE, TICK, WatchedTrial
 from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn
-from replaybox._runs.records import TrialRecord, parse_record
+from replaybox._runs.records import TrialRecord
 from replaybox._trial.dispatch import stray_listeners
 
-_TICK = 0.05
-_GRACE = 2
-"""Seconds for a stopped trial to unwind, and for the process to exit, by itself."""
-_PATIENCE_WITH_A_WRITE = 30
+_SECONDS_FOR_A_WRITE = 30
 _CHECKPOINT_SHARE = 0.02
-"""Of a trial's time, however long its transcript grows."""
+"""The share of a trial's time that checkpoints may take, however long its transcript grows."""
 
 
 class _Parent:
-    """Also stands in for the run's `Limiter`."""
+    """The connection to the process that started this one. It also stands in for the run's `Limiter`."""
 
     def __init__(self) -> None:
         # The standard streams carry the messages, so the user's code gets others.
@@ -51,7 +49,7 @@ class _Parent:
         self.send = self._channel.send
         self.orders: SimpleQueue[Any] = SimpleQueue()
         self.is_waiting = False
-        """Whether it has asked for a trial that is not over."""
+        """Whether the parent has asked for a trial that is not over."""
         self._delays: SimpleQueue[float] = SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -60,8 +58,10 @@ class _Parent:
         return self._delays.get()
 
     def fail(self, error: SandboxError) -> None:
-        cause = f"{user_traceback(error.__cause__)}\n\n" if isinstance(error, UserCodeError) and error.__cause__ else ""
-        self.send(SandboxError(Secrets().conceal(f"{error}\n\n{cause}".rstrip())))
+        message = str(error)
+        if isinstance(error, UserCodeError) and error.__cause__:
+            message += f"\n\n{user_traceback(error.__cause__)}"
+        self.send(SandboxError(Secrets().conceal(message.rstrip())))
 
     def _listen(self) -> None:
         for message in self._channel.messages():
@@ -71,137 +71,120 @@ class _Parent:
                 self.orders.put(message)
         if not self.is_waiting:
             self.orders.put(None)
-            time.sleep(_GRACE)
+            time.sleep(GRACE)
         os._exit(1)
 
 
-class _Trial:
+class _ReportedTrial(WatchedTrial):
+    """A trial that keeps the parent told of its progress, so that another process could continue it."""
+
     def __init__(self, parent: _Parent, contexts: TaskContexts, job: Job) -> None:
+        super().__init__(contexts, job)
         self._parent = parent
-        self._contexts = contexts
-        self._job = job
-        earlier = parse_record(job.earlier) if job.earlier else None
-        self._reported = (len(earlier.transcript), _answered(earlier.exchanges)) if earlier else (0, 0)
+        self._reported_events = len(self.earlier.transcript) if self.earlier else 0
+        self._reported_answers = sum(map(_is_settled, self.earlier.exchanges)) if self.earlier else 0
         self._next_checkpoint = 0.0
-        self._stopped_at: float | None = None
         self._reporting = threading.Lock()
-        self._attempt = Attempt(contexts.suite.agent, contexts.get(job.task), job.index, earlier)
         self._is_playing = True
-        self._report(self._line() if contexts.mode == "live" and not earlier else None)
+        self._report(self._line() if contexts.mode == "live" and not self.earlier else None)
 
     async def play(self, wait: Waiter) -> None:
         with chdir(Path.cwd()):  # The agent may change it.
-            await self._attempt.play(wait)
-        if not self._attempt.claim():
+            await self.attempt.play(wait)
+        if not self.attempt.claim():
             threading.Event().wait()  # The watchdog is concluding it, and then this process is killed.
         await self._conclude(wait, is_stuck=False)
 
     def watch(self) -> None:
-        trial = self._attempt.trial
-        if trial.fault:
-            raise trial.fault
+        if self.trial.fault:
+            raise self.trial.fault
         with self._reporting:
             if not self._is_playing:
                 return
             self._report(self._checkpoint() if now() > self._next_checkpoint else None)
-        if trial.stopped and self._stopped_at is None:
-            self._stopped_at = now()
-        is_over = trial.check_time() or (self._stopped_at is not None and now() - self._stopped_at > _GRACE)
-        if is_over and self._attempt.claim():
+        if self.has_had_its_time() and self.attempt.claim():
             run_blocking(self._conclude(BLOCKING, is_stuck=True))
 
     async def _conclude(self, wait: Waiter, *, is_stuck: bool) -> None:
-        trial = self._attempt.trial
-        limit = trial.settings.timeout
         with self._reporting:
             self._is_playing = False
-            self._parent.send(Progress("grading", limit and max(limit, SHORTEST_GRADING), self._checkpoint()))
-        record = await self._attempt.conclude(wait)
-        if is_stuck and trial.mode == "record" and any(call.write for call in record.calls):
+            self._parent.send(Progress("grading", self.grading_limit, self._checkpoint()))
+        record = await self.attempt.conclude(wait)
+        if is_stuck and self.trial.mode == "record" and any(call.write for call in record.calls):
             # Dying frees the backend, and a write that landed after the next trial's `setup` would falsify that one.
-            give_up_at = now() + _PATIENCE_WITH_A_WRITE
-            while trial.answering.is_backend_busy and now() < give_up_at:
-                time.sleep(_TICK)
+            give_up_at = now() + _SECONDS_FOR_A_WRITE
+            while self.trial.answering.is_backend_busy and now() < give_up_at:
+                time.sleep(TICK)
         self._parent.is_waiting = False
-        self._parent.send(Done(record.line(self._contexts.secrets), record.verdict, is_stuck))
+        self._parent.send(Done(record.line(self.trial.secrets), record.verdict, is_stuck))
 
     def _report(self, checkpoint: bytes | None) -> None:
-        watch = self._attempt.trial.stopwatch
+        watch = self.trial.stopwatch
         self._parent.send(Progress("playing", watch.limit and watch.limit - watch.elapsed(), checkpoint))
 
     def _checkpoint(self) -> bytes | None:
-        trial, began = self._attempt.trial, now()
-        length = (len(trial.transcript), _answered(MODEL_TRAFFIC.of(trial).exchanges))
-        if length <= self._reported or length[1] < self._reported[1]:
+        """The trial so far, if it has got further than what was reported or is being continued."""
+        began, events = now(), len(self.trial.transcript)
+        answers = sum(map(_is_settled, MODEL_TRAFFIC.of(self.trial).exchanges))
+        if answers < self._reported_answers or (events, answers) <= (self._reported_events, self._reported_answers):
             return None
-        self._reported, line = length, self._line()
+        self._reported_events, self._reported_answers, line = events, answers, self._line()
         self._next_checkpoint = began + (now() - began) / _CHECKPOINT_SHARE
         return line
 
     def _line(self) -> bytes:
-        trial = self._attempt.trial
-        record = TrialRecord(self._job.task, self._job.index, "unresolved", "outage", LOST, detail=LOST)
+        trial = self.trial
+        record = TrialRecord(self.job.task, self.job.index, "unresolved", "outage", LOST, detail=LOST)
         record.clock = trial.task_context.clock
         with trial.lock:
             record.transcript = list(trial.transcript)
             record.exchanges = [
-                each if _answered([each]) else {**each, "unsettled": True} for each in MODEL_TRAFFIC.of(trial).exchanges
+                each if _is_settled(each) else {**each, "unsettled": True} for each in MODEL_TRAFFIC.of(trial).exchanges
             ]
-            return record.line(self._contexts.secrets)
+            return record.line(self.trial.secrets)
 
 
-def _answered(exchanges: list[Any]) -> int:
-    return sum("answer" in each or "failure" in each for each in exchanges)
+def _is_settled(exchange: Any) -> bool:
+    return "answer" in exchange or "failure" in exchange
 
 
-class _Worker:
-    def __init__(self, parent: _Parent, briefing: Briefing) -> None:
-        self._parent = parent
-        self._trial: _Trial | None = None
-        sys.path[:] = dict.fromkeys([*briefing.import_path, *sys.path])
-        token = evaluation.importing_for_worker.set(True)
+def _load(parent: _Parent, briefing: Briefing) -> TaskContexts:
+    sys.path[:] = dict.fromkeys([*briefing.import_path, *sys.path])
+    with importing_for_worker.set(True):
         suite = load_suite(briefing.source, briefing.suite)
-        evaluation.importing_for_worker.reset(token)
-        select_tasks(suite.tasks, briefing.tasks, (), ())
-        suite.root = Path(briefing.root)
-        settings = suite.settings.model_copy(update={"model_limiter": parent if briefing.is_limited else None})
-        drafts = Path(briefing.drafts) if briefing.drafts else None
-        counts = dict.fromkeys(briefing.tasks, 0)
-        self._contexts = TaskContexts(suite, settings, briefing.mode, Path(briefing.cassettes), counts, drafts)
+    select_tasks(suite.tasks, briefing.tasks, (), ())
+    suite.root = Path(briefing.root)
+    settings = suite.settings.model_copy(update={"model_limiter": parent if briefing.is_limited else None})
+    drafts = Path(briefing.drafts) if briefing.drafts else None
+    counts = dict.fromkeys(briefing.tasks, 0)
+    return TaskContexts(suite, settings, briefing.mode, Path(briefing.cassettes), counts, drafts)
 
-    def serve(self) -> None:
-        contexts, task = self._contexts, None
-        stray_listeners.append(self._parent.fail)
-        threading.Thread(target=self._watch, daemon=True).start()
-        with opened(contexts.settings), _driver(contexts.suite.agent) as (drive, wait):
-            while job := self._parent.orders.get():
-                self._parent.is_waiting = True
-                if job.task != task:
-                    contexts.close()
-                task = job.task
-                self._trial = _Trial(self._parent, contexts, job)
-                drive(self._trial.play(wait))
 
-    def _watch(self) -> None:
+def _serve(parent: _Parent, contexts: TaskContexts) -> None:
+    current: _ReportedTrial | None = None
+
+    def watch() -> None:
         try:
             while True:
-                time.sleep(_TICK)
-                if self._trial:
-                    self._trial.watch()
+                time.sleep(TICK)
+                if current:
+                    current.watch()
         except SandboxError as error:
-            self._parent.fail(error)
+            parent.fail(error)
 
-
-@contextmanager
-def _driver(agent: object) -> Iterator[tuple[Callable[[Coroutine[Any, Any, None]], None], Waiter]]:
-    """Each trial gets a context of its own, and all get one event loop, so that module-level async clients work."""
-    if not is_async(agent):
-        yield lambda trial: contextvars.copy_context().run(run_blocking, trial), BLOCKING
-        return
-    import asyncio
-
-    with asyncio.Runner() as runner:
-        yield lambda trial: runner.run(trial, context=contextvars.copy_context()), AWAITING
+    stray_listeners.append(parent.fail)
+    threading.Thread(target=watch, daemon=True).start()
+    # All trials share one event loop, so that module-level async clients work, but each has its own context.
+    with opened(contexts.settings), asyncio.Runner() if is_async(contexts.suite.agent) else nullcontext() as runner:
+        while job := parent.orders.get():
+            parent.is_waiting = True
+            if current and job.task != current.job.task:
+                contexts.close()
+            current = _ReportedTrial(parent, contexts, job)
+            if runner:
+                runner.run(current.play(AWAITING), context=contextvars.copy_context())
+            else:
+                contextvars.copy_context().run(run_blocking, current.play(BLOCKING))
 
 
 def main() -> None:
@@ -209,7 +192,7 @@ def main() -> None:
     parent = _Parent()
     try:
         if briefing := parent.orders.get():
-            _Worker(parent, briefing).serve()
+            _serve(parent, _load(parent, briefing))
     except SandboxError as error:
         parent.fail(error)
 

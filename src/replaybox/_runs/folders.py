@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from replaybox._errors import SandboxError
-from replaybox._files import disk_errors, file_name, project_root
+from replaybox._files import disk_errors, file_name, project_root, read_if_present
 from replaybox._runs.store import INFO, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.result_file import read_result
@@ -34,9 +34,7 @@ def note_run(run: Run) -> None:
 
 def known_runs() -> list[Path]:
     """The folders of this project's runs, the latest first."""
-    history = _home() / "history"
-    with disk_errors("read", history):
-        noted = history.read_bytes().splitlines() if history.exists() else []
+    noted = read_if_present(_home() / "history").splitlines()
     folders = [*(local_path(os.fsdecode(line)) for line in reversed(noted)), *sorted(_home().glob("runs/*"))[::-1]]
     return [folder for folder in dict.fromkeys(folders) if (folder / INFO).exists()]
 

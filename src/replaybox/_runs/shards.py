@@ -13,7 +13,7 @@ from replaybox._scores.result import Result
 
 
 def shard_of(whole: RunInfo, number: int, count: int) -> RunInfo:
-    """Whole tasks, so that a task's pass^k and its cassette are each the work of one shard."""
+    """A shard holds whole tasks, so that a task's pass^k and its cassette are each the work of one shard."""
     if count > len(whole.tasks):
         raise SandboxError(f"There are more shards ({count}) than tasks ({len(whole.tasks)}). Use fewer shards.")
     mine = _share(whole.tasks, number, count)
@@ -28,7 +28,7 @@ def shard_of(whole: RunInfo, number: int, count: int) -> RunInfo:
 
 
 def _share(tasks: Sequence[PlannedTask], number: int, count: int) -> set[str]:
-    """Dealt in an order that does not depend on the suite's, which may differ from machine to machine."""
+    """Tasks are dealt in an order that does not depend on the suite's, which may differ from machine to machine."""
     return {task.id for task in sorted(tasks, key=lambda task: (-task.trials, task.id))[number - 1 :: count]}
 
 
@@ -47,9 +47,7 @@ def merge(
         for task in info.tasks:
             for line in holders[task.id].lines(task.id):
                 add(line)
-    result = merged.score(baseline)
-    merged.save_result(result)
-    return merged, result
+    return merged, merged.conclude(baseline)
 
 
 def _merged_info(shards: Sequence[Run]) -> RunInfo:
@@ -72,10 +70,8 @@ def _merged_info(shards: Sequence[Run]) -> RunInfo:
             raise SandboxError(f"{shown(run.folder)} does not hold the tasks of shard {number}/{count}. Run it again.")
         by_number[number] = run
     if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in by_number]:
-        raise SandboxError(
-            f"Shard{'s' * (len(missing) > 1)} {some_of(missing)} {'are' if missing[1:] else 'is'} missing. "
-            f"Pass all {count}; to make one: sandbox eval SUITE --shard {missing[0]}"
-        )
+        which = f"Shards {some_of(missing)} are" if len(missing) > 1 else f"Shard {missing[0]} is"
+        raise SandboxError(f"{which} missing. Pass all {count}; to make one: sandbox eval SUITE --shard {missing[0]}")
     _check_replayed_alike(shards)
     first = by_number[1].info
     tasks = {task.id: task for run in shards for task in run.info.tasks}
@@ -116,17 +112,18 @@ def _check_match(first: Run, other: Run) -> None:
 
 
 def _check_replayed_alike(shards: Sequence[Run]) -> None:
-    first = shards[0]
-    models = [(run, found) for run in shards if (found := {each.model for each in run.summaries() if each.model})]
-    for run, found in models:
-        if found.isdisjoint(models[0][1]):
-            raise _mismatch(models[0][0], run, "model", min(models[0][1]), min(found))
+    models = {run: found for run in shards if (found := {each.model for each in run.summaries() if each.model})}
+    for other in models:
+        first = next(iter(models))
+        if models[other].isdisjoint(models[first]):
+            raise _mismatch(first, other, "model", min(models[first]), min(models[other]))
     # A shard that recorded has rightly changed its own tasks' cassettes.
-    if first.info.mode == "replay" and not any(each.new_calls for run in shards for each in run.summaries()):
-        digests = [(run, digest) for run in shards if (digest := run.info.provenance.get("cassettes"))]
-        for run, digest in digests:
-            if digest != digests[0][1]:
-                raise _mismatch(digests[0][0], run, "cassettes", digests[0][1], digest)
+    if shards[0].info.mode == "replay" and not any(each.new_calls for run in shards for each in run.summaries()):
+        digests = {run: digest for run in shards if (digest := run.info.provenance.get("cassettes"))}
+        for other in digests:
+            first = next(iter(digests))
+            if digests[first] != digests[other]:
+                raise _mismatch(first, other, "cassettes", digests[first], digests[other])
 
 
 def _mismatch(first: Run, other: Run, name: str, ours: object, theirs: object) -> SandboxError:

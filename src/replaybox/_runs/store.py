@@ -3,10 +3,10 @@
 import codecs
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -16,17 +16,18 @@ from replaybox._errors import SandboxError
 from replaybox._files import digest, disk_errors, replace_file, shown
 from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary
 from replaybox._scores.gate import check_baseline, check_minimum
+from replaybox._scores.metrics import Tally
 from replaybox._scores.result import Result
-from replaybox._scores.scoring import Tally, score
+from replaybox._scores.scoring import score
 from replaybox._validation import Timestamp, invalid, suggestion
 
 FORMAT_VERSION = 1
 INFO, TRIALS, RESULT, DRAFTS = "run.json", "trials.jsonl", "result.json", "fresh"
 
-T = TypeVar("T")
-
 
 class PlannedTask(BaseModel):
+    """A task as `run.json` lists it."""
+
     id: str
     kind: Kind
     tags: tuple[str, ...] = ()
@@ -35,6 +36,8 @@ class PlannedTask(BaseModel):
 
 
 class RunInfo(BaseModel):
+    """The content of `run.json`: what was asked for, and what produced the run."""
+
     model_config = ConfigDict(frozen=True)
 
     replaybox: Literal[1] = 1
@@ -66,17 +69,21 @@ class RunInfo(BaseModel):
             check_baseline(baseline, self.suite, [task.id for task in self.tasks], self.k)
 
 
-class Located(NamedTuple):
+class _Located(NamedTuple):
+    """A trial's summary, and the offset and number of its line in `trials.jsonl`."""
+
     summary: TrialSummary
     offset: int
     number: int
 
 
 class Run:
+    """A run's folder. Only the trials' summaries are kept in memory."""
+
     def __init__(self, folder: Path, info: RunInfo) -> None:
         self.folder = folder
         self.info = info
-        self._located: dict[str, dict[int, Located]] | None = None
+        self._located: dict[str, dict[int, _Located]] | None = None
         self._whole_bytes = 0
 
     @classmethod
@@ -182,22 +189,23 @@ class Run:
         reason = f"{result.gate_reason} ({part}: `sandbox merge` judges the suite)"
         return result.model_copy(update={"gate_reason": reason})
 
-    def save_result(self, result: Result) -> None:
+    def conclude(self, baseline: Result | None) -> Result:
+        """Score the run, and store the scores beside its trials."""
+        result = self.score(baseline)
         replace_file(self.folder / RESULT, result_json(result))
+        return result
 
     def _tally(self, task: PlannedTask) -> Tally:
         trials = list(self.summaries(task.id))
         failed = [each for each in trials if each.verdict == "failed"]
         unresolved = [each for each in trials if each.verdict == "unresolved"]
         passed = len(trials) - len(failed) - len(unresolved)
-        reasons = Counter(each.reason for each in failed or unresolved) or Counter(
-            {"not run": task.trials - len(trials)}
-        )
-        reason, count = reasons.most_common(1)[0]
+        reasons = Counter(each.reason for each in failed or unresolved)
+        if not reasons and len(trials) < task.trials:
+            reasons["not run"] = task.trials - len(trials)
+        reason, count = reasons.most_common(1)[0] if reasons else ("", 0)
         firsts = (group[0].index if group else None for group in (failed, unresolved))
-        return Tally(
-            task.id, task.kind, task.tags, task.trials, passed, len(failed), reason * bool(count), count, *firsts
-        )
+        return Tally(task.id, task.kind, task.trials, passed, len(failed), task.tags, reason, count, *firsts)
 
     def _line(self, task: str, index: int) -> tuple[int, bytes]:
         located = self._index().get(task, {}).get(index)
@@ -205,26 +213,26 @@ class Run:
             planned = self.task(task).trials
             why = "It never finished: use --resume" if 0 <= index < planned else f"Its trials are 0 to {planned - 1}"
             raise SandboxError(f"The run has no trial {index} of {task}. {why}.")
-        return next(self._read(iter([located])))
+        return next(self._read([located]))
 
-    def _in_order(self, task: str | None) -> Iterator[Located]:
+    def _in_order(self, task: str | None) -> Iterator[_Located]:
         index = self._index()
         if task is not None and task not in index:
             self.task(task)
         for id in index if task is None else [task]:
             yield from (index[id][number] for number in sorted(index[id]))
 
-    def _read(self, wanted: Iterator[Located]) -> Iterator[tuple[int, bytes]]:
+    def _read(self, wanted: Iterable[_Located]) -> Iterator[tuple[int, bytes]]:
         with disk_errors("read", self.folder / TRIALS), (self.folder / TRIALS).open("rb") as file:
             for located in wanted:
                 file.seek(located.offset)
                 yield located.number, file.readline().rstrip() + b"\n"
 
-    def _index(self) -> dict[str, dict[int, Located]]:
+    def _index(self) -> dict[str, dict[int, _Located]]:
         if self._located is not None:
             return self._located
         planned = {task.id: task.trials for task in self.info.tasks}
-        index: dict[str, dict[int, Located]] = {id: {} for id in planned}
+        index: dict[str, dict[int, _Located]] = {id: {} for id in planned}
         path = self.folder / TRIALS
         with disk_errors("read", path), path.open("rb") as file:
             offset = file.seek(len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0)
@@ -235,15 +243,15 @@ class Run:
                     except SandboxError:
                         if line.endswith(b"\n") or b"\r" in line:
                             raise
-                        break  # Cut short by a crash: that trial never finished.
+                        break  # A crash cut the last line short, so that trial never finished.
                     if summary.index >= planned.get(summary.task, 0):
                         raise SandboxError(f"{shown(path)} line {number}: {INFO} lists no such trial. Delete the line.")
-                    index[summary.task][summary.index] = Located(summary, offset, number)
+                    index[summary.task][summary.index] = _Located(summary, offset, number)
                 offset += len(line)
         self._located, self._whole_bytes = index, offset
         return index
 
-    def _parse(self, parse: Callable[[bytes], T], number: int, line: bytes) -> T:
+    def _parse[T](self, parse: Callable[[bytes], T], number: int, line: bytes) -> T:
         try:
             return parse(line)
         except (ValueError, RecursionError) as error:

@@ -4,20 +4,11 @@ The tests themselves are in `exact_tests`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from replaybox._listing import some_of
-from replaybox._scores.exact_tests import (
-    LEVEL,
-    TOGETHER,
-    Finding,
-    Pair,
-    find_drops,
-    fisher_p,
-    unseen_failures,
-    unseen_fall,
-)
+from replaybox._scores import exact_tests
+from replaybox._scores.exact_tests import LEVEL, TOGETHER, Finding, Pair, find_drops, fisher_p
 from replaybox._scores.gate import Decision, check_baseline, strictest
 from replaybox._scores.metrics import hat_range
 from replaybox._scores.result import (
@@ -33,7 +24,7 @@ from replaybox._scores.result import (
 )
 
 
-class _Shared(NamedTuple):
+class _SharedTask(NamedTuple):
     """A task that both runs hold."""
 
     old: TaskResult
@@ -56,9 +47,9 @@ def compare(old: Result, new: Result) -> Comparison:
     """Compare the tasks that both runs hold, at the new run's k and by their kinds in the new run."""
     before, after = ({task.id: task for task in run.tasks} for run in (old, new))
     check_baseline(old, new.suite, after, new.k)
-    shared = [_Shared(before[task.id], task) for task in new.tasks if task.id in before]
+    shared = [_SharedTask(before[task.id], task) for task in new.tasks if task.id in before]
     groups = {kind: group for kind in KINDS if (group := [task for task in shared if task.new.kind == kind])}
-    kinds, decisions, dropped = _judge(groups, new.k)
+    kinds, decisions, dropped = _compare_kinds(groups, new.k)
     if not decisions and any(kind in new.kinds for kind in GATING_KINDS):
         decision = Decision("unresolved", "the baseline holds none of the critical or regression tasks")
     else:
@@ -84,8 +75,8 @@ def compare(old: Result, new: Result) -> Comparison:
     )
 
 
-def _judge(
-    groups: Mapping[str, Sequence[_Shared]], k: int
+def _compare_kinds(
+    groups: Mapping[str, Sequence[_SharedTask]], k: int
 ) -> tuple[list[KindComparison], dict[str, Decision], set[str]]:
     """Each kind's comparison, the decisions on the kinds that gate, and the tasks that fail the gate by themselves."""
     gating = {kind: group for kind, group in groups.items() if kind in GATING_KINDS}
@@ -95,7 +86,7 @@ def _judge(
     worst = best if worst_pairs == best_pairs else find_drops(worst_pairs, k)
 
     if TOGETHER in best:
-        groups = {**gating, TOGETHER: [*chain(*gating.values())], **groups}
+        groups = {**gating, TOGETHER: [task for group in gating.values() for task in group], **groups}
 
     kinds: list[KindComparison] = []
     decisions: dict[str, Decision] = {}
@@ -103,7 +94,8 @@ def _judge(
         old, new = hat_range([task.old for task in group], k), hat_range([task.new for task in group], k)
         compared = KindComparison(kind=kind, tasks=len(group), old=old, new=new)
         if kind in gating:
-            unseen = unseen_failures(worst_pairs[kind], [worst_pairs[other] for other in gating if other != kind])
+            others = [worst_pairs[other] for other in gating if other != kind]
+            unseen = exact_tests.unseen_failures(worst_pairs[kind], others)
             each_task = {
                 "unseen_task_drop": max(failures / new_n for (_, new_n), failures in unseen.items()),
                 "too_few_trials": tuple(task.new.id for task in group if unseen[task.old.n, task.new.n] == task.new.n),
@@ -116,14 +108,14 @@ def _judge(
             as_a_whole = {
                 "gate": decision.gate,
                 "p": Range(low=min(worst[kind].p, best[kind].p), high=best[kind].p),
-                "unseen_drop": unseen_fall([task.worst for task in group], k, worst[kind].level),
+                "unseen_drop": exact_tests.unseen_fall([task.worst for task in group], k, worst[kind].level),
             }
             compared = compared.model_copy(update=as_a_whole)
         kinds.append(compared)
     return kinds, decisions, {group[at].new.id for kind, group in gating.items() for at in best[kind].dropped}
 
 
-def _decide(compared: KindComparison, group: Sequence[_Shared], k: int, best: Finding, worst: Finding) -> Decision:
+def _decide(compared: KindComparison, group: Sequence[_SharedTask], k: int, best: Finding, worst: Finding) -> Decision:
     if best.dropped:
         return Decision("failed", f"a drop in {some_of(str(group[at]) for at in best.dropped)}")
     if best.alarm:
@@ -141,8 +133,8 @@ def _decide(compared: KindComparison, group: Sequence[_Shared], k: int, best: Fi
     return Decision("passed", "no drop detected")
 
 
-def _moved(shared: Sequence[_Shared], dropped: set[str]) -> tuple[TaskChange, ...]:
-    def rise(task: _Shared) -> float:
+def _moved(shared: Sequence[_SharedTask], dropped: set[str]) -> tuple[TaskChange, ...]:
+    def rise(task: _SharedTask) -> float:
         return task.new.pass_rate.low + task.new.pass_rate.high - task.old.pass_rate.low - task.old.pass_rate.high
 
     moved = sorted((task for task in shared if task.old.pass_rate != task.new.pass_rate), key=rise)
@@ -159,7 +151,7 @@ def _moved(shared: Sequence[_Shared], dropped: set[str]) -> tuple[TaskChange, ..
     )
 
 
-def _changed(old: Result, new: Result, shared: Sequence[_Shared]) -> dict[str, tuple[str | None, str | None]]:
+def _changed(old: Result, new: Result, shared: Sequence[_SharedTask]) -> dict[str, tuple[str | None, str | None]]:
     facts: dict[str, tuple[str | None, str | None]] = {"label": (old.label, new.label), "mode": (old.mode, new.mode)}
     # A file of bare counts says nothing of what produced it, which is no sign of a change.
     if old.provenance and new.provenance:
@@ -169,7 +161,7 @@ def _changed(old: Result, new: Result, shared: Sequence[_Shared]) -> dict[str, t
     return {name: (was, now) for name, (was, now) in facts.items() if was != now}
 
 
-def _variance(old: Result, new: Result, shared: Sequence[_Shared]) -> tuple[Variance, ...] | None:
+def _variance(old: Result, new: Result, shared: Sequence[_SharedTask]) -> tuple[Variance, ...] | None:
     if (old.mode == "live") == (new.mode == "live"):
         return None
     return tuple(_sources(task if old.mode == "live" else (task.new, task.old) for task in shared))

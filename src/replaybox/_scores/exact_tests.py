@@ -25,8 +25,8 @@ TOGETHER = "critical and regression"
 
 _FINEST_STEPS = 256
 _NEGLIGIBLE = 1e-13
-_remembered = lru_cache(maxsize=1 << 14)
-_pass_hat_k = _remembered(pass_hat_k)
+_cached = lru_cache(maxsize=1 << 14)
+_pass_hat_k = _cached(pass_hat_k)
 
 
 class Margins(NamedTuple):
@@ -86,8 +86,8 @@ def find_drops(groups: Mapping[str, Sequence[Pair]], k: int) -> dict[str, Findin
     return findings
 
 
-@_remembered
-def _deals(margins: Margins) -> dict[int, float]:
+@_cached
+def _chances(margins: Margins) -> dict[int, float]:
     """The chance of each number of passes in the old run, if the runs are alike: a hypergeometric distribution."""
     old_n, new_n, passes = margins
     fewest = max(0, passes - new_n)
@@ -102,20 +102,20 @@ def _deals(margins: Margins) -> dict[int, float]:
 # Fisher's test, task by task
 
 
-@_remembered
+@_cached
 def fisher_p(pair: Pair) -> float:
     """The chance that the old run would get this many of the task's passes, or more, if the runs were alike."""
-    return min(1.0, sum(chance for old, chance in _deals(pair.margins).items() if old >= pair.old_passed))
+    return min(1.0, sum(chance for old, chance in _chances(pair.margins).items() if old >= pair.old_passed))
 
 
-@_remembered
+@_cached
 def _fisher_false_alarms(margins: Margins, level: float) -> float:
     """The chance of an alarm on this task if the runs are alike: its largest possible p-value within `level`."""
-    return max((p for p in accumulate(reversed(_deals(margins).values())) if p <= level * (1 + 1e-9)), default=0)
+    return max((p for p in accumulate(reversed(_chances(margins).values())) if p <= level * (1 + 1e-9)), default=0)
 
 
 def _smallest_fisher_p(pair: Pair) -> float:
-    return next(reversed(_deals(pair.margins).values()))
+    return next(reversed(_chances(pair.margins).values()))
 
 
 def _smallest_fisher_ps(pairs: Iterable[Pair]) -> list[float]:
@@ -149,11 +149,11 @@ def unseen_failures(pairs: Sequence[Pair], others: Sequence[Sequence[Pair]]) -> 
 # The permutation test of the whole group
 
 
-@_remembered
+@_cached
 def _falls(margins: Margins, k: int) -> dict[int, float]:
     """The task's fall in pass^k for each number of passes in the old run."""
     old_n, new_n, passes = margins
-    return {old: _pass_hat_k(old_n, old, k) - _pass_hat_k(new_n, passes - old, k) for old in _deals(margins)}
+    return {old: _pass_hat_k(old_n, old, k) - _pass_hat_k(new_n, passes - old, k) for old in _chances(margins)}
 
 
 def _fall(pair: Pair, k: int) -> float:
@@ -164,7 +164,7 @@ def _smallest_permutation_p(pairs: Iterable[Pair], k: int) -> float:
     def chance_of_largest_fall(margins: Margins) -> float:
         falls = _falls(margins, k)
         largest = max(falls.values())
-        return sum(chance for old, chance in _deals(margins).items() if falls[old] == largest)
+        return sum(chance for old, chance in _chances(margins).items() if falls[old] == largest)
 
     return prod(chance_of_largest_fall(m) ** times for m, times in Counter(pair.margins for pair in pairs).items())
 
@@ -187,7 +187,7 @@ def permutation_p(pairs: Sequence[Pair], k: int) -> float:
         if half := len(tasks) // 2:
             return _add(total_fall(tasks[:half]), total_fall(tasks[half:]))
         falls = [round(fall * steps) for fall in _falls(tasks[0], k).values()]
-        chances = np.bincount(np.subtract(falls, min(falls)), weights=list(_deals(tasks[0]).values()))
+        chances = np.bincount(np.subtract(falls, min(falls)), weights=list(_chances(tasks[0]).values()))
         return _Distribution(min(falls), chances.astype(np.float64))
 
     start, chances = total_fall(tuple(sorted(pair.margins for pair in pairs)))
@@ -208,10 +208,10 @@ def _add(a: _Distribution, b: _Distribution) -> _Distribution:
     return _Distribution(a.start + b.start + int(kept[0]), chances[kept[0] : kept[-1] + 1].astype(np.float64))
 
 
-@_remembered
+@_cached
 def _variance(margins: Margins, k: int) -> float:
     falls = _falls(margins, k)
-    return sum(chance * falls[old] ** 2 for old, chance in _deals(margins).items())
+    return sum(chance * falls[old] ** 2 for old, chance in _chances(margins).items())
 
 
 def unseen_fall(pairs: Sequence[Pair], k: int, level: float) -> float:

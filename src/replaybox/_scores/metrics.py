@@ -1,36 +1,46 @@
 """Turn tasks' counts into ranges, counting unresolved trials once as failures and once as passes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from replaybox._scores.result import CurvePoint, Range, Shape
+from pydantic import Field
+
+from replaybox._scores.result import CurvePoint, Range, Shape, TaskResult
 from replaybox._scores.statistics import mean_all_pass, mean_all_pass_curve
 
-
-class Counted(Protocol):
-    """A task's trials. Those that neither passed nor failed are unresolved."""
-
-    @property
-    def n(self) -> int: ...
-    @property
-    def passed(self) -> int: ...
-    @property
-    def failed(self) -> int: ...
+Count = Annotated[int, Field(ge=0)]
 
 
-class _Cases(NamedTuple):
-    """(n, c) for each task, in the worst and the best case."""
+@dataclass
+class Tally:
+    """What became of one task's trials. Those that neither passed nor failed are unresolved.
 
-    worst: list[tuple[int, int]]
-    best: list[tuple[int, int]]
+    The limits in the annotations are checked when it is read from a file.
+    """
+
+    id: str
+    kind: Literal["critical", "regression", "capability"]
+    n: Annotated[int, Field(ge=1, le=10_000_000)]
+    passed: Count
+    failed: Count
+    tags: tuple[str, ...] = ()
+    reason: str = ""
+    reason_count: Count = 0
+    first_failed: Count | None = None
+    first_unresolved: Count | None = None
 
 
-def _passes(tasks: Sequence[Counted]) -> _Cases:
-    return _Cases([(task.n, task.passed) for task in tasks], [(task.n, task.n - task.failed) for task in tasks])
+type Counted = Tally | TaskResult
 
 
-def _failures(tasks: Sequence[Counted]) -> _Cases:
-    return _Cases(*([(n, n - c) for n, c in case] for case in _passes(tasks)))
+def _passes(tasks: Sequence[Counted]) -> list[list[tuple[int, int]]]:
+    """The tasks' trials and passes in the worst case, and then in the best."""
+    return [[(task.n, task.passed) for task in tasks], [(task.n, task.n - task.failed) for task in tasks]]
+
+
+def _failures(tasks: Sequence[Counted]) -> list[list[tuple[int, int]]]:
+    return [[(n, n - passes) for n, passes in case] for case in _passes(tasks)]
 
 
 def hat_range(tasks: Sequence[Counted], k: int) -> Range:

@@ -18,6 +18,8 @@ EXIT_CODES: dict[Gate, int] = {"passed": 0, "failed": 1, "unresolved": 3}
 
 
 class _Frozen(BaseModel):
+    """A model that cannot be changed, and whose validator is built on first use."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 

@@ -5,6 +5,7 @@ Only the counts are believed: every metric is computed again, so an edited file 
 
 import json
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,26 +13,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from replaybox._errors import SandboxError
 from replaybox._files import shown
+from replaybox._scores.metrics import Count, Tally
 from replaybox._scores.result import Comparison, Gate, Result
-from replaybox._scores.scoring import Tally, choose_k, score
-
-_Count = Annotated[int, Field(ge=0)]
+from replaybox._scores.scoring import choose_k, score
 
 
-class _Task(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+@dataclass(kw_only=True)
+class _Task(Tally):
+    """A task's counts in the file."""
 
-    id: str
-    kind: Literal["critical", "regression", "capability"]
-    tags: tuple[str, ...] = ()
-    n: Annotated[int, Field(ge=1, le=10_000_000)]
-    passed: _Count
-    failed: _Count
-    unresolved: _Count
-    reason: str = ""
-    reason_count: _Count = 0
-    first_failed: _Count | None = None
-    first_unresolved: _Count | None = None
+    unresolved: Count
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
@@ -41,6 +32,8 @@ class _Task(BaseModel):
 
 
 class _Run(BaseModel):
+    """The part of the file that is believed."""
+
     model_config = ConfigDict(defer_build=True)
 
     suite: str
@@ -74,10 +67,8 @@ def read_result(path: Path) -> Result:
             f"{shown(path)} does not hold a run's scores: {_fault(error)}. "
             "Pass a file that `sandbox eval SUITE --json FILE` wrote."
         ) from None
-    tallies = [Tally(**task.model_dump(exclude={"unresolved"})) for task in stored.tasks]
-    result = score(
-        stored.suite, stored.mode, tallies, k=stored.k, label=stored.label, run=stored.run, provenance=stored.provenance
-    )
+    about = stored.model_dump(include={"k", "label", "run", "provenance"})
+    result = score(stored.suite, stored.mode, stored.tasks, **about)
     return result.model_copy(
         update={"gate": stored.gate, "gate_reason": stored.gate_reason, "comparison": stored.comparison}
     )
@@ -89,6 +80,7 @@ def _fault(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return f"it is not JSON text ({error})"
     first = error.errors()[0]
-    message = "expected a JSON object" if first["type"] == "model_type" else first["msg"].removeprefix("Value error, ")
+    is_no_object = first["type"] in ("model_type", "dataclass_type")
+    message = "expected a JSON object" if is_no_object else first["msg"].removeprefix("Value error, ")
     where = ".".join(map(str, first["loc"]))
     return (f"{where}: {message}" if where else message).rstrip(".")

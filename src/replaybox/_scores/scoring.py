@@ -1,30 +1,16 @@
 """Score a run from its tasks' counts and put it through the gate."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from os import PathLike, fspath
-from typing import Any, NamedTuple
+from typing import Any
 
 from replaybox._errors import SandboxError
 from replaybox._scores import gate
-from replaybox._scores.metrics import Counted, at_range, curve, hat_range, shape
+from replaybox._scores.metrics import Counted, Tally, at_range, curve, hat_range, shape
 from replaybox._scores.result import KINDS, CurvePoint, KindResult, Result, TaskResult
 from replaybox._scores.statistics import BadCount, interval
-
-
-class Tally(NamedTuple):
-    """What became of one task's trials. Those that neither passed nor failed are unresolved."""
-
-    id: str
-    kind: str
-    tags: Iterable[str]
-    n: int
-    passed: int
-    failed: int
-    reason: str = ""
-    reason_count: int = 0
-    first_failed: int | None = None
-    first_unresolved: int | None = None
+lazy from replaybox._scores.comparison import compare  # It loads NumPy.
 
 
 def choose_k(trials: Mapping[str, int], k: int | None) -> int:
@@ -43,7 +29,7 @@ def choose_k(trials: Mapping[str, int], k: int | None) -> int:
 def score(
     suite: str,
     mode: str,
-    tallies: Sequence[Tally],
+    tallies: Sequence[Counted],
     *,
     k: int | None = None,
     min_pass_k: float | None = None,
@@ -79,8 +65,6 @@ def score(
     if baseline is None:
         return result
 
-    from replaybox._scores.comparison import compare  # Loads NumPy.
-
     comparison = compare(baseline, result)
     against_baseline = gate.Decision(comparison.gate, comparison.gate_reason)
     decision = against_baseline if min_pass_k is None else gate.strictest([decision, against_baseline])
@@ -89,18 +73,17 @@ def score(
 
 def rescore(result: Result, *, k: int | None = None, baseline: Result | None = None) -> Result:
     """The same counts at another k, or against a baseline."""
-    tallies = [Tally(*(getattr(task, field) for field in Tally._fields)) for task in result.tasks]
     about = result.model_dump(include={"label", "run", "provenance"})
-    return score(result.suite, result.mode, tallies, k=k or result.k, baseline=baseline, **about)
+    return score(result.suite, result.mode, result.tasks, k=k or result.k, baseline=baseline, **about)
 
 
-def _task_results(tallies: Sequence[Tally], k: int) -> tuple[TaskResult, ...]:
+def _task_results(tallies: Sequence[Counted], k: int) -> tuple[TaskResult, ...]:
     @cache  # Most tasks of a large suite have the same few counts.
     def scores(n: int, passed: int, failed: int) -> dict[str, Any]:
-        counts = Tally("", "", (), n, passed, failed)
+        counts = Tally("", "regression", n, passed, failed)
         return {**_scores([counts], k), "shape": shape(counts)}
 
-    return tuple(TaskResult(**tally._asdict() | scores(tally.n, tally.passed, tally.failed)) for tally in tallies)
+    return tuple(TaskResult(**vars(tally) | scores(tally.n, tally.passed, tally.failed)) for tally in tallies)
 
 
 def _scores(tasks: Sequence[Counted], k: int) -> dict[str, Any]:

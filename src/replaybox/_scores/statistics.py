@@ -78,7 +78,7 @@ def interval(low: float, high: float, trials: Iterable[int], k: int) -> tuple[fl
 
 
 def _lower_bound(estimate: float, size: float) -> float:
-    """Found by bisection, which is sure to end and errs on the wide side."""
+    """The bound is found by bisection, which is sure to end and errs on the wide side."""
     successes = estimate * size
     below, above = 0.0, estimate
     while above - below > 1e-12:

@@ -11,7 +11,11 @@ from replaybox._validation import suggestion
 
 TASK_KEYS = ("id", "prompt", "graders", "kind", "tags", "trials", "clock", "state", "files", "metadata")
 FILE_KEYS = ("tasks", "defaults", "$schema")
-_MAPPING_COLUMNS = ("state", "metadata", "files")
+_STRUCTURED_CELLS = dict.fromkeys(("state", "metadata", "files"), r"^\{|:\s") | {
+    "graders": r"^[\[{]|^- |:\s",
+    "tags": r"^[\[{]|^- ",
+}
+"""For each CSV column that may hold YAML or JSON, what shows that a cell does."""
 
 
 def task_nodes(path: Path) -> Iterator[Node]:
@@ -82,10 +86,7 @@ def _csv(path: Path) -> Iterator[Node]:
 
 
 def _cell(column: str, text: str, line: int) -> Node:
-    structured = (column in _MAPPING_COLUMNS and re.search(r"^\{|:\s", text)) or (
-        column in ("graders", "tags") and re.search(r"^[\[{]|^- " if column == "tags" else r"^[\[{]|^- |:\s", text)
-    )
-    if not structured:
+    if column not in _STRUCTURED_CELLS or not re.search(_STRUCTURED_CELLS[column], text):
         return Node(text, line, text)
     documents = parse_yaml(text, line)
     if len(documents) != 1:

@@ -43,9 +43,8 @@ def load_tasks(path: str | os.PathLike[str], *, graders: Sequence[Callable[..., 
 
 def _locate(path: Path) -> Path:
     caller = sys._getframe(2).f_globals.get("__file__")
-    # Unlike Path.exists, this never raises.
     beside = Path(caller).parent / path if caller else path
-    return beside if not os.path.exists(path) and os.path.exists(beside) else path  # noqa: PTH110
+    return beside if not path.exists() and beside.exists() else path
 
 
 def _task(node: Node, folder: Path, builder: GraderBuilder, shared_graders: Sequence[Callable[..., Any]]) -> Task:
@@ -75,11 +74,6 @@ def _text(key: str, node: Node) -> str:
 
 def _name(key: str, node: Node) -> str:
     return _text(key, node).strip()
-
-
-def _prompt(key: str, node: Node) -> Any:
-    """Text, or a structure such as a list of messages."""
-    return node.plain() if node.text is None else node.text
 
 
 def _kind(key: str, node: Node) -> str:
@@ -118,7 +112,7 @@ def _files(key: str, node: Node) -> str | dict[str, str]:
 
 _READERS: dict[str, Callable[[str, Node], Any]] = {
     "id": _name,
-    "prompt": _prompt,
+    "prompt": lambda key, node: node.as_typed(),
     "kind": _kind,
     "tags": _tags,
     "trials": _trials,

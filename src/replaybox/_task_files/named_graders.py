@@ -1,17 +1,22 @@
 """Build graders from the data that names them: ready ones by name, the user's own by import path."""
 
+import importlib.util
 import inspect
 import re
+import sys
 from annotationlib import Format
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from inspect import Parameter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from zlib import crc32
 
 from replaybox import graders
 from replaybox._errors import SandboxError
 from replaybox._task_files.formats import check_keys
-from replaybox._task_files.imports import import_function
 from replaybox._task_files.nodes import Node, Problem
 from replaybox._validation import suggestion
 
@@ -22,6 +27,7 @@ COMBINERS = ("all_of", "any_of", "not")
 _TEXT_PARAMETERS = {"texts", "pattern", "rubric", "by"}
 
 
+@cache
 def keys_of(name: str) -> dict[str, Parameter]:
     """A ready grader's parameters, by the key that gives each. A call's arguments go under `args`."""
     parameters = inspect.signature(READY[name], annotation_format=Format.STRING).parameters.values()
@@ -29,10 +35,11 @@ def keys_of(name: str) -> dict[str, Parameter]:
 
 
 class GraderBuilder:
+    """Builds the graders of one task file, whose folder is searched first for the user's own."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._imported: dict[str, Any] = {}
-        self._keys = {name: keys_of(name) for name in READY}
 
     def build(self, node: Node) -> list[Any]:
         if isinstance(node.value, list):
@@ -71,11 +78,11 @@ class GraderBuilder:
 
     def _import(self, path: str, line: int) -> Any:
         if path not in self._imported:
-            self._imported[path] = import_function(path, self._folder, line)
+            self._imported[path] = _import_function(path, self._folder, line)
         return self._imported[path]
 
     def _arguments(self, name: str, node: Node) -> tuple[list[Any], dict[str, Any]]:
-        keys = self._keys[name]
+        keys = keys_of(name)
         given = _by_key(name, keys, node)
         positional: list[Any] = []
         named: dict[str, Any] = {}
@@ -106,7 +113,7 @@ class GraderBuilder:
             return node.text.strip()  # A stray space would make a guard that nothing can break.
         if key not in _TEXT_PARAMETERS:
             return node.plain()
-        return [_as_typed(item) for item in node.value] if isinstance(node.value, list) else _as_typed(node)
+        return [item.as_typed() for item in node.value] if isinstance(node.value, list) else node.as_typed()
 
 
 def _by_key(name: str, keys: dict[str, Parameter], node: Node) -> dict[str, Node]:
@@ -131,10 +138,6 @@ def _takes_many(parameter: Parameter) -> bool:
     return parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-def _as_typed(node: Node) -> Any:
-    return node.plain() if node.text is None else node.text
-
-
 def _call(name: str, function: Any, positional: list[Any], named: dict[str, Any], line: int) -> Any:
     try:
         return function(*positional, **named)
@@ -142,3 +145,52 @@ def _call(name: str, function: Any, positional: list[Any], named: dict[str, Any]
         raise Problem(line, str(error)) from None
     except Exception as error:
         raise Problem(line, f"{name} does not take these arguments: {error}") from error
+
+
+def _import_function(path: str, folder: Path, line: int) -> Any:
+    """`module:name` or `module.name`. A module beside the task file comes before an installed one."""
+    module_name, _, attribute = path.rpartition(":" if ":" in path else ".")
+    module_name = module_name.removesuffix(".py")
+    parts = module_name.split(".")
+    if not all(part.isidentifier() for part in (*parts, *attribute.split("."))):
+        raise Problem(line, f"{path!r} is not an import path. Write it as module:function.")
+    beside = folder.joinpath(*parts).with_suffix(".py")
+    if parts[0] in sys.stdlib_module_names and not beside.is_file():
+        raise Problem(line, f"{path!r} is in Python's standard library, which holds no graders.")
+    sys.path.insert(0, str(folder))
+    try:
+        found: Any = _load(module_name, beside.resolve()) if beside.is_file() else importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise Problem(line, f"cannot import {module_name!r}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(folder))
+    for name in attribute.split("."):
+        if not hasattr(found, name):
+            functions = [key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None))]
+            raise Problem(line, f"{module_name} has no {attribute!r}. {suggestion(name, functions)}")
+        found = getattr(found, name)
+    if not callable(found):
+        raise Problem(line, f"{path} is not a function.")
+    return found
+
+
+def _load(name: str, file: Path) -> ModuleType:
+    """The module in this very file, run at most once. It may be the suite itself, or share its name with another."""
+    for module in list(sys.modules.values()):
+        loaded = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(loaded, str) and loaded.endswith(file.name) and Path(loaded).resolve() == file:
+            return module
+    importlib.invalidate_caches()
+    if name not in sys.modules:
+        with suppress(ModuleNotFoundError):
+            if (spec := importlib.util.find_spec(name)) and spec.origin and Path(spec.origin).resolve() == file:
+                return importlib.import_module(name)
+    spec = importlib.util.spec_from_file_location(f"{name}_{crc32(bytes(file)):08x}", file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+    return module

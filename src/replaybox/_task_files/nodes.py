@@ -11,7 +11,7 @@ import yaml
 MAX_DEPTH = 50
 MAX_ALIASED_VALUES = 5_000_000
 
-# Narrower than YAML's own rules, which would turn `no`, `007`, `12:30` and `2024-01-01` into something else.
+# These are narrower than YAML's rules, which would turn `no`, `007`, `12:30` and `2024-01-01` into something else.
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})\.[0-9]+([eE][-+]?[0-9]{1,2})?")
@@ -31,6 +31,8 @@ class Problem(Exception):
 
 @dataclass(slots=True)
 class Node:
+    """A value in a task file, with its line. `size` and `depth` limit what aliases may expand to."""
+
     value: Any
     """A scalar, a list of nodes, or a dict from text to nodes."""
     line: int
@@ -46,9 +48,12 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
+    def as_typed(self) -> Any:
+        """A scalar as the text that was typed, or else the structure."""
+        return self.plain() if self.text is None else self.text
 
-def typed(text: str, line: int) -> Node:
-    """An unquoted scalar."""
+
+def _unquoted(text: str, line: int) -> Node:
     value: Any = _WORDS.get(text.lower(), text)
     if _INTEGER.fullmatch(text):
         value = int(text)
@@ -121,7 +126,7 @@ def parse_yaml(text: str, first_line: int = 1) -> list[Node]:
         elif getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             raise Problem(line, f"the YAML tag {event.tag!r} is not supported. Is it text that needs quotes?")
         elif isinstance(event, yaml.ScalarEvent):
-            node = typed(event.value, line)
+            node = _unquoted(event.value, line)
             if event.style or event.tag:
                 node.value = event.value
             builder.add(node)

@@ -25,12 +25,12 @@ from replaybox._isolation.stopwatch import now
 from replaybox._running.attempt import Job
 from replaybox._running.pool import Deliver, Executor
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._running.workers.handle import NO_SETUP, Dismissed, Worker, lost
 from replaybox._running.workers.messages import Done
+from replaybox._running.workers.processes import NO_SETUP, Dismissed, Worker, dismiss_all, lost
 from replaybox._running.workers.project_archive import ProjectArchive, pack
 
 dask: Any = distributed
-"""Much of its interface has no annotations."""
+"""`distributed` without type checks, because much of its interface has no annotations."""
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_WITHOUT_WORKERS = 300
@@ -40,11 +40,11 @@ _LEFT_OUT = (
 )
 
 _limiters: dict[str, Limiter] = {}
-"""On the scheduler, by run."""
+"""Each run's limiter. It is kept in the scheduler's process, which all workers share."""
 
 
-class _Crew(distributed.WorkerPlugin):
-    """Brings the parcel to every Dask worker, also to one that joins later, and keeps that one's processes."""
+class _RunPlugin(distributed.WorkerPlugin):
+    """Brings the project to every Dask worker, also to one that joins later, and keeps that one's processes."""
 
     def __init__(self, name: str, archive: ProjectArchive, per_minute: float | None) -> None:
         self.name = name
@@ -61,10 +61,7 @@ class _Crew(distributed.WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         with self._mutex:
             self._is_over = True
-        for each in self._workers.values():
-            each.dismiss()
-        for each in self._workers.values():
-            each.wait()
+        dismiss_all(self._workers.values())
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def worker(self) -> Worker:
@@ -89,16 +86,16 @@ def _forget(run: str, dask_scheduler: Any) -> None:
 
 def _play(run: str, key: str, job: dict[str, Any]) -> Done | SandboxError:
     """The Dask task. Its job is a dict because Dask looks inside tuples for tasks of its own."""
-    client, crew, given = dask.get_client(), dask.get_worker().plugins[run], Job(**job)
+    client, plugin, given = dask.get_client(), dask.get_worker().plugins[run], Job(**job)
     if kept := client.get_metadata([run, key], None):
         line, verdict = kept
         if verdict:
             return Done(line, verdict)
         given = given._replace(earlier=line)
-        if not crew.briefing.may_repeat:
+        if not plugin.briefing.may_repeat:
             return lost(given, NO_SETUP)
     try:
-        done: Done = crew.worker().play(given, lambda line: client.set_metadata([run, key], [line, None]))
+        done: Done = plugin.worker().play(given, lambda line: client.set_metadata([run, key], [line, None]))
     except Dismissed:
         raise distributed.Reschedule from None
     except SandboxError as error:
@@ -111,7 +108,7 @@ def _play(run: str, key: str, job: dict[str, Any]) -> Done | SandboxError:
 def connected(address: str, contexts: TaskContexts, tasks: list[str], concurrency: int | None) -> Iterator[Executor]:
     """With no `concurrency`, every thread of the cluster is kept busy."""
     limiter = contexts.settings.model_limiter
-    crew = _Crew(f"replaybox-{uuid.uuid4().hex}", pack(contexts, tasks), limiter and limiter.per_minute)
+    plugin = _RunPlugin(f"replaybox-{uuid.uuid4().hex}", pack(contexts, tasks), limiter and limiter.per_minute)
     try:
         dask.comm.get_address_host_port(address)  # A client that fails on a malformed one hangs when it is collected.
         client = dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
@@ -121,7 +118,7 @@ def connected(address: str, contexts: TaskContexts, tasks: list[str], concurrenc
             "such as tcp://127.0.0.1:8786."
         ) from None
     try:
-        yield partial(_run, client, crew, concurrency)
+        yield partial(_run, client, plugin, concurrency)
     except OSError as error:
         raise _cluster_failed(error) from None
     finally:
@@ -129,25 +126,25 @@ def connected(address: str, contexts: TaskContexts, tasks: list[str], concurrenc
             client.close(timeout=_SECONDS_TO_CONNECT)
 
 
-def _run(client: Any, crew: _Crew, concurrency: int | None, jobs: Iterable[Job], deliver: Deliver) -> None:
-    run = crew.name
-    flight = _Flight(client, run, jobs)
+def _run(client: Any, plugin: _RunPlugin, concurrency: int | None, jobs: Iterable[Job], deliver: Deliver) -> None:
+    run = plugin.name
+    submissions = _Submissions(client, run, jobs)
     try:
         try:
-            client.register_plugin(crew)
+            client.register_plugin(plugin)
         except Exception as error:
             raise _cluster_failed(error) from None
-        for done in flight.results(concurrency):
+        for done in submissions.results(concurrency):
             deliver(done.line, done.verdict)
     finally:
         if client.status == "running":
             with suppress(Exception):  # Whatever went wrong before this says more.
-                client.cancel(list(flight.jobs))
+                client.cancel(list(submissions.jobs))
                 client.unregister_worker_plugin(run)
                 client.run_on_scheduler(_forget, run)
 
 
-class _Flight:
+class _Submissions:
     """The trials that the cluster has been given. Only a few at a time, so that memory does not grow with the run."""
 
     def __init__(self, client: Any, run: str, jobs: Iterable[Job]) -> None:
@@ -158,15 +155,14 @@ class _Flight:
         self._finished: SimpleQueue[Any] = SimpleQueue()
         self._threads = 0
         self._counted_at = -float("inf")
-        self._staffed_at = now()
+        self._had_workers_at = now()
 
     def results(self, concurrency: int | None) -> Iterator[Done]:
         while True:
             self._count_threads()
             room = (concurrency or 2 * self._threads + 2) - len(self.jobs)
             for number, job in islice(self._waiting, max(room, 0)):
-                key = f"{self._run}-{number}"
-                future = self._client.submit(_play, self._run, str(number), job._asdict(), key=key)
+                future = self._client.submit(_play, self._run, str(number), job._asdict(), key=f"{self._run}-{number}")
                 self.jobs[future] = job
                 future.add_done_callback(self._finished.put)
             if not self.jobs:
@@ -197,13 +193,15 @@ class _Flight:
             raise _cluster_failed("its scheduler is gone")
         self._threads, self._counted_at = sum(self._client.nthreads().values()), now()
         if self._threads:
-            self._staffed_at = now()
-        elif now() - self._staffed_at > _SECONDS_WITHOUT_WORKERS:
+            self._had_workers_at = now()
+        elif now() - self._had_workers_at > _SECONDS_WITHOUT_WORKERS:
             raise _cluster_failed(f"it has had no workers for {_SECONDS_WITHOUT_WORKERS} s")
 
 
-def _cluster_failed(why: object) -> SandboxError:
+def _cluster_failed(why: Exception | str) -> SandboxError:
+    if isinstance(why, Exception):
+        why = f"{type(why).__name__}: {why}"
     return SandboxError(
-        f"The Dask cluster failed: {f'{type(why).__name__}: ' * isinstance(why, Exception)}{why}. Its scheduler and "
-        "workers all need this version of replaybox. Finished trials are stored: run the rest with --resume."
+        f"The Dask cluster failed: {why}. Its scheduler and workers all need this version of replaybox. Finished "
+        "trials are stored: run the rest with --resume."
     )

@@ -14,7 +14,6 @@ from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.records import Verdict
 
-Phase = Literal["starting", "playing", "grading"]
 LOST = "outage: the trial's worker was killed"
 
 
@@ -37,13 +36,17 @@ class Briefing(NamedTuple):
 
 
 class Progress(NamedTuple):
-    phase: Phase
+    """A worker's sign of life, which says how long to wait for the next."""
+
+    phase: Literal["starting", "playing", "grading"]
     seconds_left: float | None
     checkpoint: bytes | None
     """The trial so far, as the line of an unresolved one, if that has grown."""
 
 
 class Done(NamedTuple):
+    """A finished trial's line."""
+
     line: bytes
     verdict: Verdict
     is_stuck: bool = False
@@ -51,17 +54,19 @@ class Done(NamedTuple):
 
 
 class WantsTurn:
-    """Answered with the seconds to wait before a model request."""
+    """A worker's question, which is answered with the seconds to wait before a model request."""
 
 
 class Channel:
+    """Pickled messages over a pair of pipes."""
+
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming = incoming
         self._outgoing = outgoing
         self._sending = threading.Lock()
 
     def send(self, message: object) -> None:
-        """That the other side is gone shows in `messages`."""
+        """Errors are ignored, because `messages` ends when the other side is gone."""
         with self._sending, suppress(OSError, ValueError):
             self._outgoing.write(pickle.dumps(message))
             self._outgoing.flush()
@@ -95,19 +100,17 @@ def brief(contexts: TaskContexts, tasks: list[str]) -> Briefing:
 
 def home_of(suite: SuiteDefinition) -> tuple[Path, str]:
     """The file and the variable that hold this very suite."""
-    homes = [
-        (Path(names["__file__"]).resolve(), variable)
-        for names in [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-        if names.get("__file__")
-        for variable, value in list(names.items())
-        if value is suite
-    ]
+    homes = []
+    for module in list(sys.modules.values()):
+        names = dict(getattr(module, "__dict__", {}))
+        if names.get("__file__"):
+            homes += [(Path(names["__file__"]).resolve(), name) for name, value in names.items() if value is suite]
     if not homes:
         raise SandboxError(
             f"Workers import the suite {suite.name!r} for themselves, so it must be a variable at the top level of a "
             "Python file. Move it there, or run it in this process."
         )
-    return min(homes, key=lambda home: not suite.source.startswith(str(home[0])))
+    return next(((file, name) for file, name in homes if suite.source.startswith(str(file))), homes[0])
 
 
 def importable(suite: SuiteDefinition) -> str:

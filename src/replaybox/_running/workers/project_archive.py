@@ -35,9 +35,11 @@ _NOT_SOURCE = ("__pycache__", "node_modules", "site-packages")
 
 
 class ProjectArchive(NamedTuple):
+    """The project's files as a zip archive, and the briefing that goes with them."""
+
     archive: bytes
     briefing: Briefing
-    """With paths relative to the archive's top."""
+    """Its paths are relative to the top of the archive."""
 
     def unpack(self, folder: Path) -> Briefing:
         with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
@@ -67,7 +69,7 @@ def pack(contexts: TaskContexts, tasks: list[str]) -> ProjectArchive:
     cassettes = relative(contexts.folder.resolve(), _CASSETTES)
     left_out = {*_ignored_by_git(file.parent, root), (root / suite.cassettes / contexts.folder.name).resolve()}
     wanted = {file}
-    for source in {file if _is_machinery(file.parent) else file.parent, *_imported(root)}:
+    for source in {file if _is_generated(file.parent) else file.parent, *_imported(root)}:
         wanted.update(path for path in _walk(source, left_out) if _may_travel(path, root))
     wanted.update(_task_files(suite, root))
     members = {relative(path, ""): path for path in sorted(wanted)}
@@ -106,23 +108,24 @@ def _imported(root: Path) -> Iterator[Path]:
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and (path := Path(file)).is_relative_to(root):
             folders = [root / folder for folder in path.relative_to(root).parents[:-1]]
-            if not any(map(_is_machinery, folders)):
+            if not any(map(_is_generated, folders)):
                 yield path.parent if path.name == "__init__.py" else path
 
 
 def _walk(path: Path, left_out: set[Path]) -> Iterator[Path]:
     if path.is_file():
-        yield from {path} - left_out
+        if path not in left_out:
+            yield path
     elif path.is_dir():
         with disk_errors("read", path):
             children = set(path.iterdir()) - left_out
         for child in children:
-            is_unwanted_folder = child.is_dir() and (child.is_symlink() or _is_machinery(child))
+            is_unwanted_folder = child.is_dir() and (child.is_symlink() or _is_generated(child))
             if not (is_unwanted_folder or child.name.startswith(".") or _SECRET_NAME.fullmatch(child.name)):
                 yield from _walk(child, left_out)
 
 
-def _is_machinery(folder: Path) -> bool:
+def _is_generated(folder: Path) -> bool:
     """Whether it holds installed packages, caches or a stored run."""
     marks = (["pyvenv.cfg"], ["conda-meta"], [INFO, TRIALS])
     return folder.name in _NOT_SOURCE or any(all((folder / name).exists() for name in mark) for mark in marks)
@@ -153,13 +156,15 @@ def _ignored_by_git(folder: Path, root: Path) -> set[Path]:
 
 
 def _task_files(suite: SuiteDefinition, root: Path) -> Iterator[Path]:
-    """All of them or an error: a trial that lacked one would be another trial."""
+    """The tasks' files. One that cannot be sent is an error, because a trial without it would be another trial."""
     owners: dict[Path, str] = {}
     for task in suite.tasks:
         given = task.files.values() if isinstance(task.files, Mapping) else [task.files]
         owners |= {Path(each).resolve(): task.id for each in given if isinstance(each, os.PathLike)}
     for source, task_id in owners.items():
-        for path in (source, *source.rglob("*")) if source.is_relative_to(root) else ():
+        if not source.is_relative_to(root):
+            continue
+        for path in (source, *source.rglob("*")):
             if _is_secret(path) or (path / "pyvenv.cfg").exists():
                 raise SandboxError(
                     f"--dask does not send secrets, .git or virtual environments, and the files of task {task_id!r} "

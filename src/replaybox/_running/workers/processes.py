@@ -1,24 +1,27 @@
-"""Have a worker process play a trial, and decide what its silence or its death means for that trial."""
+"""Have worker processes play trials, and decide what the silence or the death of one means for its trial."""
 
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from concurrent import futures
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+
+lazy import psutil
 
 from replaybox._cassette.lines import to_json
 from replaybox._errors import SandboxError
 from replaybox._isolation.spawning import child_environment
 from replaybox._running.attempt import Job
-from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn
+from replaybox._running.pool import Deliver
+from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.watchdog import GRACE, TICK
+from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn, brief
 from replaybox._runs.records import Cause, TrialRecord, Verdict, parse_record
 
-_TICK = 0.1
-_GRACE = 2
-"""Seconds for a worker to conclude an overdue trial, or to exit, by itself."""
 _MOST_LOSSES = 3
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
 NO_SETUP = "and with no `setup` it would make its live writes again"
@@ -29,6 +32,8 @@ class Dismissed(Exception):
 
 
 class _Process:
+    """A running `worker_process`, and the messages that it has sent."""
+
     def __init__(self, briefing: Briefing) -> None:
         self._popen = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "replaybox._running.worker_process"],
@@ -44,26 +49,25 @@ class _Process:
 
     def receive(self, patience: float | None) -> object:
         """The next message; the exit code if it has died; None if it has been silent for too long."""
-        # Counted in ticks, so that time for which this machine was suspended is not held against the trial.
+        # Ticks are counted, so that time for which this machine was suspended is not held against the trial.
         while patience is None or patience > 0:
             code = self._popen.poll()
             with suppress(Empty):
-                return self._inbox.get(timeout=_TICK)
+                return self._inbox.get(timeout=TICK)
             if code is not None:
                 return code
-            patience = patience and patience - _TICK
+            if patience is not None:
+                patience -= TICK
         return None
 
     def wait(self) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._popen.wait(_GRACE)
+            self._popen.wait(GRACE)
         self.kill()
 
     def kill(self) -> None:
-        """With all that it has started."""
+        """Kill the process and all that it has started."""
         if self._popen.poll() is None:
-            import psutil
-
             children = []
             with suppress(psutil.Error):
                 children = psutil.Process(self._popen.pid).children(recursive=True)
@@ -109,25 +113,22 @@ class Worker:
             )
         return lost(job, f"{_MOST_LOSSES} times; is the machine out of memory?")
 
-    def dismiss(self) -> None:
-        """Tell the process to go, from any thread. `wait` sees that it does."""
+    def dismiss(self) -> _Process | None:
+        """Tell the process to go, from any thread, and return it to be waited for."""
         with self._mutex:
             self._is_dismissed, process = True, self._process
         if process and self._is_busy:
             process.kill()
         elif process:
             process.channel.hang_up()
-
-    def wait(self) -> None:
-        if process := self._process:
-            process.wait()
+        return process
 
     def _follow(self, job: Job, keep: Callable[[bytes], None]) -> tuple[Job, Progress, object]:
         """The job as it would continue from its latest checkpoint, the latest progress, and how it ended."""
         process, last = self._started(), Progress("starting", None, None)
         process.channel.send(job)
         while True:
-            message = process.receive(None if last.seconds_left is None else max(last.seconds_left, 0) + _GRACE)
+            message = process.receive(None if last.seconds_left is None else max(last.seconds_left, 0) + GRACE)
             if self._is_dismissed:
                 raise Dismissed
             if isinstance(message, WantsTurn):
@@ -152,6 +153,12 @@ class Worker:
             process = self._process = _Process(self._briefing)
         process.channel.send(self._briefing)
         return process
+
+
+def dismiss_all(workers: Collection[Worker]) -> None:
+    """Tell every process to go before waiting for any, so that they exit side by side."""
+    for process in filter(None, [worker.dismiss() for worker in workers]):
+        process.wait()
 
 
 def lost(job: Job, why: str) -> Done:
@@ -186,3 +193,33 @@ def _ended(job: Job, verdict: Verdict, cause: Cause, reason: str) -> Done:
         earlier = parse_record(job.earlier)
         record.transcript, record.exchanges, record.clock = earlier.transcript, earlier.exchanges, earlier.clock
     return Done(to_json(record) + b"\n", verdict)
+
+
+def run_in_workers(
+    contexts: TaskContexts, tasks: list[str], concurrency: int, jobs: Iterable[Job], deliver: Deliver
+) -> None:
+    """Run the jobs of these tasks on this machine, with a process for each trial in flight."""
+    briefing, limiter = brief(contexts, tasks), contexts.settings.model_limiter
+    workers = [Worker(briefing, lambda: limiter.delay()) for _ in range(concurrency)]
+    waiting, mutex = iter(jobs), threading.Lock()
+
+    def take() -> Job | None:
+        with mutex:
+            job = next(waiting, None)
+            if job and contexts.mode == "record":
+                contexts.get(job.task)  # Only this process knows when the task is over, and so finishes its cassette.
+            return job
+
+    def serve(worker: Worker) -> None:
+        while job := take():
+            done = worker.play(job)
+            with mutex:
+                deliver(done.line, done.verdict)
+                contexts.trial_done(job.task)
+
+    with futures.ThreadPoolExecutor(concurrency) as threads:
+        try:
+            for served in futures.as_completed([threads.submit(serve, worker) for worker in workers]):
+                served.result()
+        finally:
+            dismiss_all(workers)
