@@ -65,7 +65,7 @@ def test_options_and_paths_complete(project):
     offered, imported = complete(project, "sandbox eval --ju")
 
     assert offered == ["plain,--junit"]
-    assert not [name for name in imported if "_evaluation" in name or name.endswith(".show")]
+    assert not [name for name in imported if name.startswith(("replaybox._run", "replaybox._reports"))]
     assert complete(project, "sandbox eval su")[0] == ["file,su"]
 
 

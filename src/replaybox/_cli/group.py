@@ -5,80 +5,92 @@ import io
 import os
 import sys
 import threading
+from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from click.shell_completion import CompletionItem
 
 from replaybox._errors import SandboxError, UserCodeError
+lazy from replaybox._redaction.secrets import Secrets
+lazy from replaybox._reports.terminal import printable
+lazy from replaybox._running.grading import user_traceback
+lazy from replaybox._validation import suggestion
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
-# Each lives in the module of its name. The summaries are here so that --help imports none of them.
+# Each command's module and summary. The summaries are here so that --help imports no command.
 COMMANDS = {
-    "init": "Write a small suite to start from.",
-    "record": "Record the tools' answers to cassettes.",
-    "eval": "Run trials, report pass^k and apply the gate.",
-    "repro": "Run a stored trial again, model and all, offline.",
-    "runs": "List stored runs.",
-    "show": "Print a run, a task, a trial or a cassette.",
-    "report": "Write a run as HTML, Markdown, JUnit, CSV or JSON.",
-    "compare": "Test whether pass^k has dropped between two runs.",
-    "merge": "Join the shards of a run.",
-    "regrade": "Grade a stored run with today's graders.",
-    "label": "Give your own verdicts on a sample of trials.",
-    "calibrate": "Measure the graders against your verdicts.",
-    "verify": "Check cassettes against the live backend.",
-    "prune": "Find cassettes and calls that nothing uses.",
-    "mcp": "Stand in for an MCP server.",
-    "schema": "Print the JSON Schema of task files.",
+    "init": ("suites", "Write a small suite to start from."),
+    "record": ("suites", "Record the tools' answers to cassettes."),
+    "eval": ("suites", "Run trials, report pass^k and apply the gate."),
+    "repro": ("suites", "Run a stored trial again, model and all, offline."),
+    "runs": ("stored_runs", "List stored runs."),
+    "show": ("stored_runs", "Print a run, a task, a trial or a cassette."),
+    "report": ("stored_runs", "Write a run as HTML, Markdown, JUnit, CSV or JSON."),
+    "compare": ("stored_runs", "Test whether pass^k has dropped between two runs."),
+    "merge": ("stored_runs", "Join the shards of a run."),
+    "regrade": ("grading", "Grade a stored run with today's graders."),
+    "label": ("grading", "Give your own verdicts on a sample of trials."),
+    "calibrate": ("grading", "Measure the graders against your verdicts."),
+    "verify": ("cassettes", "Check cassettes against the live backend."),
+    "prune": ("cassettes", "Find cassettes and calls that nothing uses."),
+    "mcp": ("cassettes", "Stand in for an MCP server."),
+    "schema": ("suites", "Print the JSON Schema of task files."),
 }
 _PATH_PARAMETERS = ("suite", "run", "runs", "old", "new", "baseline", "resume")
-"""Often a path, though not always one, so the shell should offer files."""
+"""These are often paths, though not always, so the shell offers files for them."""
 _TERMS = {
     "suite": "SUITE is a Python file, a folder with suite.py, or module:attribute.",
     **dict.fromkeys(("run", "runs", "resume", "baseline"), "RUN is a run's folder, a --json file or `last`."),
 }
-"""Said at the end of the help of each command that has a parameter of this name."""
+"""A command that has a parameter of this name ends its help with this text."""
 _SECONDS_TO_EXIT = 3
 _INTERRUPTED = 130
 
 
-class _Commands(click.Group):
+class UserPath(click.Path):
+    """A path that need not exist, but that the system must be willing to look up."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        # pathlib reports a name that is too long, or a folder that may not be entered, as a file that is not there.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(value)  # noqa: PTH116 (importing pathlib would slow --help)
+        return super().convert(value, param, ctx)
+
+
+class _LazyGroup(click.Group):
+    """A group that imports only the module of the command that is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"replaybox._cli.{cmd_name}").command
-        command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        module, summary = COMMANDS[cmd_name]
+        command: click.Command = getattr(import_module(f"replaybox._cli.{module}"), f"{cmd_name}_command")
+        command.short_help = summary
         command.epilog = " ".join(dict.fromkeys(_TERMS[each.name] for each in command.params if each.name in _TERMS))
         for parameter in command.params:
             if parameter.name in _PATH_PARAMETERS and parameter.type is click.STRING:
-                parameter.type = click.Path(readable=False)
+                parameter.type = UserPath(readable=False)
         return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from replaybox._validation import suggestion
-
             ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], COMMANDS)}")
         return super().resolve_command(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        from click.shell_completion import CompletionItem
-
-        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        names = [CompletionItem(name, help=text) for name, (_, text) in COMMANDS.items() if name.startswith(incomplete)]
         # Group's own method would import every command to ask for its summary.
         return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -94,7 +106,7 @@ class _Commands(click.Group):
         ctx.exit(2)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="replaybox", message="replaybox %(version)s")
 def sandbox() -> None:
     """Record an agent's tools, replay them with the model live, and report pass^k.
@@ -126,12 +138,7 @@ def main() -> None:
 
 
 def _report(error: SandboxError) -> None:
-    from replaybox._redaction.secrets import Secrets
-    from replaybox._reports.terminal import printable
-
     text = f"Error: {error}"
     if isinstance(error, UserCodeError) and error.__cause__:
-        from replaybox._running.grading import user_traceback
-
         text = f"{user_traceback(error.__cause__)}\n\n{text}"
     click.echo(printable(Secrets().conceal(text)), err=True)

@@ -2,25 +2,24 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+from replaybox._cli.group import UserPath
 
-FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
-FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = UserPath(dir_okay=False, readable=False, path_type=Path)
+FOLDER = UserPath(file_okay=False, path_type=Path)
 
 
-def _count(value: Any) -> int:
-    """As the type itself, IntRange would end each option's help with "[x>=1]"."""
+def positive(value: Any) -> int:
+    """The type of a count. Using IntRange directly would end each option's help with "[x>=1]"."""
     return click.IntRange(min=1).convert(value, None, None)
 
 
-COUNT = _count
+def options[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several decorators as one."""
 
-
-def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -51,9 +50,9 @@ gate_options = options(
     click.option("--baseline", metavar="RUN", help="Gate on no drop from this run, not on every trial."),
 )
 run_options = options(
-    click.option("-k", type=COUNT, metavar="K", help="The k of pass^k and pass@k. Default: the smallest n."),
-    click.option("-j", "--jobs", type=COUNT, metavar="N", help="Trials at once. Default: 8, or one a worker."),
-    click.option("--workers", type=COUNT, metavar="N", help="Run trials in N processes, one at a time in each."),
+    click.option("-k", type=positive, metavar="K", help="The k of pass^k and pass@k. Default: the smallest n."),
+    click.option("-j", "--jobs", type=positive, metavar="N", help="Trials at once. Default: 8, or one a worker."),
+    click.option("--workers", type=positive, metavar="N", help="Run trials in N processes, one at a time in each."),
     click.option("--dask", metavar="ADDRESS", help="Run trials on this Dask scheduler. Not when recording."),
     click.option("--shard", metavar="I/N", help="Only share I of N of the tasks. Join them with `sandbox merge`."),
     selection_options,

@@ -4,16 +4,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from replaybox._cli.options import FILE, options
 from replaybox._errors import SandboxError
-
-if TYPE_CHECKING:
-    from replaybox._runs.store import Run
-    from replaybox._scores.result import Result
+lazy from replaybox._files import disk_errors, replace_file
+lazy from replaybox._reports.junit import junit_xml
+lazy from replaybox._reports.markdown import markdown_text
+lazy from replaybox._reports.page.rendering import page_html
+lazy from replaybox._reports.spreadsheet import trials_csv
+lazy from replaybox._runs.store import Run, result_json
+lazy from replaybox._scores.result import Result
 
 _FORMATS = {
     "json": "Write the scores as JSON.",
@@ -58,8 +61,6 @@ def is_standard_output(path: Path) -> bool:
 
 def write_file(path: Path, content: bytes) -> None:
     """A pipe or a device is written to, not replaced. So is the log that /dev/stdout may lead to."""
-    from replaybox._files import disk_errors, replace_file
-
     with disk_errors("write", path):
         if is_standard_output(path):
             click.echo(content, nl=False)
@@ -71,23 +72,13 @@ def write_file(path: Path, content: bytes) -> None:
 
 def _content(name: str, run: Run | None, result: Result) -> bytes:
     if name == "json":
-        from replaybox._runs.store import result_json
-
         return result_json(result)
     if name == "markdown":
-        from replaybox._reports.markdown import markdown_text
-
         return markdown_text(run, result).encode()
     if run is None:
         raise SandboxError(f"--{name} needs the trials, and that file holds only counts. Pass the run's folder.")
     if name == "html":
-        from replaybox._reports.page import page_html
-
         return page_html(run, result).encode()
     if name == "junit":
-        from replaybox._reports.junit import junit_xml
-
         return junit_xml(run, result)
-    from replaybox._reports.spreadsheet import trials_csv
-
     return trials_csv(run, result)

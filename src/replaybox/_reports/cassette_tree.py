@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from replaybox._cassette.file import CassetteFile, Numbered
-from replaybox._cassette.lines import Line as Stored
+from replaybox._cassette.lines import Line as CassetteLine
 from replaybox._cassette.lines import from_json
 from replaybox._cassette.rules import Rules
 from replaybox._data.transcript import call_text
@@ -25,91 +25,91 @@ _ASCII = ("+- ", "`- ", "|  ")
 
 
 @dataclass(slots=True)
-class _State:
-    """The world after `step`, or at the start."""
+class _Node:
+    """The backend's state after `step`, or at the start."""
 
     number: int = 0
-    step: Stored | None = None
-    parent: _State | None = None
+    step: CassetteLine | None = None
+    parent: _Node | None = None
     depth: int = 0
     reads: Numbered = field(default_factory=list)
-    branches: list[_State] = field(default_factory=list)
+    branches: list[_Node] = field(default_factory=list)
 
 
 def cassette_lines(path: Path, *, width: int | None, ascii_only: bool = False) -> Iterator[Line]:
     """`width` cuts each argument and answer."""
     file = CassetteFile(path)
     stored = file.read()
-    states = _states(file, stored)
+    nodes = _nodes(file, stored)
     header = file.header
-    writes = sum(bool(state.step and not state.step.changed) for state in states.values())
-    reads = sum(line.args is not None for state in states.values() for _, line in state.reads)
+    writes = sum(bool(node.step and not node.step.changed) for node in nodes.values())
+    reads = sum(line.args is not None for node in nodes.values() for _, line in node.reads)
     yield (shown(path), "bold"), (f": {count(reads, 'read')}, {count(writes, 'write')}", "")
     unfinished = "" if header.finished else "; its first recording never finished"
     yield [(f"clock {header.clock.isoformat()}, recorded {header.recorded:%Y-%m-%d}{unfinished}", "")]
     for tool, rules in {line.tool: line.options for _, line in stored if line.options is not None}.items():
         yield [(f"  {one_line(tool)}: {_options(rules)}", "dim")]
     yield []
-    yield from _tree(states, width, *(_ASCII if ascii_only else _UNICODE))
+    yield from _tree(nodes, width, *(_ASCII if ascii_only else _UNICODE))
 
 
-def _states(file: CassetteFile, stored: Numbered) -> dict[str, _State]:
-    states = {"": _State()}
+def _nodes(file: CassetteFile, stored: Numbered) -> dict[str, _Node]:
+    nodes = {"": _Node()}
     for number, line in stored:
         if line.options is not None:
             continue
-        parent = states.get(line.after)
+        parent = nodes.get(line.after)
         if parent is None:
             problem = f"it follows the write {line.after!r}, which no earlier line holds"
             raise file.damaged(number, problem, "Delete the lines that follow a deleted write")
         if not line.id:
             parent.reads.append((number, line))
-        elif (known := states.get(line.id)) is None:
-            states[line.id] = _State(number, line, parent, parent.depth + 1)
-            parent.branches.append(states[line.id])
+        elif (known := nodes.get(line.id)) is None:
+            nodes[line.id] = _Node(number, line, parent, parent.depth + 1)
+            parent.branches.append(nodes[line.id])
         elif known.step and known.step.started:
             known.number, known.step = number, line
-    return states
+    return nodes
 
 
-def _tree(states: dict[str, _State], width: int | None, fork: str, last: str, trunk: str) -> Iterator[Line]:
-    pending = [(states[""], "", "", "")]
+def _tree(nodes: dict[str, _Node], width: int | None, fork: str, last: str, trunk: str) -> Iterator[Line]:
+    pending = [(nodes[""], "", "", "")]
     while pending:
-        state, outer, joint, inner = pending.pop()
-        if state.step is None or state.parent is None:
+        node, outer, joint, inner = pending.pop()
+        if node.step is None or node.parent is None:
             yield [("start", "bold")]
         else:
-            deep = f", depth {state.depth} after line {state.parent.number}" * (state.depth > _DEEPEST_INDENT)
-            call, answer = _step(state.step, states, width)
-            yield (outer + joint, "dim"), (call, "bold"), (answer, ""), (f"  [line {state.number}{deep}]", "dim")
-        margin = outer + inner + (trunk if state.branches else "   ")
-        for number, line in state.reads:
+            deep = f", depth {node.depth} after line {node.parent.number}" if node.depth > _DEEPEST_INDENT else ""
+            call, answer = _step(node.step, nodes, width)
+            yield (outer + joint, "dim"), (call, "bold"), (answer, ""), (f"  [line {node.number}{deep}]", "dim")
+        margin = outer + inner + (trunk if node.branches else "   ")
+        for number, line in node.reads:
             yield (margin, "dim"), (_read(line, width), ""), (f"  [line {number}]", "dim")
-        below = outer + inner if state.depth < _DEEPEST_INDENT else outer
-        for at, branch in enumerate(reversed(state.branches)):
+        below = outer + inner if node.depth < _DEEPEST_INDENT else outer
+        for at, branch in enumerate(reversed(node.branches)):
             pending.append((branch, below, fork, trunk) if at else (branch, below, last, "   "))
 
 
-def _step(line: Stored, states: dict[str, _State], width: int | None) -> tuple[str, str]:
+def _step(line: CassetteLine, nodes: dict[str, _Node], width: int | None) -> tuple[str, str]:
     call = _call(line, width)
     if line.changed:
         return f"change in {call}", f", seen on repeat {line.repeat}"
     if line.started:
         return f"write {call}", " was sent, and never answered"
     if line.same_as:
-        source = states.get(line.same_as)
+        source = nodes.get(line.same_as)
         return f"write {call}", f" -> as on line {source.number}" if source else " -> (its answer is gone)"
     return f"write {call}", f" -> {clip(answer_text(line), width)}"
 
 
-def _read(line: Stored, width: int | None) -> str:
+def _read(line: CassetteLine, width: int | None) -> str:
     if line.args is None:
         return f"snapshot {clip(render(from_json(line.snapshot)), width)}"
-    repeat = f", repeat {line.repeat}" * bool(line.repeat)
+    repeat = f", repeat {line.repeat}" if line.repeat else ""
     return f"read {_call(line, width)}{repeat} -> {clip(answer_text(line), width)}"
 
 
-def _call(line: Stored, width: int | None) -> str:
+def _call(line: CassetteLine, width: int | None) -> str:
     return call_text(one_line(line.tool), line.args or {}, width)
 
 

@@ -29,7 +29,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
 
 
 def kind_rows(comparison: Comparison) -> list[tuple[str, ...]]:
-    """Like the other rows here, under a header."""
+    """A header, then a row for each kind. The other tables here also start with their header."""
     k = comparison.k
     rows = [
         (_name(kind), str(kind.tasks), span(kind.old, 3), span(kind.new, 3), _p(kind), _VERDICTS[kind.gate])
@@ -48,7 +48,12 @@ def moved_rows(comparison: Comparison, most: int | None = _MOST_TASKS) -> list[t
 
 def variance_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     rows = [
-        (task.id, text, _passes(task.live), _passes(task.replayed) + " (could be chance)" * task.could_be_chance)
+        (
+            task.id,
+            text,
+            _passes(task.live),
+            _passes(task.replayed) + (" (could be chance)" if task.could_be_chance else ""),
+        )
         for source, text in _SOURCES.items()
         for task in comparison.variance or ()
         if task.source == source
@@ -56,15 +61,20 @@ def variance_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     return [("flaky task", "its variance comes from", "live", "replayed"), *rows]
 
 
-def remarks(comparison: Comparison) -> list[str]:
+def remarks(comparison: Comparison) -> Iterator[str]:
     """The mean, what else changed, and what the tests could not have seen."""
-    return [
-        f"Pass rate {span(comparison.old_pass_rate, 3)} -> {span(comparison.new_pass_rate, 3)}",
-        *["No task moved."] * (not comparison.moved),
-        *["No task is flaky, live or replayed."] * (comparison.variance == ()),
-        *_other_changes(comparison),
-        *_blind_spots(comparison),
-    ]
+    yield f"Pass rate {span(comparison.old_pass_rate, 3)} -> {span(comparison.new_pass_rate, 3)}"
+    if not comparison.moved:
+        yield "No task moved."
+    if comparison.variance == ():
+        yield "No task is flaky, live or replayed."
+    if comparison.added:
+        yield f"Added, and so not compared: {some_of(comparison.added, _MOST_TASKS)}"
+    if comparison.removed:
+        yield f"Removed: {some_of(comparison.removed, _MOST_TASKS)}"
+    for name, (old, new) in comparison.changed.items():
+        yield one_line(f"Changed {name}: {old or '(none)'} -> {new or '(none)'}")
+    yield from _blind_spots(comparison)
 
 
 def _name(kind: KindComparison) -> str:
@@ -79,21 +89,12 @@ def _passes(task: TaskResult) -> str:
     return f"{task.passed}/{task.n}" + (f" ({task.unresolved} unresolved)" if task.unresolved else "")
 
 
-def _other_changes(comparison: Comparison) -> Iterator[str]:
-    if comparison.added:
-        yield f"Added, and so not compared: {some_of(comparison.added, _MOST_TASKS)}"
-    if comparison.removed:
-        yield f"Removed: {some_of(comparison.removed, _MOST_TASKS)}"
-    for name, (old, new) in comparison.changed.items():
-        yield one_line(f"Changed {name}: {old or '(none)'} -> {new or '(none)'}")
-
-
 def _blind_spots(comparison: Comparison) -> Iterator[str]:
     for kind in comparison.kinds:
         if kind.too_few_trials:
             yield f"Too few trials to detect even a dead task: {some_of(kind.too_few_trials)}"
         elif comparison.gate == "passed" and kind.unseen_drop is not None:
-            drops = [f"pass^{comparison.k} falling by about {number(kind.unseen_drop)}"] * bool(kind.unseen_drop)
+            drops = [f"pass^{comparison.k} falling by about {number(kind.unseen_drop)}"] if kind.unseen_drop else []
             if kind.unseen_task_drop:
                 drops.append(f"one solid task failing {kind.unseen_task_drop:.0%} of its trials")
             if drops:

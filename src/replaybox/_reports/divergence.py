@@ -1,20 +1,28 @@
 """Find where a flaky task's failing trials part from its passing ones.
 
-Each thing that a trial did (see `features`) is scored by how cleanly it splits the two groups, and the earliest of
+Each thing that a trial did is a `Feature`. It is scored by how cleanly it splits the two groups, and the earliest of
 the best wins. What varies even among trials with the same verdict, as free wording does, is marked down. Scores only
 choose what to say: the counts that are said are exact, and leave out unresolved trials.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import combinations, islice
+from typing import Literal, NamedTuple
 
 from replaybox._cassette.lines import to_json
-from replaybox._data.transcript import brief
-from replaybox._reports.features import Aspect, Feature, Sighting, features_of, is_prose, matched_call, phrase
+from replaybox._cassette.rules import Query, Rules
+from replaybox._data.transcript import Call, brief, call_text
 from replaybox._reports.numbers import count
+from replaybox._reports.terminal import clip
 from replaybox._runs.records import TrialRecord
+from replaybox._values import Json, canonical
 
+type Aspect = Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"]
+
+_MOST_LEAVES = 300
+_MOST_ORDERED_TOOLS = 20
+_PROSE_WORDS = 4
 # Among equal scores at one position, the earlier aspect here is the plainer thing to say.
 _WEIGHTS: dict[Aspect, float] = {
     "called": 1,
@@ -35,13 +43,119 @@ _MOST_FINDINGS = 3
 _MOST_ALTERNATIVES = 3
 
 
-class _Group:
-    """The trials with one verdict. Those that did just the same are analysed once."""
+class Feature(NamedTuple):
+    """One thing that a trial did, which can be counted across trials."""
+
+    aspect: Aspect
+    tool: str
+    part: str = ""
+    value: Hashable = None
+
+    @property
+    def slot(self) -> tuple[Aspect, str, str]:
+        """Features that differ only in `value` are alternatives to each other, and share a slot."""
+        return self.aspect, self.tool, self.part
+
+
+class Sighting(NamedTuple):
+    """A feature's first appearance in a trial."""
+
+    position: int
+    write: bool
+    data: Json = None
+
+
+def matched_call(call: Call, ignored: Mapping[str, Sequence[str]]) -> Query:
+    """The call with its ignored arguments set apart."""
+    return Query(call.tool, call.encoded_args, Rules(ignore=tuple(ignored.get(call.tool, ()))))
+
+
+def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[Feature, Sighting]:
+    found: dict[Feature, Sighting] = {}
+    note = found.setdefault
+    times: Counter[str] = Counter()
+    firsts: dict[str, Sighting] = {}
+    calls = trial.calls
+    for at, call in enumerate(calls):
+        tool, write, query = call.tool, call.write, matched_call(call, trial.ignored)
+        times[tool] += 1
+        here = Sighting(at, write)
+        if times[tool] == 1:
+            firsts[tool] = note(Feature("called", tool), here)
+        else:
+            note(Feature("times", tool, "", times[tool]), here)
+        for path, value in _leaves(query.matched):
+            note(Feature("argument", tool, path, canonical(value)), Sighting(at, write, value))
+        for path, value in query.free.items():
+            note(Feature("ignored", tool, path, canonical(value)), Sighting(at, write, value))
+        whole = Sighting(at, write, [tool, query.matched])
+        note(Feature("call", tool, "", query.identity), whole)
+        note(Feature("step", "", str(at + 1), query.identity), whole)
+        if with_answers and call.answer:
+            for part, answer in call.answer.data().items():
+                leaves = [("error", answer)] if part == "error" else _leaves(answer)
+                for path, value in leaves:
+                    note(Feature("answer", tool, path, canonical(value)), Sighting(at, write, value))
+    for (earlier, first), (later, second) in combinations(islice(firsts.items(), _MOST_ORDERED_TOOLS), 2):
+        if first.write or second.write:
+            note(Feature("order", earlier, later), Sighting(first.position, True))
+    ending = trial.output if trial.finished else trial.cause
+    part = "output" if trial.finished else "cause"
+    note(Feature("ending", "", part, canonical(ending)), Sighting(len(calls), False, ending))
+    return found
+
+
+def _is_prose(data: Json) -> bool:
+    if isinstance(data, dict | list):
+        return any(map(_is_prose, data.values() if isinstance(data, dict) else data))
+    return isinstance(data, str) and len(data.split(maxsplit=_PROSE_WORDS)) >= _PROSE_WORDS
+
+
+def _phrase(feature: Feature, data: Json) -> str:
+    """What follows "3 of 3 failures"."""
+    aspect, tool, part, value = feature
+    match aspect:
+        case "called":
+            return f"called {tool}"
+        case "times":
+            return f"called {tool} at least {'twice' if value == 2 else f'{value} times'}"
+        case "argument" | "ignored":
+            return f"called {tool} with {part}={brief(data)}"
+        case "answer":
+            return f"got {part}={brief(data)} from {tool}" if part else f"got {brief(data)} from {tool}"
+        case "order":
+            return f"called {tool} before {part}"
+        case "call":
+            return f"called {clip(call_text(data[0], data[1], 60), 200)}"
+        case "step":
+            return f"made {clip(call_text(data[0], data[1], 60), 200)} as call {part}"
+        case "ending":
+            return f"answered {brief(data)}" if part == "output" else f"ended in {data}"
+
+
+def _leaves(data: Json) -> Iterator[tuple[str, Json]]:
+    return islice(_walk(data, ""), _MOST_LEAVES)
+
+
+def _walk(data: Json, path: str) -> Iterator[tuple[str, Json]]:
+    if isinstance(data, list) and data:
+        for position, item in enumerate(data):
+            yield from _walk(item, f"{path}[{position}]")
+    elif isinstance(data, dict) and (names := [name for name in data if name[:1] != "$" or name[:2] == "$$"]):
+        for name in names:
+            field = name.removeprefix("$")
+            yield from _walk(data[name], f"{path}.{field}" if path else field)
+    elif path or data != {}:
+        yield path, data
+
+
+class _VerdictGroup:
+    """The trials with one verdict. Trials that did exactly the same are analysed once."""
 
     def __init__(self, trials: Iterable[TrialRecord], *, with_answers: bool) -> None:
         self.seen: dict[Feature, Sighting] = {}
         self.counts: Counter[Feature] = Counter()
-        self.kinds: list[tuple[dict[Feature, Sighting], int]] = []
+        self.variants: list[dict[Feature, Sighting]] = []
         alike: dict[bytes, tuple[TrialRecord, int]] = {}
         for trial in trials:
             calls = trial.calls if with_answers else [(call.tool, call.encoded_args) for call in trial.calls]
@@ -51,27 +165,29 @@ class _Group:
         self.size = sum(amount for _, amount in alike.values())
         fillings: defaultdict[Hashable, Counter[frozenset[Hashable]]] = defaultdict(Counter)
         for trial, amount in alike.values():
-            features = features_of(trial, with_answers=with_answers)
-            self.kinds.append((features, amount))
+            features = _features_of(trial, with_answers=with_answers)
+            self.variants.append(features)
             slots = defaultdict(list)
             for feature, sighting in features.items():
                 self.counts[feature] += amount
                 if sighting.position < self.seen.setdefault(feature, sighting).position:
                     self.seen[feature] = sighting
-                slots[feature[:3]].append(feature.value)
+                slots[feature.slot].append(feature.value)
             for slot, values in slots.items():
                 fillings[slot][frozenset(values)] += amount
         self._commonest = {slot: max(self.size - each.total(), *each.values()) for slot, each in fillings.items()}
 
     def agreement(self, trials: int) -> float:
-        """From 0, when so many trials are each on their own, to 1 when they are the whole group."""
+        """How much of the group this many trials are: 0 for a single trial, and 1 for all of them."""
         return (trials - 1) / (self.size - 1) if self.size > 1 else 0
 
     def agreement_on_slot(self, feature: Feature) -> float:
-        return self.agreement(self._commonest.get(feature[:3], self.size))
+        return self.agreement(self._commonest.get(feature.slot, self.size))
 
 
 class _Candidate(NamedTuple):
+    """A feature that may be worth reporting, and how cleanly it splits the failures from the passes."""
+
     score: float
     feature: Feature
     sighting: Sighting
@@ -90,10 +206,10 @@ def divergence(trials: Iterable[TrialRecord], *, live: bool = False) -> list[str
         by_verdict[trial.verdict].append(trial)
     if not (by_verdict["failed"] and by_verdict["passed"]):
         return []
-    failures, passes = (_Group(by_verdict[verdict], with_answers=live) for verdict in ("failed", "passed"))
+    failures, passes = (_VerdictGroup(by_verdict[verdict], with_answers=live) for verdict in ("failed", "passed"))
     ranked = sorted(_candidates(failures, passes), key=_rank)
     if not ranked:
-        failed, passed = count(failures.size, "failure"), _passes(passes.size)
+        failed, passed = count(failures.size, "failure"), count(passes.size, "pass")
         decided = by_verdict["failed"] + by_verdict["passed"]
         if len({tuple(matched_call(call, trial.ignored).identity for call in trial.calls) for trial in decided}) == 1:
             return [f"the {failed} made the same calls as the {passed}, so look at the answers and the graders"]
@@ -101,7 +217,7 @@ def divergence(trials: Iterable[TrialRecord], *, live: bool = False) -> list[str
     return [_sentence(each, failures, passes) for each in _choose(ranked, failures, passes)]
 
 
-def _candidates(failures: _Group, passes: _Group) -> Iterable[_Candidate]:
+def _candidates(failures: _VerdictGroup, passes: _VerdictGroup) -> Iterable[_Candidate]:
     for own, other in ((failures, passes), (passes, failures)):
         for feature, amount in own.counts.items():
             gap = amount / own.size - other.counts[feature] / other.size
@@ -111,7 +227,7 @@ def _candidates(failures: _Group, passes: _Group) -> Iterable[_Candidate]:
             agreement = max(own.agreement(amount), other.agreement_on_slot(feature))
             if feature.aspect == "called" or own.size == other.size == 1:
                 agreement = 1
-            prose = is_prose(sighting.data)
+            prose = _is_prose(sighting.data)
             if agreement or not (prose or feature.aspect in ("step", "ignored", "ending")):
                 weight = _WEIGHTS[feature.aspect] * max(agreement, _LEAST_AGREEMENT) * (_PROSE_WEIGHT if prose else 1)
                 yield _Candidate(round(gap * weight, 9), feature, sighting, own is failures)
@@ -123,46 +239,45 @@ def _rank(candidate: _Candidate) -> tuple[float, int, bool, bool, int]:
     return -candidate.score, position, aspect == "answer", not candidate.of_failures, _RANKS[aspect]
 
 
-def _choose(ranked: list[_Candidate], failures: _Group, passes: _Group) -> list[_Candidate]:
+def _choose(ranked: list[_Candidate], failures: _VerdictGroup, passes: _VerdictGroup) -> list[_Candidate]:
     best = ranked[0]
     chosen = [best]
     plain = [each for each in ranked[1:] if each.feature.aspect in ("called", "times", "argument")]
     if not best.sighting.write:
         chosen += [each for each in plain if each.sighting.write and each.score >= best.score * 0.75][:1]
-    rest = [features for features, _ in failures.kinds if not any(_marks(each, features) for each in chosen)]
+    rest = [
+        features for features in failures.variants if not any(_sides_with_failures(each, features) for each in chosen)
+    ]
     for candidate in plain:
         if not rest or len(chosen) == _MOST_FINDINGS:
             break
         passes_agree = passes.counts[candidate.feature] == (0 if candidate.of_failures else passes.size)
         if passes_agree and passes.agreement_on_slot(candidate.feature) == (passes.size > 1):
-            left = [features for features in rest if not _marks(candidate, features)]
-            chosen += [candidate] * (len(left) < len(rest))
+            left = [features for features in rest if not _sides_with_failures(candidate, features)]
+            if len(left) < len(rest):
+                chosen.append(candidate)
             rest = left
     return chosen
 
 
-def _marks(candidate: _Candidate, features: dict[Feature, Sighting]) -> bool:
+def _sides_with_failures(candidate: _Candidate, features: dict[Feature, Sighting]) -> bool:
     """Whether a trial is on the failures' side of this difference."""
     return (candidate.feature in features) == candidate.of_failures
 
 
-def _sentence(candidate: _Candidate, failures: _Group, passes: _Group) -> str:
+def _sentence(candidate: _Candidate, failures: _VerdictGroup, passes: _VerdictGroup) -> str:
     feature = candidate.feature
-    did = phrase(feature, candidate.sighting.data)
+    did = _phrase(feature, candidate.sighting.data)
     sentence = (
         f"{failures.counts[feature]:,} of {count(failures.size, 'failure')} {did}; "
-        f"{passes.counts[feature]:,} of {_passes(passes.size)} did"
+        f"{passes.counts[feature]:,} of {count(passes.size, 'pass')} did"
     )
     if candidate.of_failures or feature.aspect != "argument":
         return sentence
     used = [
         brief(sighting.data, 40)
         for other, sighting in failures.seen.items()
-        if other[:3] == feature[:3] and not passes.counts[other]
+        if other.slot == feature.slot and not passes.counts[other]
     ]
-    more = ", ..." * (len(used) > _MOST_ALTERNATIVES)
+    more = ", ..." if len(used) > _MOST_ALTERNATIVES else ""
     return f"{sentence} (failures used {', '.join(used[:_MOST_ALTERNATIVES])}{more})" if used else sentence
-
-
-def _passes(amount: int) -> str:
-    return f"{amount:,} pass{'' if amount == 1 else 'es'}"

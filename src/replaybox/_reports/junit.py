@@ -29,7 +29,7 @@ def junit_xml(run: Run, result: Result) -> bytes:
         seconds += (taken := sum(each.seconds for each in run.summaries(task.id)))
         case = SubElement(suite, "testcase", classname=f"{result.suite}.{task.kind}", name=task.id, time=f"{taken:.3f}")
         if task.passed < task.n:
-            tag, why = _mark(task, result)
+            tag, why = _element_for(task, result)
             message = f"{why}{tally(task)}: {task.reason}"
             details = SubElement(case, tag, message=message, type=task.shape)
             details.text = "\n".join(_details(run, task, prompts[task.id]))
@@ -49,7 +49,7 @@ def junit_xml(run: Run, result: Result) -> bytes:
     return xml + b"\n"
 
 
-def _mark(task: TaskResult, result: Result) -> tuple[str, str]:
+def _element_for(task: TaskResult, result: Result) -> tuple[str, str]:
     """The element for a task that did not pass every trial, and the start of its message."""
     if task.kind not in GATING_KINDS:
         return "skipped", "capability task, which never gates: "
@@ -71,10 +71,10 @@ def _properties(result: Result) -> dict[str, str]:
 
 
 def _details(run: Run, task: TaskResult, prompt: str) -> Iterator[str]:
-    unhappy = [each for each in run.summaries(task.id) if each.verdict != "passed"]
-    yield from (f"trial {each.index} {each.verdict}: {each.reason}" for each in unhappy[:_MOST_TRIALS_LISTED])
-    if len(unhappy) > _MOST_TRIALS_LISTED:
-        yield f"and {len(unhappy) - _MOST_TRIALS_LISTED:,} more"
+    not_passed = [each for each in run.summaries(task.id) if each.verdict != "passed"]
+    yield from (f"trial {each.index} {each.verdict}: {each.reason}" for each in not_passed[:_MOST_TRIALS_LISTED])
+    if len(not_passed) > _MOST_TRIALS_LISTED:
+        yield f"and {len(not_passed) - _MOST_TRIALS_LISTED:,} more"
     if task.shape == "flaky":
         yield from ("", *divergence(run.trials(task.id), live=run.info.mode == "live"))
     if (index := task.first_failed if task.failed else task.first_unresolved) is not None:

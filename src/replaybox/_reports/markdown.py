@@ -19,7 +19,7 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # An underscore inside a word, a colon that starts no URL and a full stop that starts no host name are plain text.
 _MARKUP = re.compile(r"[&<>\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 # GitHub finds mentions, issue numbers and emoji after Markdown is read, so only an invisible joiner stops them.
-_SUMMONS = re.compile(r"(?!(?<=pass)@\d)[@#](?=\w)|:(?=[\w+-]+:)")
+_GITHUB_REFERENCE = re.compile(r"(?!(?<=pass)@\d)[@#](?=\w)|:(?=[\w+-]+:)")
 _JOINER = "\u2060"
 
 
@@ -65,8 +65,7 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
             yield _table([header, *rows[:_MOST_TASKS]])
         if len(rows) > _MOST_TASKS:
             yield f"Not listed: {count(len(rows) - _MOST_TASKS, 'task')}."
-    if lines := remarks(comparison):
-        yield "\n".join(f"- {_text(line, 1000)}" for line in lines[:_MOST_TASKS])
+    yield "\n".join(f"- {_text(line, 1000)}" for line in list(remarks(comparison))[:_MOST_TASKS])
 
 
 def _explanations(run: Run, tasks: Sequence[TaskResult]) -> Iterator[str]:
@@ -89,6 +88,6 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _text(text: str, width: int = 300) -> str:
-    """Safe anywhere but at the start of a line."""
-    line = _SUMMONS.sub(rf"\g<0>{_JOINER}", one_line(text, width))
+    """The text with its markup escaped. It is safe anywhere but at the start of a line."""
+    line = _GITHUB_REFERENCE.sub(rf"\g<0>{_JOINER}", one_line(text, width))
     return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), line).replace(_JOINER, "&#8288;")

@@ -18,7 +18,7 @@ def between(interval: tuple[float, float]) -> str:
 
 
 def scores_row(name: str, tasks: int, scores: KindResult | Result) -> tuple[str, ...]:
-    """Goes under `scores_header`."""
+    """A row for the table that `scores_header` heads."""
     metrics = (span(metric, 3) for metric in (scores.pass_rate, scores.pass_at_k, scores.pass_hat_k))
     return name, f"{tasks:,}", *metrics, between(scores.pass_hat_k_interval)
 
@@ -28,7 +28,8 @@ def scores_header(k: int) -> tuple[str, ...]:
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+    plural = f"{noun}es" if noun.endswith("ss") else f"{noun}s"
+    return f"{amount:,} {noun if amount == 1 else plural}"
 
 
 def tally(scores: Scores) -> str:

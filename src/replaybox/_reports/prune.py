@@ -26,7 +26,8 @@ def print_pruning(console: Console, found: Pruning, *, had_runs: bool, written: 
             lines.append(f"  and {sum(map(len, rest)):,} more")
     lines += [f"Spared {count(len(tasks), 'task')} ({why}): {some_of(tasks)}" for why, tasks in found.spared.items()]
     total = f"{count(len(found.orphans), 'cassette')} and {count(sum(map(len, found.unused.values())), 'line')}"
-    lines += [""] * bool(lines)
+    if lines:
+        lines.append("")
     if not (found.orphans or found.unused):
         lines.append("Nothing to prune.")
     else:

@@ -3,14 +3,11 @@
 import csv
 import io
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from replaybox._reports.terminal import printable
-from replaybox._values import render
-
-if TYPE_CHECKING:
-    from replaybox._runs.store import Run
-    from replaybox._scores.result import Result
+from replaybox._reports.transcript import output_text
+from replaybox._runs.store import Run
+from replaybox._scores.result import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _COLUMNS = ("task", "kind", "trial", "verdict", "cause", "reason", "calls", "seconds", "output")
@@ -32,7 +29,7 @@ def trials_csv(run: Run, result: Result) -> bytes:
         for index in range(task.n):
             ending: tuple[object, ...] = ("unresolved", "not run", "", "", "", "")
             if trial := trials.get(index):
-                output = trial.output if isinstance(trial.output, str) else render(trial.output) * trial.finished
+                output = output_text(trial) if trial.finished else ""
                 ending = (trial.verdict, trial.cause, trial.reason, len(trial.calls), trial.seconds, output)
             rows.append((task.id, task.kind, index, *ending))
     return csv_bytes(rows)
@@ -41,4 +38,4 @@ def trials_csv(run: Run, result: Result) -> bytes:
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)
+    return f"'{printable(value)}" if value.lstrip().startswith(_FORMULA_STARTS) else printable(value)

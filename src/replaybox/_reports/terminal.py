@@ -9,7 +9,7 @@ from typing import Literal
 from rich.cells import cell_len
 from rich.console import Console
 
-Line = Sequence[tuple[str, str]]
+type Line = Sequence[tuple[str, str]]
 """Pieces of text, each with its style."""
 
 STYLES = {

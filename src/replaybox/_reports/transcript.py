@@ -4,11 +4,12 @@ import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from textwrap import indent, wrap
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from rich.console import Console
 
 from replaybox._cassette.lines import Answer, from_json
+from replaybox._data.task import Task
 from replaybox._data.transcript import Call, Message
 from replaybox._errors import CassetteMiss
 from replaybox._reports.numbers import count
@@ -16,9 +17,6 @@ from replaybox._reports.terminal import STYLES, Line, clip, line_width, print_li
 from replaybox._runs.records import TrialRecord
 from replaybox._values import describe, render
 from replaybox._values.diff import MISSING
-
-if TYPE_CHECKING:
-    from replaybox._data.task import Task
 
 _GRADE_WORDS = {True: "pass", False: "FAIL", None: "error"}
 _VERBS = {"yields": "yielded ", "result": "", "error": "raised "}
@@ -29,6 +27,8 @@ _LONGEST_WRAPPED = 5000
 
 
 class Row(NamedTuple):
+    """One labelled line of a transcript. The row of a call also holds the call, for its answer."""
+
     label: str
     text: str
     call: Call | None = None
@@ -40,6 +40,10 @@ def answer_text(answer: Answer | None) -> str:
     return ", ".join(verb + _rendered(bytes(raw)) for part, verb in _VERBS.items() if (raw := getattr(answer, part)))
 
 
+def output_text(trial: TrialRecord) -> str:
+    return trial.output if isinstance(trial.output, str) else render(trial.output)
+
+
 def event_rows(trial: TrialRecord) -> Iterator[Row]:
     """The transcript, then the final answer."""
     for event in trial.transcript:
@@ -48,15 +52,15 @@ def event_rows(trial: TrialRecord) -> Iterator[Row]:
         else:
             yield Row(event.role if isinstance(event, Message) else "note", event.text)
     if trial.finished:
-        yield Row("output", trial.output if isinstance(trial.output, str) else render(trial.output))
+        yield Row("output", output_text(trial))
 
 
 def change_rows(trial: TrialRecord) -> list[Row]:
     """How the final state differs from the first, or why that is not known."""
     if trial.initial == trial.final and not trial.final.missing:
-        return [Row("state", "unchanged")] * bool(trial.final.snapshot or trial.final.local or trial.final.files)
+        return [Row("state", "unchanged")] if trial.final.snapshot or trial.final.local or trial.final.files else []
     try:
-        changes = trial.outcome(cast("Task", None)).changes  # Only graders read the task.
+        changes = trial.outcome(cast(Task, None)).changes  # Only graders read the task.
     except CassetteMiss as miss:
         return [Row("state", f"not known: {str(miss).splitlines()[0]}")]
     rows = [Row("changed", f"{path}: {_value(old)} -> {_value(new)}") for path, (old, new) in changes.items()]

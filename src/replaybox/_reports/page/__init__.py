@@ -3,7 +3,3 @@
 The template draws the scores and the grid. Each task's trials sit beside it as JSON, which the script reads only when
 that task is opened, so that a large run opens quickly.
 """
-
-from replaybox._reports.page.rendering import page_html
-
-__all__ = ["page_html"]

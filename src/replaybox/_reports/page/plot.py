@@ -11,6 +11,8 @@ _MOST_TICKS = 10
 
 
 class Point(NamedTuple):
+    """The scores at one k, and where that k lies on the horizontal axis."""
+
     k: int
     x: float
     pass_at_k: Range
@@ -19,13 +21,15 @@ class Point(NamedTuple):
 
 
 class Series(NamedTuple):
-    """`low` and `high` differ only where trials are unresolved."""
+    """The coordinates of a curve's two bounds. Those of a score differ only where trials are unresolved."""
 
     low: list[tuple[float, float]]
     high: list[tuple[float, float]]
 
 
 class Plot(NamedTuple):
+    """All that the template needs to draw the plot."""
+
     points: list[Point]
     ticks: list[Point]
     levels: list[tuple[str, float]]

@@ -1,22 +1,31 @@
-"""Fill in the page's template."""
+"""Fill in the page's template with the run's scores and the data that page.js opens for each task."""
 
 import base64
 import hashlib
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from importlib.resources import files
+from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from replaybox._cassette.lines import to_json
 from replaybox._files import shown
 from replaybox._reports import comparison, numbers
-from replaybox._reports.commands import resume_command
+from replaybox._reports.commands import repro_command, resume_command
+from replaybox._reports.divergence import divergence, matched_call
 from replaybox._reports.ordering import worst_first
 from replaybox._reports.page.plot import plot
-from replaybox._reports.page.tasks import task_view
 from replaybox._reports.terminal import one_line, printable
+from replaybox._reports.transcript import Row, answer_text, change_rows, event_rows, further_detail, grade_rows
+from replaybox._runs.records import TrialRecord, Verdict
 from replaybox._runs.store import Run
-from replaybox._scores.result import Result
+from replaybox._scores.result import Result, TaskResult
+from replaybox._values import Json
+
+_LONGEST_TEXT = 20_000
+_MOST_CHANGES = 200
 
 
 def page_html(run: Run, result: Result) -> str:
@@ -36,7 +45,7 @@ def page_html(run: Run, result: Result) -> str:
         resume=resume_command(run, argument, result),
         advice=Counter(each.advice for each in unresolved if each.advice).most_common(3),
         plot=plot(result),
-        views=[task_view(run, argument, task, prompts[task.id]) for task in worst_first(result.tasks)],
+        views=[_task_view(run, argument, task, prompts[task.id]) for task in worst_first(result.tasks)],
         shapes=Counter(task.shape for task in result.tasks),
         tags=tags,
         tag_numbers={tag: number for number, (tag, _) in enumerate(tags)},
@@ -46,3 +55,73 @@ def page_html(run: Run, result: Result) -> str:
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return printable(html)
+
+
+class TaskView(NamedTuple):
+    """What the page holds of one task: its row of the grid, and its trials as JSON."""
+
+    task: TaskResult
+    verdicts: list[Verdict]
+    differences: list[str]
+    data: Markup
+
+
+class _RowTable:
+    """Numbers the distinct rows of a task, so that the page holds each once. Trials share most of theirs."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[tuple[Json, ...], int] = {}
+        self._calls: dict[Hashable, int] = {}
+
+    def add(self, rows: Iterable[Row], trial: TrialRecord) -> list[int]:
+        return [self.numbers.setdefault(self._cells(row, trial), len(self.numbers)) for row in rows]
+
+    def _cells(self, row: Row, trial: TrialRecord) -> tuple[Json, ...]:
+        if (call := row.call) is None:
+            return row.label, row.text
+        # Calls that differ only in ignored arguments get one number, so that the page does not mark them as differing.
+        same = self._calls.setdefault(matched_call(call, trial.ignored).identity, len(self._calls))
+        return "write" if call.write else "read", row.text, answer_text(call.answer), call.source, same
+
+
+def _task_view(run: Run, argument: str, task: TaskResult, prompt: str) -> TaskView:
+    """`argument` names the run in commands."""
+    trials = {trial.index: trial for trial in run.trials(task.id)}
+    differences = divergence(trials.values(), live=run.info.mode == "live")
+    rows = _RowTable()
+    changes: dict[bytes, list[int]] = {}
+
+    def described(trial: TrialRecord) -> Json:
+        if (states := to_json([trial.initial, trial.final])) not in changes:
+            changes[states] = rows.add(_shortened(change_rows(trial)), trial)
+        return {
+            "verdict": trial.verdict,
+            "reason": _page_text(trial.reason),
+            "detail": _page_text(further_detail(trial)),
+            "events": rows.add(event_rows(trial), trial),
+            "changes": changes[states],
+            "grades": rows.add(grade_rows(trial), trial),
+            "command": repro_command(run, argument, task.id, trial.index),
+        }
+
+    data = {
+        "id": task.id,
+        "facts": [task.kind, task.shape, f"{task.passed}/{task.n} passed", *map(_page_text, task.tags)],
+        "prompt": _page_text(prompt),
+        "differences": list(map(_page_text, differences)),
+        "trials": [described(trials[index]) if index in trials else None for index in range(task.n)],
+        "rows": [[_page_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows.numbers],
+    }
+    verdicts: list[Verdict] = [trials[index].verdict if index in trials else "unresolved" for index in range(task.n)]
+    # With no "<" in it, nothing in the JSON can end its script element.
+    return TaskView(task, verdicts, differences, Markup(to_json(data).decode().replace("<", "\\u003c")))
+
+
+def _shortened(rows: list[Row]) -> list[Row]:
+    more = len(rows) - _MOST_CHANGES
+    return rows if more <= 0 else [*rows[:_MOST_CHANGES], Row("...", f"{more:,} more: see `sandbox show`")]
+
+
+def _page_text(text: str) -> str:
+    more = len(text) - _LONGEST_TEXT
+    return printable(text if more <= 0 else f"{text[:_LONGEST_TEXT]}... ({more:,} more characters: see `sandbox show`)")

@@ -1,30 +1,35 @@
-"""Run a suite for `sandbox eval` and `sandbox record`, with a progress bar and a way to go on after Ctrl-C."""
+"""Run a suite for `sandbox eval` and `sandbox record`, with a progress bar and a way to go on after Ctrl-C.
+
+These imports are not lazy: they must be done before the suite's folder joins `sys.path`, where it could hide a module.
+"""
 
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from replaybox._running.evaluation import Evaluation
-    from replaybox._runs.records import Verdict
-    from replaybox._scores.result import Result
+lazy from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from replaybox._reports.commands import resume_command, run_argument
+from replaybox._reports.summary import print_scores
+from replaybox._reports.terminal import make_console, say
+from replaybox._running.evaluation import Evaluation
+from replaybox._running.loading import load_suite
+from replaybox._running.run_options import parse_run_options
+from replaybox._runs.records import Verdict
+from replaybox._scores.result import Result
 
 
 def evaluate(suite: str, given: dict[str, Any]) -> tuple[Evaluation, Result]:
-    from replaybox._running.evaluation import Evaluation
-    from replaybox._running.loading import load_suite
-    from replaybox._running.run_options import parse_run_options
-
-    gc.freeze()  # Walking our own imports again, in each full collection and at exit, takes a tenth of a short run.
-    # Before the suite is imported: it may change the working folder.
-    parsed = parse_run_options({name: v.absolute() if isinstance(v, Path) else v for name, v in given.items()})
+    gc.freeze()  # The collector would spend a tenth of a short run walking our own imports again and again.
+    # Paths are settled first, because importing the suite may change the working folder.
+    absolute = {name: value.absolute() for name, value in given.items() if isinstance(value, Path)}
+    parsed = parse_run_options(given | absolute)
     evaluation = Evaluation(load_suite(suite), parsed)
-    due = sum(map(len, evaluation.due.values()))
     try:
-        with _progress(due) as advance:
+        with _progress(sum(map(len, evaluation.due.values()))) as advance:
             return evaluation, evaluation.run(advance)
     except KeyboardInterrupt:
         _print_partial(evaluation)
@@ -33,14 +38,10 @@ def evaluate(suite: str, given: dict[str, Any]) -> tuple[Evaluation, Result]:
 
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[Verdict], None]]:
-    from replaybox._reports.terminal import make_console
-
     console = make_console(stderr=True)
     if not console.is_terminal:
         yield lambda verdict: None
         return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
     verdicts: Counter[str] = Counter()
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
     with Progress(*columns, console=console, transient=True, redirect_stdout=make_console().is_terminal) as bar:
@@ -54,10 +55,6 @@ def _progress(total: int) -> Iterator[Callable[[Verdict], None]]:
 
 
 def _print_partial(evaluation: Evaluation) -> None:
-    from replaybox._reports.commands import resume_command, run_argument
-    from replaybox._reports.summary import print_scores
-    from replaybox._reports.terminal import make_console, say
-
     if run := evaluation.stored:
         console, result = make_console(), run.score(evaluation.baseline)
         print_scores(console, result)
