@@ -1,12 +1,12 @@
 """Read the tables of the SQLite databases in a trial's folder, as plain rows for graders."""
 
+import shutil
+import tempfile
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import sqlite3
+from typing import Any
+lazy import sqlite3
 
 from replaybox._files import disk_errors
 
@@ -23,10 +23,6 @@ def owner(name: str) -> str | None:
 
 def read_tables(path: Path) -> Tables | None:
     """The committed rows of each table, or None if the file is damaged."""
-    import shutil
-    import sqlite3
-    import tempfile
-
     # A copy is free of the locks of a connection that the agent left open, and reading it changes nothing of theirs.
     with disk_errors("copy", path), tempfile.TemporaryDirectory(prefix="replaybox-") as scratch:
         copy = Path(scratch, "copy")
@@ -42,8 +38,6 @@ def read_tables(path: Path) -> Tables | None:
 
 
 def _tables(connection: sqlite3.Connection) -> Tables:
-    import sqlite3
-
     tables: Tables = {}
     listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*' ORDER BY name"
     for (name,) in connection.execute(listing).fetchall():

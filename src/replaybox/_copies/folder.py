@@ -4,9 +4,12 @@ Reading SQLite databases is in `databases`.
 """
 
 import os
+import shutil
 import stat
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -93,9 +96,7 @@ def _walk(folder: str | Path, prefix: str = "") -> Iterator[tuple[str, os.DirEnt
             yield from _walk(entry.path, f"{prefix}{entry.name}/")
 
 
-def _place(source: str | bytes | Path, target: Path) -> None:
-    import shutil
-
+def _copy_in(source: str | bytes | Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if not isinstance(source, Path):
         target.write_bytes(source.encode() if isinstance(source, str) else source)
@@ -138,8 +139,6 @@ def _text_if_possible(content: bytes) -> str | bytes:
 
 def _digest(path: Path) -> str | None:
     """A digest of the file, or of everything in the folder. None if there is nothing there."""
-    from hashlib import sha256
-
     if path.is_dir():
         content = repr(_read(path)).encode()
     elif path.is_file():
@@ -155,7 +154,7 @@ def _digest(path: Path) -> str | None:
 class TrialFolder:
     """A temporary copy of a task's files, made only if the trial asks for it."""
 
-    __slots__ = ("_files", "_initial", "_initial_marks", "_lock", "_path", "_removed")
+    __slots__ = ("_files", "_initial", "_initial_signatures", "_lock", "_path", "_removed")
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -178,15 +177,13 @@ class TrialFolder:
             return self._path
 
     def _create(self) -> Path:
-        import tempfile
-
         with disk_errors("create", Path("trial.dir")):
             root = Path(tempfile.mkdtemp(prefix="replaybox-")).resolve()
         try:
             for name, source in _sources(self._files):
-                _place(source, root / name)
+                _copy_in(source, root / name)
             self._initial = _read(root)
-            self._initial_marks = _marks(root)
+            self._initial_signatures = _signatures(root)
         except BaseException as error:
             _delete(root)
             if isinstance(error, OSError):
@@ -215,7 +212,7 @@ class TrialFolder:
         """A value that differs after any change to the folder. Merely creating the copy is no change."""
         if self._path is None:
             return frozenset()
-        return _marks(self._path) ^ self._initial_marks
+        return _signatures(self._path) ^ self._initial_signatures
 
     def digest(self) -> str:
         """Stands for the folder's content on any machine."""
@@ -226,15 +223,15 @@ class TrialFolder:
         if self._path is None:
             return value
         if isinstance(value, str | PurePath):
-            return self._stand_in(value, self._path)
-        if type(value) is dict:
-            return {self.portable(key): self.portable(item) for key, item in value.items()}
+            return self._portable_path(value, self._path)
+        if type(value) in (dict, frozendict):
+            return type(value)({self.portable(key): self.portable(item) for key, item in value.items()})
         if type(value) in (list, tuple, set, frozenset):
             return type(value)(self.portable(item) for item in value)
         return value
 
     @staticmethod
-    def _stand_in(value: str | PurePath, root: Path) -> str | PurePath:
+    def _portable_path(value: str | PurePath, root: Path) -> str | PurePath:
         if not str(value).startswith(str(root)):
             return value
         path = Path(os.path.normpath(value))
@@ -253,26 +250,25 @@ class TrialFolder:
                 _delete(self._path)
 
 
-def _marks(root: Path) -> frozenset[tuple[object, ...]]:
-    marks: set[tuple[object, ...]] = set()
+def _signatures(root: Path) -> frozenset[tuple[object, ...]]:
+    """A signature of each file and folder, which is cheaper to take than a digest."""
+    signatures: set[tuple[object, ...]] = set()
     for name, entry in _walk(root):
         try:
             status = entry.stat(follow_symlinks=False)
         except FileNotFoundError:
             continue
         if stat.S_ISDIR(status.st_mode):
-            marks.add((name,))
+            signatures.add((name,))
         # Merely reading a database makes its index and an empty log.
         elif not name.endswith("-shm") and (status.st_size or not databases.owner(name)):
             # File times move in steps of milliseconds, so a quick rewrite of a small file shows only in its content.
             small = stat.S_ISREG(status.st_mode) and status.st_size <= _SMALL_FILE
-            marks.add((name, status.st_size, status.st_mtime_ns, small and hash(Path(entry).read_bytes())))
-    return frozenset(marks)
+            signatures.add((name, status.st_size, status.st_mtime_ns, small and hash(Path(entry).read_bytes())))
+    return frozenset(signatures)
 
 
 def _delete(root: Path) -> None:
-    import shutil
-
     shutil.rmtree(root, ignore_errors=True)
     if root.is_dir() and not root.is_symlink():  # The agent made part of it read-only.
         root.chmod(stat.S_IRWXU)

@@ -1,4 +1,4 @@
-"""`Task.state`, or what a trial has made of it: copied for each user, and written out once."""
+"""`Task.state`, or what a trial has made of it: copied for whoever uses it, and serialised once."""
 
 import marshal
 import re
@@ -16,6 +16,8 @@ _TAG = re.compile(rb'"\$\w+":')
 
 
 class LocalState:
+    """A mapping that is never changed here, so its stored text and the way to copy it are worked out once."""
+
     def __init__(self, values: Mapping[str, Any] | None) -> None:
         self.values = dict(values or {})
 

@@ -14,8 +14,8 @@ from replaybox._redaction.placeholders import MARK, PLACEHOLDER, variable_of
 from replaybox._redaction.vault import Vault
 from replaybox._values import Json, canonical
 
-Path = tuple[str | int, ...]
-_Choose = Callable[["_Slot", str], str | None]
+type Path = tuple[str | int, ...]
+type _Choose = Callable[[_Slot, str], str | None]
 
 _MOST_DOUBTS = 4
 _LEAD_IN = re.compile(r"(?:[^\W_]{1,16}\W{0,4}|\W{1,4})$")
@@ -91,6 +91,8 @@ def _for_dummy(dummies: dict[str, str], slot: _Slot, text: str) -> str | None:
 
 
 class _Slot:
+    """A place in an argument's text where a recorded call had a secret, known by the text on either side."""
+
     def __init__(self, before: str, after: str) -> None:
         self.is_whole = not before and not after
         self.recorded: set[str] = set()
@@ -117,7 +119,8 @@ def _strings(data: Json, path: Path) -> Iterator[tuple[Path, str]]:
         if MARK in data:
             yield path, data
     elif type(data) in (dict, list):
-        for key, item in data.items() if type(data) is dict else enumerate(data):
+        entries = data.items() if type(data) is dict else enumerate(data)
+        for key, item in entries:
             yield from _strings(item, (*path, key))
 
 
@@ -125,7 +128,8 @@ def _change_at(data: Json, path: Path, change: Callable[[Json], Json]) -> Json:
     if not path:
         return change(data)
     key = path[0]
-    if not (key in data if type(data) is dict else type(data) is list and type(key) is int and key < len(data)):
+    is_position = type(data) is list and type(key) is int and key < len(data)
+    if not (is_position or (type(data) is dict and key in data)):
         return data
     item = _change_at(data[key], path[1:], change)
     if item is data[key]:

@@ -98,11 +98,9 @@ def rule_for_variable(name: str) -> Rule:
         return Rule.DATA
     if any(rule_for("_".join(words[: end + 1])) is Rule.SECRET for end in range(len(words))):
         return Rule.SECRET
-    if ("key" in words or "pat" in words or not _PERHAPS.isdisjoint(words)) and not (
-        "key" in words and not _NOT_THE_SECRET_ITSELF.isdisjoint(words)
-    ):
-        return Rule.PERHAPS
-    return Rule.DATA
+    if "key" in words:
+        return Rule.PERHAPS if _NOT_THE_SECRET_ITSELF.isdisjoint(words) else Rule.DATA
+    return Rule.PERHAPS if "pat" in words or not _PERHAPS.isdisjoint(words) else Rule.DATA
 
 
 def has_hint(lowered: str) -> bool:

@@ -1,6 +1,7 @@
 """Name a secret without giving it away, the same in every process and on every machine."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,8 +16,6 @@ _RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
 @lru_cache(maxsize=65536)
 def for_value(secret: str) -> str:
     """A digest, which is slow to compute if the secret might be guessed."""
-    import hashlib
-
     content = secret.encode(errors="surrogatepass")
     if _is_random(secret):
         digest = hashlib.blake2b(content, digest_size=10, salt=_SALT).digest()
@@ -26,7 +25,8 @@ def for_value(secret: str) -> str:
 
 
 def for_variable(name: str, spelling: str = "") -> str:
-    return f"{_VARIABLE}{re.sub('[^A-Za-z0-9_]', '_', name)}{spelling and '.'}{spelling}-END"
+    suffix = f".{spelling}" if spelling else ""
+    return f"{_VARIABLE}{re.sub('[^A-Za-z0-9_]', '_', name)}{suffix}-END"
 
 
 def variable_of(placeholder: str) -> str | None:

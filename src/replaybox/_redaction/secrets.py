@@ -1,6 +1,6 @@
 """Swap the secrets in encoded values for placeholders before they reach the disk, and back for live calls.
 
-This module walks the data. What counts as a secret is decided in `redaction`.
+This module walks the data. What counts as a secret is decided in `names`, `shapes` and `vault`.
 """
 
 import base64
@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from replaybox._errors import SandboxError
 from replaybox._redaction.expectations import Expectations
@@ -16,7 +17,7 @@ from replaybox._redaction.names import Rule, hands_out_credential
 from replaybox._redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._redaction.text import TextConcealer
 from replaybox._redaction.vault import Vault
-from replaybox._values import Json, json_text
+from replaybox._values import Json, json_layout
 from replaybox._values.scalars import READERS
 
 __all__ = ["MARK", "PLACEHOLDER", "Secrets"]
@@ -24,12 +25,31 @@ __all__ = ["MARK", "PLACEHOLDER", "Secrets"]
 _FIELD_NAME = re.compile(r"[a-z]{1,11}|[a-z]+(?:_[a-z]+)+\d?|[a-z]+(?:[A-Z][a-z]+)+|[Xx](?:-[A-Za-z]+)+|[A-Z]{1,4}")
 _VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 # Tags that name parts of a class, and tags whose text must keep its syntax.
-_STRUCTURE = frozenset({"$absent", "$bases", "$class", "$dtype", "$factory", "$generic", "$shape", "$style", "$unset"})
-_RIGID = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
-_WRAPPERS = frozenset({"$bytearray", "$bytes", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"})
+_STRUCTURE = {
+    "$absent",
+    "$bases",
+    "$class",
+    "$dtype",
+    "$factory",
+    "$generic",
+    "$sentinel",
+    "$shape",
+    "$style",
+    "$unset",
+}
+_FIXED_SYNTAX = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
+_WRAPPERS = {"$bytearray", "$bytes", "$frozendict", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"}
 _LONGEST_TOKEN = 4_000
 _MOST_REMEMBERED = 20_000
 _MOST_REMEMBERED_BYTES = 24_000_000
+
+
+class _KnownClean(NamedTuple):
+    """The strings and serialised pieces that hold no secret and name none, as of one version of the vault."""
+
+    version: int
+    strings: set[str]
+    pieces: set[bytes]
 
 
 class Secrets:
@@ -40,13 +60,12 @@ class Secrets:
     """
 
     def __init__(self, redact: Sequence[str | re.Pattern[str]] = ()) -> None:
-        strings, patterns = _sort_out(redact)
+        strings, patterns = _strings_and_patterns(redact)
         literals = {text for text in strings if not _is_name(text)}
         self._vault = Vault(frozenset(text for text in strings if text in literals or text.isupper()), literals)
         self._text = TextConcealer(self._vault, strings, patterns)
         self._expectations = Expectations(self._vault)
-        # What is known to hold no secret and name none, as of that version of the vault.
-        self._clean: tuple[int, set[str], set[bytes]] = (0, set(), set())
+        self._clean = _KnownClean(0, set(), set())
         self._remembered_bytes = 0
 
     def conceal(self, data: Json) -> Json:
@@ -80,7 +99,7 @@ class Secrets:
 
     def might_hold(self, raw: bytes) -> bool:
         """False only if `conceal` would leave this serialised JSON as it is."""
-        _, _, clean = self._known_clean()
+        clean = self._known_clean().pieces
         vault = self._vault
         if (vault.learned.has_escapes or vault.environment.in_text.has_escapes) and b"\\" in raw:
             return True
@@ -95,7 +114,7 @@ class Secrets:
 
     def are_clean(self, pieces: Iterable[bytes]) -> bool:
         """Whether `conceal` would leave each serialised value as it is. Trials share them, so a yes is remembered."""
-        clean = self._known_clean()[2]
+        clean = self._known_clean().pieces
         for raw in pieces:
             if raw not in clean:
                 if self.might_hold(raw) and self.conceal(data := json.loads(raw)) is not data:
@@ -118,11 +137,11 @@ class Secrets:
         """For the secrets that a trial has itself spelled out, which it knows when replayed as when recorded."""
         return _replace_placeholders(data, lambda name: self._vault.value_of(name) if name in placeholders else name)
 
-    def _known_clean(self) -> tuple[int, set[str], set[bytes]]:
+    def _known_clean(self) -> _KnownClean:
         self._vault.refresh()
         clean = self._clean
-        if clean[0] != self._vault.version or len(clean[1]) + len(clean[2]) > _MOST_REMEMBERED:
-            clean = self._clean = (self._vault.version, set(), set())
+        if clean.version != self._vault.version or len(clean.strings) + len(clean.pieces) > _MOST_REMEMBERED:
+            clean = self._clean = _KnownClean(self._vault.version, set(), set())
             self._remembered_bytes = 0
         return clean
 
@@ -154,7 +173,7 @@ class Secrets:
         with suppress(ValueError, RecursionError):
             parsed = json.loads(text)
             if (hidden := self._conceal(parsed, Rule.DATA, plain)) is not parsed:
-                return json_text.dump(hidden, json_text.style_of(text, parsed))
+                return json_layout.STYLES[json_layout.style_of(text, parsed) or "spaced"].write(hidden)
         return text
 
     def _conceal_list(self, items: Json, rule: Rule, plain: set[str]) -> Json:
@@ -186,7 +205,7 @@ class Secrets:
                 name, hidden = key, self._conceal(item, rule, plain)
             elif key in _STRUCTURE or type(key) is not str:
                 continue
-            elif key in _RIGID or key == "$member":
+            elif key in _FIXED_SYNTAX or key == "$member":
                 return self._conceal_whole(data, item, rule)
             elif key == "$dict" and type(item) is list and all(type(e) is list and len(e) == 2 for e in item):
                 name, hidden = key, self._conceal_entries(item, rule, plain)
@@ -256,7 +275,7 @@ def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
     return replace(data)
 
 
-def _sort_out(redact: Sequence[str | re.Pattern[str]]) -> tuple[list[str], list[re.Pattern[str]]]:
+def _strings_and_patterns(redact: Sequence[str | re.Pattern[str]]) -> tuple[list[str], list[re.Pattern[str]]]:
     strings, patterns = [], []
     for entry in [redact] if isinstance(redact, str | re.Pattern) else redact:
         if isinstance(entry, re.Pattern) and isinstance(entry.pattern, str):
@@ -271,9 +290,8 @@ def _sort_out(redact: Sequence[str | re.Pattern[str]]) -> tuple[list[str], list[
 
 
 def _is_name(text: str) -> bool:
-    return bool(_FIELD_NAME.fullmatch(text) or _VARIABLE_NAME.fullmatch(text)) or (
-        text.isupper() and text in os.environ
-    )
+    is_variable = _VARIABLE_NAME.fullmatch(text) or (text.isupper() and text in os.environ)
+    return bool(is_variable or _FIELD_NAME.fullmatch(text))
 
 
 def _change_base64(encoded: Json, change: Callable[[str], str]) -> Json:

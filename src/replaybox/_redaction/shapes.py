@@ -8,7 +8,7 @@ from replaybox._redaction import names
 from replaybox._redaction.names import Rule
 from replaybox._redaction.placeholders import MARK, basic_password
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 SHORTEST = 8
 _URL_PASSWORD = r"""://[^\s/:@"'?#]*+:([^\s/"'?#]{1,256})@"""
@@ -72,7 +72,9 @@ def might_have_token(text: str) -> bool:
 def tokens(text: str) -> Iterator[Span]:
     """Where the text has a credential of a well-known shape."""
     for hint, shape in _SHAPES.items():
-        for match in _compiled(shape).finditer(text) if hint in text else ():
+        if hint not in text:
+            continue
+        for match in _compiled(shape).finditer(text):
             start = match.start()
             if hint == "k_":
                 start -= 2 if text[start - 2 : start] == "gs" else 1
@@ -97,7 +99,9 @@ def assigned(text: str, rule_for: Callable[[str], Rule]) -> Iterator[Span]:
             (start, done), is_literal = _value_after(match, rule)
             if is_literal:
                 yield from _within(text, (start, done), rule)
-    for match in _ELEMENT_OR_OPTION.finditer(text) if "</" in text or "--" in text else ():
+    if "</" not in text and "--" not in text:
+        return
+    for match in _ELEMENT_OR_OPTION.finditer(text):
         if match[1]:
             yield from _within(text, match.span(2), rule_for(match[1]))
         elif _is_no_word(match[4]):
@@ -123,8 +127,9 @@ def _is_new_secret(rule: Rule, value: str) -> bool:
 
 
 def _within(text: str, value: Span, rule: Rule) -> Iterator[Span]:
-    for start, end in within_field(text[value[0] : value[1]], rule) if rule else ():
-        yield value[0] + start, value[0] + end
+    offset, stop = value
+    if rule:
+        yield from ((offset + start, offset + end) for start, end in within_field(text[offset:stop], rule))
 
 
 def _value_after(assignment: re.Match[str], rule: Rule) -> tuple[Span, bool]:

@@ -55,7 +55,7 @@ def _normal_tag(tag: str, content: Json) -> Json:
     if type(content) is list and tag in _UNORDERED:
         return sorted(content, key=_sorted_json)
     if type(content) is str:
-        if tag == "$class":
+        if tag in ("$class", "$sentinel"):
             return short_name(content)
         if tag == "$datetime":
             return content.removesuffix(PYDANTIC_ZONE)

@@ -1,8 +1,9 @@
 """Name a class, and find it again among those that are already loaded. Nothing here imports a module."""
 
 import sys
+from itertools import chain
 from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 from replaybox._errors import SandboxError
@@ -12,7 +13,7 @@ STANDS_IN = "_stands_in"
 
 
 class _Choice(NamedTuple):
-    """Which of several classes of one name to use. It stands until another of that name is defined."""
+    """Which of several classes of one name to use. The choice holds until another of that name is defined."""
 
     cls: type
     newest: type
@@ -24,26 +25,26 @@ _choices: dict[str, _Choice] = {}
 class ClassNotLoaded(SandboxError):
     """A cassette names a class that this process does not have."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, kind: str = "class") -> None:
         module, _, qualname = name.partition(":")
         if "<locals>" in qualname:
             fix = "It is defined inside a function: move it to the top level of its module and record again."
         else:
             fix = (
                 f"A cassette never imports anything: add `import {module}` at the top of the file that defines the "
-                "tool. If the class was moved or renamed, record again with --fresh."
+                f"tool. If the {kind} was moved or renamed, record again with --fresh."
             )
-        super().__init__(f"The recorded value needs the class {qualname} from {module}, which is not loaded. {fix}")
+        super().__init__(f"The recorded value needs the {kind} {qualname} from {module}, which is not loaded. {fix}")
 
 
-def name_of(cls: type) -> str:
+def name_of(cls: type | sentinel) -> str:
     """The name under "$class". A file has one name, whether it is imported, run as a script or loaded by path."""
     module = str(cls.__module__)
     if "." not in module:
         file = PurePath(_namespace(sys.modules.get(module)).get("__file__") or "")
         if file.suffix == ".py" and file.stem != "__init__":
             module = file.stem
-    return f"{module}:{cls.__qualname__}"
+    return f"{module}:{cls.__qualname__ if isinstance(cls, type) else cls.__name__}"
 
 
 def short_name(name: str) -> str:
@@ -53,15 +54,20 @@ def short_name(name: str) -> str:
 
 
 def by_name(name: str) -> type | None:
-    """The class that the name leads to. Reads namespaces, since `getattr` can set off a lazy import."""
+    """The class that the name leads to."""
     module, _, qualname = name.partition(":")
-    found: Any = sys.modules.get(module)
-    if type(found) is ModuleType and "." not in qualname:
-        found = found.__dict__.get(qualname)
-    else:
-        for part in qualname.split("."):
-            found = _namespace(found).get(part)
+    found = _look_up(sys.modules.get(module), qualname)
     return found if issubclass(type(found), type) else None
+
+
+def find_sentinel(name: str) -> sentinel:
+    """The loaded sentinel of that name, also if its file was loaded under another name."""
+    module, _, qualname = name.partition(":")
+    for holder in chain([sys.modules.get(module)], sys.modules.copy().values()):
+        found = _look_up(holder, qualname)
+        if type(found) is sentinel and (name_of(found) == name or _same_file(name_of(found), name)):
+            return found
+    raise ClassNotLoaded(name, "sentinel")
 
 
 def remember(name: str, cls: type) -> None:
@@ -98,6 +104,13 @@ def inherits(cls: type, module: str, name: str) -> bool:
     """Whether the class derives from one in a library that may not be loaded."""
     base = _namespace(sys.modules.get(module)).get(name)
     return base is not None and base in cls.__mro__
+
+
+def _look_up(holder: object, qualname: str) -> Any:
+    """This reads namespaces, since `getattr` can set off a lazy import."""
+    for part in qualname.split("."):
+        holder = _namespace(holder).get(part)
+    return holder
 
 
 def _namespace(holder: object) -> Any:

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from math import isfinite
 from types import MappingProxyType
@@ -38,6 +39,8 @@ class Unstorable(SandboxError):
 
 
 class _TooLarge(Refusal):
+    """The whole value is over the size limit, so describing one part would not help."""
+
     def __init__(self) -> None:
         super().__init__(f"a value larger than the limit of {MAX_SIZE // 1_000_000} MB", _SMALLER)
 
@@ -75,6 +78,8 @@ def _is_simple(item: object) -> bool:
 
 
 class _Encoder:
+    """The `Writer` of one value. It counts the size so far, and knows which containers it is inside."""
+
     __slots__ = ("_lenient", "_open", "_room", "may_read_streams")
 
     def __init__(self, *, lenient: bool) -> None:
@@ -176,11 +181,13 @@ class _Encoder:
             raise _TooLarge
 
 
-_Write = Callable[[Any, _Encoder], Json]
+type _Write = Callable[[Any, _Encoder], Json]
 _CONTAINERS: dict[type, _Write] = {
     tuple: lambda value, out: {"$tuple": out.items(value)},
     set: lambda value, out: {"$set": sorted(out.items(value), key=canonical)},
     frozenset: lambda value, out: {"$frozenset": sorted(out.items(value), key=canonical)},
+    frozendict: lambda value, out: {"$frozendict": out.fields(value)},
+    sentinel: lambda value, _: {"$sentinel": _sentinel_name(value)},
     deque: lambda value, out: {"$deque": [out.items(value), value.maxlen]},
     range: lambda value, out: {"$range": out.items((value.start, value.stop, value.step))},
     type({}.keys()): lambda value, out: {"$keys": out.items(value)},
@@ -192,7 +199,7 @@ _CONTAINERS: dict[type, _Write] = {
 
 @lru_cache(maxsize=1024)
 def _writer_for(kind: type, _registrations: int) -> _Write:
-    """The count of registrations is an argument so that `register_type` outdates the cache."""
+    """`_registrations` is unused here: it is part of the cache's key, so that `register_type` outdates the cache."""
     registered = objects.registered_base(kind)
     if registered is None:
         if kind in _CONTAINERS:
@@ -216,6 +223,15 @@ def _writer_for(kind: type, _registrations: int) -> _Write:
     return write
 
 
+def _sentinel_name(value: sentinel) -> str:
+    """A sentinel is only its identity, so it is stored by a name that leads back to it."""
+    name = classes.name_of(value)
+    with suppress(SandboxError):
+        if classes.find_sentinel(name) is value:
+            return name
+    raise Refusal(f"the sentinel {value!r}", f"Assign it to the name {value.__name__} at the top level of its module.")
+
+
 def _refusal_for(kind: type, error: Exception) -> Refusal:
     if isinstance(error, RecursionError):
         return Refusal("a value nested deeper than Python's stack allows", _FLATTER)
@@ -227,9 +243,7 @@ def _refusal_for(kind: type, error: Exception) -> Refusal:
 
 def _safe_repr(value: object) -> str:
     # The repr of a container that was refused could be endless, and an address would differ from run to run.
-    if not isinstance(value, dict | list | tuple | set | frozenset | deque):
-        try:
+    if not isinstance(value, dict | list | tuple | set | frozenset | frozendict | deque):
+        with suppress(Exception):
             return _ADDRESS.sub("", repr(value)[:_LONGEST_REPR])
-        except Exception:
-            pass
     return f"<{type(value).__qualname__}>"

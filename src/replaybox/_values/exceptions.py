@@ -16,9 +16,10 @@ def form_of(cls: Any) -> Form:
         return Form(_take_validation_error_apart, lambda fields, tags: _build_validation_error(cls, fields, tags))
     is_group = issubclass(cls, BaseExceptionGroup)
     slots = records.slots_of(cls)
-    # A group's members are read-only and come from its arguments; `obj` is whatever object lacked an attribute.
-    for name in ("message", "exceptions") if is_group else ("obj",) if issubclass(cls, AttributeError) else ():
-        del slots[name]
+    if is_group:  # These are read-only, and come from its arguments.
+        del slots["message"], slots["exceptions"]
+    elif issubclass(cls, AttributeError):  # This is whatever object lacked the attribute, and may be huge.
+        del slots["obj"]
 
     def take_apart(error: Any, out: Writer) -> Fields:
         args = [error.message, list(error.exceptions)] if is_group else list(error.args)

@@ -13,11 +13,12 @@ from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+lazy from http.client import HTTPMessage
 
-from replaybox._values import classes, json_text
+from replaybox._values import classes, json_layout
 from replaybox._values.forms import MAX_SIZE, Fields, Form, Refusal, Writer
 
-Pairs = Iterable[tuple[str, str]]
+type Pairs = Iterable[tuple[str, str]]
 
 
 def form_of(cls: type) -> Form | None:
@@ -52,14 +53,15 @@ def _write_body(body: bytes, out: Writer) -> Fields:
         with suppress(ValueError, RecursionError):
             parsed = json.loads(text)
             # As data, which is easier to read and edit, but only if the exact bytes can be had back.
-            if style := json_text.style_of(text, parsed):
+            if style := json_layout.style_of(text, parsed):
                 return {"json": out.value(parsed), "$style": style}
     return {"text": out.value(text)}
 
 
 def _read(fields: Fields, tags: Fields) -> tuple[bytes, list[tuple[str, str]], Fields]:
     """The body, the headers and the other details."""
-    text = json_text.dump(fields["json"], tags.get("$style")) if "json" in fields else fields.get("text", "")
+    style = json_layout.STYLES[tags.get("$style") or "spaced"]
+    text = style.write(fields["json"]) if "json" in fields else fields.get("text", "")
     body = bytes(memoryview(fields["content"])) if "content" in fields else text.encode()
     details = tags["$http"]
     headers = _ungrouped(details["headers"])
@@ -214,7 +216,7 @@ def _build_urllib(make: Any, _: Any, fields: Fields, tags: Fields) -> Any:
     _refill(response, body)
     response.status = response.code = fields["status"]
     response.url, response.reason, response.version = fields["url"], details.get("reason", ""), 11
-    response.headers = _message(sys.modules["http.client"].HTTPMessage(), headers)
+    response.headers = _message(HTTPMessage(), headers)
     response.msg = response.reason if response.url else response.headers
     return response
 
@@ -226,8 +228,6 @@ def _take_urllib_error(error: Any, out: Writer) -> Fields:
 
 
 def _build_urllib_error(make: Any, _: Any, fields: Fields, tags: Fields) -> Any:
-    from http.client import HTTPMessage
-
     body, headers, details = _read(fields, tags)
     reason = details.get("reason", "")
     return make(fields["url"], fields["status"], reason, _message(HTTPMessage(), headers), io.BytesIO(body))

@@ -1,18 +1,18 @@
 """Keep a JSON body as a value that can be read and edited, yet give back the bytes that the server sent.
 
 The layout holds what the value does not: white space, escapes and how numbers were spelled. It never holds a string
-of the body, so it cannot hold a secret.
+of the body, so it cannot hold a secret. A `Style` is the short form for text that Python's `json` module wrote.
 """
 
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
-Layout = dict[str, Any]
+type Layout = dict[str, Any]
 
 _SCALAR = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[-+.\w]+')
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -24,6 +24,43 @@ _SPELLINGS = {"/": (b"/", rb"\/"), '"': (rb"\"", rb"\u0022")} | {
 }
 _RESPELLABLE = re.compile(rb"\\.|[/<>&'=`]|(?<!\d[eE])\+")
 _encode = msgspec.json.Encoder().encode
+_SPACINGS: dict[str, dict[str, Any]] = {
+    "spaced": {},
+    "compact": {"separators": (",", ":")},
+    "indent2": {"indent": 2},
+    "indent4": {"indent": 4},
+}
+
+
+class Style(NamedTuple):
+    """One way to call `json.dumps`. It spells floats and NaN unlike `write`, so no `Layout` can take its place."""
+
+    spacing: str
+    ascii: bool = True
+    end: str = ""
+
+    def write(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=self.ascii, **_SPACINGS[self.spacing]) + self.end
+
+
+def named_styles(suffixes: Mapping[str, Mapping[str, Any]]) -> dict[str, Style]:
+    """Every spacing with each suffix's options, by the name that a cassette stores."""
+    return {name + suffix: Style(name, **options) for suffix, options in suffixes.items() for name in _SPACINGS}
+
+
+# The names under "$style".
+STYLES = named_styles(
+    {"": {}, " newline": {"end": "\n"}, " unicode": {"ascii": False}, " unicode newline": {"ascii": False, "end": "\n"}}
+)
+
+
+def style_of(text: str, value: Any, styles: Mapping[str, Style] = STYLES) -> str | None:
+    """The name of the first style that writes `value` as exactly this text."""
+    for name, style in styles.items():
+        could_fit = text.endswith("\n") == bool(style.end) and (text.isascii() or not style.ascii)
+        if could_fit and style.write(value) == text:
+            return name
+    return None
 
 
 def layout_of(body: bytes, value: Any) -> Layout:
@@ -48,14 +85,15 @@ def layout_of(body: bytes, value: Any) -> Layout:
     for candidate in ({**usual, "indent": len(indented[1]) if indented else 0}, usual):
         if _lay_out(compact, candidate) == body:
             return candidate
-    return {**layout, "skeleton": _SCALAR.sub(_bone, body).decode()}
+    return {**layout, "skeleton": _SCALAR.sub(_blank_out, body).decode()}
 
 
 def write(value: Any, layout: Layout | None) -> bytes:
     return _lay_out(_encode(value), layout) if layout else _encode(value)
 
 
-def _bone(scalar: re.Match[bytes]) -> bytes:
+def _blank_out(scalar: re.Match[bytes]) -> bytes:
+    """A blank in place of the scalar, unless it is a number that we would spell differently."""
     text = scalar[0]
     is_number = text[:1] in b"-0123456789"
     return text if is_number and _encode(msgspec.json.decode(text)) != text else b"_"
@@ -65,7 +103,7 @@ def _lay_out(text: bytes, layout: Layout) -> bytes:
     if "indent" in layout:
         text = msgspec.json.format(text, indent=layout["indent"])
     elif "skeleton" in layout:
-        text = _flesh_out(layout["skeleton"].encode(), text)
+        text = _fill_in(layout["skeleton"].encode(), text)
     if "ascii" in layout:
         text = _NON_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text.decode()).encode()
     if "escaped" in layout:
@@ -80,13 +118,14 @@ def _with_hex(text: bytes, case: Callable[[bytes], bytes]) -> bytes:
     return _ESCAPE.sub(lambda escape: rb"\u" + case(escape[1]) if escape[1] else escape[0], text)
 
 
-def _flesh_out(skeleton: bytes, compact: bytes) -> bytes:
+def _fill_in(skeleton: bytes, compact: bytes) -> bytes:
+    """Put the scalars of `compact` into the skeleton, which is the original text with a blank for each."""
     if b"".join(_SCALAR.sub(b"_", skeleton).split()) != _SCALAR.sub(b"_", compact):
         return compact  # The value has been edited into another shape.
     scalars = iter(_SCALAR.findall(compact))
 
-    def fill(bone: re.Match[bytes]) -> bytes:
+    def fill(blank: re.Match[bytes]) -> bytes:
         scalar: bytes = next(scalars)
-        return bone[0] if bone[0] != b"_" and _encode(msgspec.json.decode(bone[0])) == scalar else scalar
+        return blank[0] if blank[0] != b"_" and _encode(msgspec.json.decode(blank[0])) == scalar else scalar
 
     return _SCALAR.sub(fill, skeleton)

@@ -3,25 +3,23 @@
 import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from enum import Enum, Flag
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from replaybox._errors import SandboxError
-from replaybox._values import classes, exceptions, records
+from replaybox._values import classes, exceptions, http, records
 from replaybox._values.classes import inherits
 from replaybox._values.forms import ATOMS, Fields, Form, Refusal, Writer
 
-T = TypeVar("T")
-
 registrations: list[type] = []
 _registered: dict[type, Form] = {}
-_BUILT_IN = (str, int, float, bytes, tuple, frozenset, list, set)
+_BUILT_IN = (str, int, float, bytes, tuple, frozenset, frozendict, list, set)
 _FACTORIES = {factory.__name__: factory for factory in (*_BUILT_IN, dict, bool)}
-_HTTP_PACKAGES = frozenset({"http", "httpx", "httpx2", "multidict", "requests", "urllib", "urllib3", "yarl"})
 
 
 def register_type[T](cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
@@ -57,11 +55,8 @@ def registered_base(cls: type) -> type | None:
 def form_of(cls: type) -> Form | None:
     if cls in _registered:
         return _registered[cls]
-    if any(str(base.__module__).partition(".")[0] in _HTTP_PACKAGES for base in cls.__mro__):
-        from replaybox._values import http
-
-        if form := http.form_of(cls):
-            return form
+    if form := http.form_of(cls):
+        return form
     if issubclass(cls, BaseException):
         return exceptions.form_of(cls)
     if hasattr(cls, "__del__"):
@@ -87,18 +82,15 @@ def _declared_form(cls: type) -> Form | None:
 
 
 def _library_form(cls: Any) -> Form | None:
-    if cls is SimpleNamespace:
-        return Form(lambda value, out: out.fields(vars(value)), lambda fields, _: SimpleNamespace(**fields))
-    if (cls.__module__, cls.__name__) == ("subprocess", "CompletedProcess"):
+    if cls is SimpleNamespace or (cls.__module__, cls.__name__) == ("subprocess", "CompletedProcess"):
         return Form(lambda value, out: out.fields(vars(value)), lambda fields, _: _with_state(cls, fields))
     if inherits(cls, "pydantic.types", "_SecretBase"):
         return Form(
             lambda value, out: {"$secret": out.value(value.get_secret_value())},
             lambda _, tags: _with_state(cls, {"_secret_value": tags["$secret"]}),
         )
-    if cls.__module__ in ("pydantic.networks", "pydantic_core._pydantic_core") and cls.__name__.endswith(
-        ("Url", "Dsn")
-    ):
+    is_pydantic_type = cls.__module__ in ("pydantic.networks", "pydantic_core._pydantic_core")
+    if is_pydantic_type and cls.__name__.endswith(("Url", "Dsn")):
         return Form(lambda value, out: {"$value": out.value(str(value))}, lambda _, tags: cls(tags["$value"]))
     if cls.__module__ == "numpy" and (cls.__name__ == "ndarray" or inherits(cls, "numpy", "generic")):
         return Form(_take_array_apart, lambda _, tags: _build_array(tags))
@@ -214,9 +206,6 @@ def _build_row(columns: Fields) -> Any:
     # A row takes its column names from a cursor, and only a query can give a cursor names.
     sqlite3 = sys.modules["sqlite3"]
     quoted = (name.replace('"', '""') for name in columns)
-    connection = sqlite3.connect(":memory:")
-    try:
+    with closing(sqlite3.connect(":memory:")) as connection:
         cursor = connection.execute("SELECT " + ", ".join(f'NULL AS "{name}"' for name in quoted))
         return sqlite3.Row(cursor, tuple(columns.values()))
-    finally:
-        connection.close()

@@ -1,5 +1,6 @@
 """Objects with declared fields: pydantic models, dataclasses, attrs classes, msgspec structs and named tuples."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
@@ -14,8 +15,8 @@ from replaybox._values import classes
 from replaybox._values.forms import ATOMS, Fields, Form, Json, Writer
 
 # For each field in order, what makes its default; None if it has no default that is sure to be the same each time.
-Defaults = dict[str, Callable[[], Any] | None]
-_EMPTY_FACTORIES = (list, dict, set, tuple, frozenset, str)
+type Defaults = dict[str, Callable[[], Any] | None]
+_EMPTY_FACTORIES = (list, dict, set, tuple, frozenset, frozendict, str)
 
 
 def model_form(cls: Any) -> Form:
@@ -31,12 +32,6 @@ def model_form(cls: Any) -> Form:
     }
     origin, parameters = (cls.__pydantic_generic_metadata__[key] for key in ("origin", "args"))
     generic = [origin, *parameters] if origin and all(map(_is_parameter, parameters)) else []
-    # Through the slots themselves, which is fast and passes by a frozen model's __setattr__.
-    slots = vars(sys.modules["pydantic.main"].BaseModel)
-    set_dict, set_given, set_extra, set_private = (
-        slots[name].__set__
-        for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-    )
 
     def take_apart(model: Any, out: Writer) -> Fields:
         state = model.__dict__
@@ -51,24 +46,16 @@ def model_form(cls: Any) -> Form:
         return data | _notes(model, names, fields, out)
 
     def build(fields: Fields, tags: Fields) -> Any:
+        given = set(fields) - set(tags.get("$unset", ()))
+        extra = {name: fields.pop(name) for name in list(fields) if name not in defaults} if allows_extra else None
+        fields = _fit(cls, defaults, fields, tags)
+        private = {name: make() for name, make in private_defaults.items()} | tags.get("$private", {})
         model = object.__new__(cls)
-        given = set(fields)
-        extra: Fields | None = {} if allows_extra else None
-        if list(fields) != names:
-            if allows_extra:
-                extra = {name: fields.pop(name) for name in list(fields) if name not in defaults}
-            fields = _fit(cls, defaults, fields, tags)
-            given &= {*fields, *(extra or ())}
-        set_dict(model, fields)
-        set_given(model, given)
-        set_extra(model, extra)
-        set_private(model, None)
-        if tags:
-            given.difference_update(tags.get("$unset", ()))
-            fields.update(tags.get("$attributes", ()))
-        if cls.__private_attributes__:
-            private = {name: make() for name, make in private_defaults.items()} | tags.get("$private", {})
-            object.__setattr__(model, "__pydantic_private__", private)
+        # This is the state that pydantic's own unpickling sets. Plain `setattr` would refuse a frozen model.
+        object.__setattr__(model, "__dict__", fields | tags.get("$attributes", {}))
+        object.__setattr__(model, "__pydantic_fields_set__", given & {*fields, *(extra or ())})
+        object.__setattr__(model, "__pydantic_extra__", extra)
+        object.__setattr__(model, "__pydantic_private__", private if cls.__private_attributes__ else None)
         return model
 
     return Form(take_apart, build)
@@ -88,23 +75,20 @@ def _is_parameter(cls: object) -> bool:
 
 
 def dataclass_form(cls: Any) -> Form:
-    import dataclasses
-
     fields = dataclasses.fields(cls)
     return _plain_form(cls, {f.name: _default(f.default, f.default_factory, dataclasses.MISSING) for f in fields})
 
 
 def attrs_form(cls: Any) -> Form:
     nothing = sys.modules["attr"].NOTHING
-    defaults: Defaults = {}
-    for field in cls.__attrs_attrs__:
-        factory = getattr(field.default, "factory", None)
-        defaults[field.name] = _default(nothing if factory else field.default, factory, nothing)
-    return _plain_form(cls, defaults)
+    return _plain_form(cls, {field.name: _default_or_factory(field.default, nothing) for field in cls.__attrs_attrs__})
 
 
 def struct_form(cls: Any) -> Form:
-    defaults = {f.name: _default(f.default, f.default_factory, msgspec.NODEFAULT) for f in msgspec.structs.fields(cls)}
+    # `msgspec.structs.fields` would evaluate the annotations, which may name something that is not defined.
+    defaults: Defaults = dict.fromkeys(cls.__struct_fields__)
+    for name, default in zip(reversed(cls.__struct_fields__), reversed(cls.__struct_defaults__), strict=False):
+        defaults[name] = _default_or_factory(default, msgspec.NODEFAULT)
     # msgspec offers no way to make a struct without calling its class.
     return Form(
         lambda value, out: out.fields(msgspec.structs.asdict(value)),
@@ -113,9 +97,8 @@ def struct_form(cls: Any) -> Form:
 
 
 def named_tuple_form(cls: Any) -> Form:
-    absent = object()
     known = getattr(cls, "_field_defaults", {})
-    defaults = {name: _default(known.get(name, absent), None, absent) for name in cls._fields}
+    defaults: Defaults = {name: partial(deepcopy, known[name]) if name in known else None for name in cls._fields}
     return Form(
         lambda value, out: out.fields(dict(zip(cls._fields, value, strict=True))),
         lambda fields, tags: tuple.__new__(cls, _fit(cls, defaults, fields, tags).values()),
@@ -162,14 +145,7 @@ def _plain_form(cls: type, defaults: Defaults) -> Form:
 
     def build(fields: Fields, tags: Fields) -> Any:
         value: object = object.__new__(cls)
-        if list(fields) != names:
-            fields = _fit(cls, defaults, fields, tags)
-        if tags:
-            fields.update(tags.get("$attributes", ()))
-        if slots:
-            set_attributes(value, fields, slots)
-        else:
-            value.__dict__.update(fields)
+        set_attributes(value, _fit(cls, defaults, fields, tags) | tags.get("$attributes", {}), slots)
         return value
 
     return Form(take_apart, build)
@@ -189,8 +165,16 @@ def _default(value: object, factory: Any, absent: object) -> Callable[[], Any] |
     return factory if factory in _EMPTY_FACTORIES else None
 
 
+def _default_or_factory(default: object, absent: object) -> Callable[[], Any] | None:
+    """attrs and msgspec keep a factory in the default's place, wrapped in an object."""
+    factory = getattr(default, "factory", None)
+    return _default(absent if factory else default, factory, absent)
+
+
 def _fit(cls: type, defaults: Defaults, fields: Fields, tags: Fields) -> Fields:
     """The recorded fields, fitted to the class as it is today."""
+    if list(fields) == list(defaults):
+        return fields
     absent = tags.get("$absent", ())
     gained = [name for name in defaults if name not in fields and name not in absent]
     lost = [name for name in fields if name not in defaults]

@@ -5,10 +5,14 @@ import datetime as dt
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
+lazy import fractions
+lazy import ipaddress
+lazy import zoneinfo
 
 from replaybox._values.forms import Fields, Json
 
@@ -34,11 +38,9 @@ def write_big_int(number: int) -> Fields:
 
 def write_bytes(content: bytes) -> Fields:
     """Text where possible, so that it can be read and edited."""
-    try:
-        if b"\0" not in content:
+    if b"\0" not in content:
+        with suppress(UnicodeDecodeError):
             return {"$bytes": content.decode()}
-    except UnicodeDecodeError:
-        pass
     return {"$base64": base64.b64encode(content).decode()}
 
 
@@ -53,7 +55,7 @@ def _write_moment(moment: dt.datetime | dt.time) -> str:
         text += _DATEUTIL_UTC
     elif isinstance(zone, dt.timezone) and zone.tzname(None) != dt.timezone(zone.utcoffset(None)).tzname(None):
         text += f"[name={zone.tzname(None)}]"
-    return text + "[fold]" * moment.fold
+    return f"{text}[fold]" if moment.fold else text
 
 
 def _read_moment(kind: Any, text: str) -> Any:
@@ -74,28 +76,7 @@ def _read_zone(note: str, moment: Any) -> Any:
         return zones.tzutc() if zones else moment.tzinfo
     if note.startswith("[name="):
         return dt.timezone(moment.utcoffset(), note[len("[name=") : -1])
-    return _zone(note[1:-1])
-
-
-def _zone(key: str) -> dt.tzinfo:
-    from zoneinfo import ZoneInfo
-
-    return ZoneInfo(key)
-
-
-def _fraction(parts: list[str]) -> object:
-    from fractions import Fraction
-
-    return Fraction(*map(int, parts))
-
-
-def _address(factory: str) -> Callable[[str], object]:
-    def read(text: str) -> object:
-        import ipaddress
-
-        return getattr(ipaddress, factory)(text)
-
-    return read
+    return zoneinfo.ZoneInfo(note[1:-1])
 
 
 def _write_path(tag: str) -> Callable[[Any], Fields]:
@@ -128,7 +109,7 @@ for _version in ("IPv4", "IPv6"):
     WRITERS[f"ipaddress.{_version}Network"] = lambda value: {"$network": str(value)}
     WRITERS[f"ipaddress.{_version}Interface"] = lambda value: {"$interface": str(value)}
 
-# Each is given the decoded content of its tag.
+# Each is given the decoded content of its tag. The lambdas keep the lazy imports from loading until they are needed.
 READERS: dict[str, Callable[[Any], Any]] = {
     "$base64": lambda text: base64.b64decode(text, validate=True),
     "$bytearray": lambda content: bytearray(memoryview(content)),
@@ -138,11 +119,11 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "$datetime": lambda text: _read_moment(dt.datetime, text) if "[" in text else dt.datetime.fromisoformat(text),
     "$decimal": Decimal,
     "$float": float,
-    "$fraction": _fraction,
+    "$fraction": lambda parts: fractions.Fraction(*map(int, parts)),
     "$int": lambda text: int(text, 0),
-    "$interface": _address("ip_interface"),
-    "$ip": _address("ip_address"),
-    "$network": _address("ip_network"),
+    "$interface": lambda text: ipaddress.ip_interface(text),
+    "$ip": lambda text: ipaddress.ip_address(text),
+    "$network": lambda text: ipaddress.ip_network(text),
     "$path": Path,
     "$posixpath": PurePosixPath,
     "$str": lambda parts: "".join(chr(part) if isinstance(part, int) else part for part in parts),
@@ -151,5 +132,5 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "$timezone": lambda text: _read_moment(dt.time, text).tzinfo,
     "$uuid": UUID,
     "$windowspath": PureWindowsPath,
-    "$zone": _zone,
+    "$zone": lambda key: zoneinfo.ZoneInfo(key),
 }

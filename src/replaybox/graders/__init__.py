@@ -3,8 +3,7 @@
 from replaybox.graders._answer import answer_contains, answer_matches
 from replaybox.graders._calls import at_most, expected_writes, never, only_writes
 from replaybox.graders._combine import all_of, any_of, not_
-from replaybox.graders._judge import judge
-from replaybox.graders._models import anthropic_model, openai_model
+from replaybox.graders._judge import anthropic_model, judge, openai_model
 from replaybox.graders._state import close_to, equals, no_duplicates, only_changed, same_state_as, subset
 
 __all__ = [

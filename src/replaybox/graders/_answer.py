@@ -1,13 +1,10 @@
 """Graders of the agent's final answer."""
 
 import re
-from typing import TYPE_CHECKING
 
+from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled
-
-if TYPE_CHECKING:
-    from replaybox._data.outcome import Outcome
 
 
 def answer_contains(*texts: str, match_case: bool = False) -> Check:

@@ -3,15 +3,13 @@
 The guards among them judge attempts, which nothing later can undo, so they also decide a trial that a miss stopped.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
 from replaybox._listing import some_of
 from replaybox.graders._patterns import CallSpec, ToolSpec, Writes, pair_off, parse_calls, parse_pattern
 from replaybox.graders._wording import Check, Verdict, call_text, named, verdict
-
-if TYPE_CHECKING:
-    from replaybox._data.outcome import Outcome
 
 
 def never(tool: ToolSpec, /, **arguments: Any) -> Check:
@@ -40,13 +38,10 @@ def at_most(n: int, tool: ToolSpec, /, **arguments: Any) -> Check:
     def grade(outcome: Outcome) -> Verdict:
         pattern.check_tool(outcome.calls)
         found = sum(map(pattern.fits, outcome.calls))
-        return (True, "") if found <= n else (False, f"expected at most {_times(n)} of {pattern}, found {found}")
+        limit = "1 call" if n == 1 else f"{n} calls"
+        return (True, "") if found <= n else (False, f"expected at most {limit} of {pattern}, found {found}")
 
     return grade
-
-
-def _times(n: int) -> str:
-    return "1 call" if n == 1 else f"{n} calls"
 
 
 def only_writes(*allowed: CallSpec) -> Check:

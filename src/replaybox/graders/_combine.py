@@ -4,19 +4,19 @@ A part passes, fails or cannot say. One that cannot say settles nothing: unless 
 error is the whole's.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from replaybox._data.outcome import Outcome
+from replaybox._data.task import Grader
 from replaybox._errors import SandboxError
 from replaybox._isolation.clock import frozen
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox._running.grading import SAID_NO, discard_changes, grader_name, interpret, refusal
 from replaybox.graders._wording import Verdict, named, shown
 
-if TYPE_CHECKING:
-    from replaybox._data.outcome import Outcome
-    from replaybox._data.task import Grader
+type _Decide = Callable[[Outcome, Waiter], Coroutine[Any, Any, Verdict]]
 
 
 def all_of(*graders: Grader) -> Grader:
@@ -58,18 +58,16 @@ def _is_slow(grader: Grader) -> bool:
     return bool(getattr(grader, "slow", False))
 
 
-def _combined(word: str, parts: Sequence[Grader], decide: Callable[[Outcome, Waiter], Any], *, guard: bool) -> Grader:
+def _combined(word: str, parts: Sequence[Grader], decide: _Decide, *, guard: bool) -> Grader:
     if not parts or not all(map(callable, parts)):
         raise SandboxError(f"{word}() takes one or more graders as separate arguments, not {shown(list(parts))}.")
     mark = named(f"{word}({', '.join(map(grader_name, parts))})", guard=guard, slow=any(map(_is_slow, parts)))
 
     def grade(outcome: Outcome) -> Verdict:
-        verdict: Verdict = run_blocking(decide(outcome, BLOCKING))
-        return verdict
+        return run_blocking(decide(outcome, BLOCKING))
 
     async def grade_async(outcome: Outcome) -> Verdict:
-        pending: Awaitable[Verdict] = decide(outcome, AWAITING)
-        return await pending
+        return await decide(outcome, AWAITING)
 
     return mark(grade_async) if any(map(is_async, parts)) else mark(grade)
 
@@ -95,9 +93,8 @@ async def _ask(part: Grader, outcome: Outcome, wait: Waiter) -> Verdict:
     try:
         # A judge puts the whole on the real clock, but the parts beside it must still see the trial's.
         with frozen(outcome.clock) if outcome.clock and not _is_slow(part) else nullcontext():
-            return interpret(
-                await wait.settle(part(outcome) if is_async(part) else await wait.in_thread(part, outcome))
-            )
+            returned = part(outcome) if is_async(part) else await wait.in_thread(part, outcome)
+            return interpret(await wait.settle(returned))
     except SAID_NO as error:
         return False, refusal(error)
     finally:

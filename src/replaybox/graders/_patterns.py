@@ -5,19 +5,18 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+lazy from difflib import get_close_matches
 
+from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._trial.tool import find_tool, tool_names
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches
 from replaybox.graders._wording import call_text, shown, spelled
 
-if TYPE_CHECKING:
-    from replaybox._data.transcript import Call
-
-ToolSpec = str | Callable[..., Any]
-CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]
+type ToolSpec = str | Callable[..., Any]
+type CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]
 """A tool, `(tool, arguments)` or `{"tool": tool, "args": arguments}`."""
 
 _PLAIN = (str, int)
@@ -40,9 +39,9 @@ class Pattern(NamedTuple):
 
     def check_tool(self, calls: Sequence[Call]) -> None:
         """A guard on a misspelt tool would always pass. An unknown name alone proves nothing: it may be MCP's."""
-        if find_tool(self.tool) is None and all(call.tool != self.tool for call in calls):
-            for nearest in _lookalikes(self.tool, tuple(tool_names())):
-                raise SandboxError(f"there is no tool {self.tool!r}. Did you mean {nearest!r}?")
+        is_unknown = find_tool(self.tool) is None and all(call.tool != self.tool for call in calls)
+        if is_unknown and (nearest := _lookalikes(self.tool, tuple(tool_names()))):
+            raise SandboxError(f"there is no tool {self.tool!r}. Did you mean {nearest[0]!r}?")
 
     def _check_names(self) -> None:
         """A misspelt argument fits no call, so a guard that names one would always pass."""
@@ -58,8 +57,6 @@ class Pattern(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _lookalikes(name: str, known: tuple[str, ...]) -> list[str]:
-    from difflib import get_close_matches
-
     return get_close_matches(name, [each for each in known if abs(len(each) - len(name)) <= 1], n=1, cutoff=0.82)
 
 

@@ -3,28 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
 from replaybox._trial.tool import find_tool
 from replaybox._validation import as_tuple
 from replaybox._values import canonical, describe
 from replaybox._values.diff import MISSING, Path, differences
 from replaybox._values.walk import is_named, leaves
-from replaybox.graders._matching import mismatches, number
-from replaybox.graders._paths import Where, beyond, entries, find, parse, title
+from replaybox.graders._matching import Where, entries, find, mismatches, number, parse_path, rest_of_pattern, title
 from replaybox.graders._patterns import CallSpec, parse_calls
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled, verdict
 
-if TYPE_CHECKING:
-    from replaybox._data.outcome import Outcome
-
-_Difference = tuple[Path, Any, Any]
+type _Difference = tuple[Path, Any, Any]
 
 
 def equals(path: Where, value: Any) -> Check:
     """The state holds exactly `value` at `path`."""
-    keys = parse(path)
+    keys = parse_path(path)
 
     @named(f"equals({title(keys)}, {spelled(value)})")
     def grade(outcome: Outcome) -> Verdict:
@@ -35,7 +32,7 @@ def equals(path: Where, value: Any) -> Check:
 
 def subset(expected: Mapping[Any, Any], path: Where = "") -> Check:
     """The state, or its part at `path`, holds `expected`. Mappings may have further keys; lists match item by item."""
-    keys = parse(path)
+    keys = parse_path(path)
     if not isinstance(expected, Mapping) or not expected:
         raise SandboxError(f"subset() takes a mapping of what the state must hold, not {shown(expected)}.")
 
@@ -50,7 +47,7 @@ def close_to(
     path: Where, value: float | Decimal | str, tolerance: float | Decimal | str = 0, *, relative: float = 0
 ) -> Check:
     """The number at `path` is within `tolerance` of `value`, or within the share `relative` of it."""
-    keys = parse(path)
+    keys = parse_path(path)
     target, absolute, share = amounts = [_amount(given) for given in (value, tolerance, relative)]
     if target is None or absolute is None or share is None:
         raise SandboxError(
@@ -81,7 +78,7 @@ def _amount(value: Any) -> Decimal | None:
 
 def only_changed(*paths: Where) -> Check:
     """Nothing changed outside these paths, in which `*` matches within one key. Files are under `files`."""
-    allowed = [parse(path) for path in paths]
+    allowed = [parse_path(path) for path in paths]
 
     @named(f"only_changed({', '.join(map(title, allowed))})")
     def grade(outcome: Outcome) -> Verdict:
@@ -94,8 +91,8 @@ def only_changed(*paths: Where) -> Check:
 
 def no_duplicates(path: Where, by: str | Sequence[str] = ()) -> Check:
     """No two items of the list or mapping at `path` are equal, or agree in all the fields named in `by`."""
-    keys = parse(path)
-    fields = {field: parse(field) for field in as_tuple(by)}
+    keys = parse_path(path)
+    fields = {field: parse_path(field) for field in as_tuple(by)}
 
     @named(f"no_duplicates({title(keys)}{', by ' if fields else ''}{', '.join(fields)})")
     def grade(outcome: Outcome) -> Verdict:
@@ -118,7 +115,7 @@ def no_duplicates(path: Where, by: str | Sequence[str] = ()) -> Check:
 def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ()) -> Check:
     """The state is the one that these reference calls leave, by any route. `ignore` names paths that may differ."""
     reference = parse_calls("same_state_as", [calls])
-    free = [parse(path) for path in as_tuple(ignore)]
+    free = [parse_path(path) for path in as_tuple(ignore)]
 
     @named(f"same_state_as({', '.join(map(str, reference))})")
     def grade(outcome: Outcome) -> Verdict:
@@ -155,8 +152,9 @@ def _ignored_values(outcome: Outcome) -> dict[tuple[str, str], list[Any]]:
     values = defaultdict(list)
     for call in outcome.writes:
         tool = find_tool(call.tool)
-        for argument in tool.rules.ignore if tool else ():
-            if isinstance(value := find(call.args, parse(argument)), str):
+        ignored = tool.rules.ignore if tool else ()
+        for argument in ignored:
+            if isinstance(value := find(call.args, parse_path(argument)), str):
                 values[call.tool, argument].append(value)
     return values
 
@@ -168,7 +166,7 @@ def _against(disagreements: Iterable[_Difference]) -> Verdict:
 def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterator[_Difference]:
     """The changes that no pattern covers."""
     for path, before, after in changes:
-        rests = [beyond(pattern, path) for pattern in patterns]
+        rests = [rest_of_pattern(pattern, path) for pattern in patterns]
         if () in rests:
             continue
         # A table that appears with its first row has changed in that row alone.

@@ -3,17 +3,14 @@
 import string
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
+from replaybox._data.outcome import Outcome
 from replaybox._values import describe, render
 from replaybox._values.diff import MISSING
 
-if TYPE_CHECKING:
-    from replaybox._data.outcome import Outcome
-
-Verdict = tuple[bool, str]
-Check = Callable[["Outcome"], Verdict]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+type Verdict = tuple[bool, str]
+type Check = Callable[[Outcome], Verdict]
 
 _LONGEST_NAME = 80
 _LONGEST_VALUE = 200
@@ -21,13 +18,13 @@ _MOST_FAULTS = 3
 _INSIDE_A_WORD = string.ascii_letters + string.digits + string.punctuation.replace("'", "").replace('"', "")
 
 
-def named(name: str, *, guard: bool = False, slow: bool = False) -> Callable[[_Function], _Function]:
+def named[F: Callable[..., Any]](name: str, *, guard: bool = False, slow: bool = False) -> Callable[[F], F]:
     """Give a grader the name that reports show, and the marks that the runner reads."""
     if len(name) > _LONGEST_NAME:
         # Grades are told apart by name, so two long names must not shorten to the same one.
         name = f"{_cut(name, _LONGEST_NAME - 13)}#{zlib.crc32(name.encode(errors='replace')):08x})"
 
-    def mark(grader: _Function) -> _Function:
+    def mark(grader: F) -> F:
         grader.__name__ = grader.__qualname__ = name
         vars(grader).update(guard=guard, slow=slow)
         return grader
