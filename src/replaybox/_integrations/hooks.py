@@ -8,24 +8,26 @@ from replaybox._cassette.rules import Query, Rules
 from replaybox._data.settings import Settings
 from replaybox._integrations import http, mcp
 from replaybox._integrations.http.endpoints import endpoints_of, rekey
-from replaybox._isolation import patches, spawning
+from replaybox._isolation import network, patches, spawning
 from replaybox._isolation.clock import zone
 from replaybox._trial.task_context import CannotCall, RecordedTools
 from replaybox._trial.tool import Invoke, Tool, find_tool
 from replaybox._values import Json
+lazy from replaybox._integrations.http.resending import rebuild
 
 
 @contextmanager
 def opened(settings: Settings) -> Iterator[None]:
     """Make the process ready for trials. Hold this around every `TaskContext`."""
     _install()
-    with patches.Hold(), zone(settings.timezone), spawning.opened(), http.opened(settings):
+    with patches.applied(), zone(settings.timezone), spawning.opened(settings):
         yield
 
 
 @functools.cache
 def _install() -> None:
     spawning.install()
+    network.install()
     http.install()
     mcp.install()
 
@@ -46,7 +48,7 @@ class _EveryIntegration:
     def callable(self, settings: Settings, query: Query, recorded: Rules | None) -> tuple[Tool, Invoke]:
         name = query.tool
         if recorded is None or not recorded.source:
-            if found := http.rebuild(endpoints_of(settings), name, query.args):
+            if found := rebuild(endpoints_of(settings), name, query.args):
                 return found
             if recorded is not None:
                 raise CannotCall("verify cannot make MCP calls or sign requests: only the agent can")

@@ -4,9 +4,9 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 
 from replaybox._errors import TrialStopped
-from replaybox._isolation.callers import caller
 
 _THREADS = 1024
 
@@ -15,18 +15,18 @@ _starting = threading.Lock()
 
 
 class BackgroundLoop:
+    """An event loop, and the daemon thread that runs it."""
+
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         # Frameworks send sync tools to this executor, whose default size would cap `-j` at a handful.
         self.loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-        self.thread = threading.Thread(target=self._turn, daemon=True)
-        token = caller.set(None)  # The thread belongs to no trial, whichever one first needs it.
-        self.thread.start()
-        caller.reset(token)
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        Context().run(self.thread.start)  # The thread belongs to no trial, whichever one first needs it.
 
-    def _turn(self) -> None:
+    def _run(self) -> None:
         while True:
-            with suppress(SystemExit, KeyboardInterrupt, TrialStopped):  # A task that exits takes the loop with it.
+            with suppress(SystemExit, KeyboardInterrupt, TrialStopped):  # A task that raises these stops the loop.
                 self.loop.run_forever()
 
 

@@ -11,35 +11,38 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+lazy import zoneinfo
+lazy from difflib import get_close_matches
+lazy from importlib.resources import files
 
 from replaybox._errors import SandboxError
 from replaybox._isolation import freezing
-from replaybox._isolation.freezing import EPOCH, MICROSECOND, Setting
+from replaybox._isolation.freezing import EPOCH, MICROSECOND, ClockSetting
 
 
 @contextmanager
 def real_time() -> Iterator[None]:
     """Use the real clock inside a trial, say to sign a request or mint a token. Other threads and tasks stay frozen."""
-    freezing.watch()
-    with Setting(None):
+    freezing.install()
+    with ClockSetting(None):
         yield
 
 
 def real_now() -> datetime:
     """The true time in UTC, even under a freeze."""
-    freezing.watch()
+    freezing.install()
     return EPOCH + freezing.true_nanoseconds() // 1000 * MICROSECOND
 
 
 def ambient_now() -> datetime:
     """The instant, in UTC, of the user's surrounding freezegun or time-machine freeze; else the true time."""
-    freezing.watch()
+    freezing.install()
     return EPOCH + freezing.ambient_nanoseconds() // 1000 * MICROSECOND
 
 
 def frozen(instant: datetime) -> AbstractContextManager[None]:
     """Stop this context's wall clock at an aware `instant`. Takes effect only while a `zone` is held."""
-    return Setting((instant - EPOCH) // MICROSECOND * 1000)
+    return ClockSetting((instant - EPOCH) // MICROSECOND * 1000)
 
 
 class _ProcessZone:
@@ -52,7 +55,7 @@ class _ProcessZone:
     def acquire(self, name: str) -> None:
         variable = _tz_variable(name)
         if not self.holders:
-            freezing.watch()
+            freezing.install()
             freezing.engage(True)
             self.name = name
             self.handover = freezing.ZoneHandover(os.environ.get("TZ"), variable)
@@ -91,14 +94,9 @@ def _tz_variable(name: str) -> str:
     """The value of TZ that selects this zone. The C library would silently take an unknown name for UTC."""
     if name == "UTC":
         return name
-    import zoneinfo
-    from importlib.resources import files
-
     try:
         zoneinfo.ZoneInfo(name)
     except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
-        from difflib import get_close_matches
-
         nearest = get_close_matches(name, zoneinfo.available_timezones(), n=1) or ["Europe/Paris"]
         raise SandboxError(f"Unknown timezone {name!r}. Use an IANA name, such as {nearest[0]!r}.") from None
     if any(Path(folder, name).is_file() for folder in zoneinfo.TZPATH):

@@ -7,13 +7,14 @@ import datetime as dt
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-import wrapt
-
+from replaybox._isolation import patches
+from replaybox._isolation.patches import Patch
 from replaybox._isolation.time_machine_import import import_time_machine
 
 # If freezegun is running, `dt.datetime` is its subclass, which must not leak into cassettes.
@@ -28,17 +29,18 @@ lock = threading.RLock()
 _wanted = False
 
 
-class Setting:
+class ClockSetting:
     """What the wall clock reads in one context, and in the tasks that it starts, until the block ends."""
 
-    __slots__ = ("active", "nanoseconds", "outer", "surrounding")
+    __slots__ = ("active", "hold", "nanoseconds", "outer", "surrounding")
 
     def __init__(self, nanoseconds: int | None) -> None:
         self.nanoseconds = nanoseconds  # None is the true time.
 
     def __enter__(self) -> None:
+        self.hold = patches.Hold()  # `real_time` also works outside a sandbox.
         self.outer = _active_setting()
-        self.surrounding = [_position(f) for f in _travellers + _freezes if f is not _TRAVELLER]
+        self.surrounding = [_state_of(freeze) for freeze in _travellers + _freezes if freeze is not _TRAVELLER]
         self.active = True
         setting.set(self)
 
@@ -49,30 +51,30 @@ class Setting:
             setting.set(self.outer)
 
 
-setting: ContextVar[Setting | None] = ContextVar("replaybox_clock", default=None)
+setting: ContextVar[ClockSetting | None] = ContextVar("replaybox_clock", default=None)
 
 
-def _active_setting() -> Setting | None:
+def _active_setting() -> ClockSetting | None:
     found = setting.get()
     while found is not None and not found.active:
         found = found.outer
     return found
 
 
-def _position(freeze: Any) -> tuple[Any, object]:
+def _state_of(freeze: Any) -> tuple[Any, object]:
     if hasattr(freeze, "step_width"):  # freezegun's auto-tick moves at every reading.
         return freeze, None
     return freeze, getattr(freeze, "time_to_freeze", None) or getattr(freeze, "_destination_timestamp_ns", None)
 
 
-def _overruling(freeze: Any) -> int | None:
+def _overruling_time(freeze: Any) -> int | None:
     """This context's time, unless the user's freeze decides: one that was started or moved inside the trial does."""
     found = _active_setting()
     if found is None:
         return None
     if found.nanoseconds is None:
         return true_nanoseconds()
-    return found.nanoseconds if _position(freeze) in found.surrounding else None
+    return found.nanoseconds if _state_of(freeze) in found.surrounding else None
 
 
 def true_nanoseconds() -> int:
@@ -87,14 +89,11 @@ def true_nanoseconds() -> int:
 
 def ambient_nanoseconds() -> int:
     """The time since the epoch as the user's own freeze has it, if there is one."""
-    token = setting.set(None)
-    try:
+    with setting.set(None):
         if _freezes:
             naive: dt.datetime = _freezes[-1]()
             return (naive.replace(tzinfo=dt.UTC) - EPOCH) // MICROSECOND * 1000
         return time.time_ns()
-    finally:
-        setting.reset(token)
 
 
 class _Traveller:
@@ -119,7 +118,7 @@ def engage(wanted: bool) -> None:
         if _freezes or wanted == (_TRAVELLER in _travellers):
             return
         if wanted:
-            _adapt_time_machine(import_time_machine())
+            import_time_machine()
             _travellers.insert(0, _TRAVELLER)
             if len(_travellers) == 1:
                 import_module("_time_machine").patch()
@@ -155,57 +154,59 @@ def _zone_changers() -> list[Any]:
 
 
 @cache
-def watch() -> None:
-    """Adapt both libraries as soon as anybody imports them. They behave as ever where there is no `setting`."""
-    # time-machine leaves these two to the C library's clock.
-    wrapt.wrap_function_wrapper(time, "ctime", lambda ctime, _, args, __: ctime(*args or [time.time()]))
-    wrapt.wrap_function_wrapper(time, "asctime", lambda asctime, _, args, __: asctime(*args or [time.localtime()]))
-    wrapt.register_post_import_hook(_adapt_time_machine, "time_machine")
-    wrapt.register_post_import_hook(_adapt_freezegun, "freezegun.api")
+def install() -> None:
+    """Patch both libraries as soon as anybody imports them. They behave as ever where there is no `setting`."""
+    patches.register("time", "3.15", _time_patches)
+    patches.register("time_machine", "3.6", _time_machine_patches)
+    patches.register("freezegun.api", "1.5", _freezegun_patches)
 
 
-@cache
-def _adapt_time_machine(module: Any) -> None:
+def _time_patches(_: Any) -> Iterator[Patch]:
+    """time-machine leaves these two to the C library's clock."""
+    yield Patch(time, "ctime", lambda ctime, *given: ctime(*given or [time.time()]))
+    yield Patch(time, "asctime", lambda asctime, *given: asctime(*given or [time.localtime()]))
+
+
+def _time_machine_patches(module: Any) -> Iterator[Patch]:
     global _travellers
     _travellers = module.traveller_stack
-    users_time = module.Traveller.time_ns
 
-    def time_ns(traveller: Any) -> Any:
-        ours = _overruling(traveller)
+    def time_ns(users_time: Callable[..., int], traveller: Any) -> int:
+        ours = _overruling_time(traveller)
         return users_time(traveller) if ours is None else ours
 
-    module.Traveller.time_ns = time_ns
+    yield Patch(module.Traveller, "time_ns", time_ns)
 
 
-@cache
-def _adapt_freezegun(api: Any) -> None:
+def _freezegun_patches(api: Any) -> Iterator[Patch]:
     global _freezes
     _freezes = api.freeze_factories
-    users_time, users_now, users_stop = api.get_current_time, api.FakeDatetime.now, api._freeze_time.stop
-    users_seconds, users_nanoseconds = api._get_fake_monotonic, api._get_fake_monotonic_ns
 
     def ours() -> dt.datetime | None:
-        nanoseconds = _overruling(_freezes[-1]) if _freezes else None
+        nanoseconds = _overruling_time(_freezes[-1]) if _freezes else None
         return None if nanoseconds is None else EPOCH + nanoseconds // 1000 * MICROSECOND
 
-    def get_current_time() -> Any:
+    def get_current_time(users_time: Any) -> Any:
         return instant.replace(tzinfo=None) if (instant := ours()) else users_time()
 
-    def tz_offset(cls: type) -> Any:
-        return instant.astimezone().utcoffset() if (instant := ours()) else api.tz_offsets[-1]
+    def tz_offset(users_offset: Any, cls: type) -> Any:
+        return instant.astimezone().utcoffset() if (instant := ours()) else users_offset(cls)
 
-    def now(cls: type, tz: dt.tzinfo | None = None) -> Any:
+    def now(users_now: Any, cls: type, tz: dt.tzinfo | None = None) -> Any:
         # freezegun adds the local offset even to a time that is asked for in another zone.
-        return api.datetime_to_fakedatetime(instant.astimezone(tz)) if tz and (instant := ours()) else users_now(tz)
+        if tz and (instant := ours()):
+            return api.datetime_to_fakedatetime(instant.astimezone(tz))
+        return users_now(cls, tz)
 
-    def stop(freeze: Any) -> None:
+    def stop(users_stop: Any, freeze: Any) -> None:
         users_stop(freeze)
         engage(_wanted)
 
-    api.get_current_time = get_current_time
-    api.FakeDate._tz_offset = api.FakeDatetime._tz_offset = classmethod(tz_offset)
-    api.FakeDatetime.now = classmethod(now)
-    api._freeze_time.stop = stop
+    yield Patch(api, "get_current_time", get_current_time)
+    yield Patch(api.FakeDate, "_tz_offset", tz_offset)
+    yield Patch(api.FakeDatetime, "_tz_offset", tz_offset)
+    yield Patch(api.FakeDatetime, "now", now)
+    yield Patch(api._freeze_time, "stop", stop, "time-machine can only be stopped once the user's freeze has ended")
     # freezegun also stops the monotonic clock, and with it every timeout and `asyncio.sleep`.
-    api._get_fake_monotonic = lambda: api.real_monotonic() if _wanted else users_seconds()
-    api._get_fake_monotonic_ns = lambda: api.real_monotonic_ns() if _wanted else users_nanoseconds()
+    yield Patch(api, "_get_fake_monotonic", lambda frozen: api.real_monotonic() if _wanted else frozen())
+    yield Patch(api, "_get_fake_monotonic_ns", lambda frozen: api.real_monotonic_ns() if _wanted else frozen())

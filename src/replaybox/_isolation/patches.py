@@ -1,24 +1,30 @@
 """Keep the one registry of patches to other libraries, and apply them only while something needs them.
 
 A module `register`s a function that lists its `Patch`es for one library. They are applied while a `Hold` exists, and
-undone when the last one ends. A wrapper must do nothing outside a sandbox, because somebody may have kept a reference
-to it. It must also be harmless when it runs twice, because another library may have wrapped it in the meantime.
+undone when the last one is gone. A wrapper must do nothing outside a sandbox, because somebody may have kept a
+reference to it. It must also be harmless when it runs twice, because another library may have wrapped it in between.
 """
 
 import gc
 import inspect
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import wraps
-from pkgutil import resolve_name
-from typing import Any, Self
+from functools import cached_property, wraps
+from types import FunctionType, MethodDescriptorType
+from typing import Any
+lazy import ctypes
+lazy from pkgutil import resolve_name
 
 lazy import wrapt
 
 _IMMUTABLE_TYPE = 1 << 8
 _INHERITED: Any = object()
+_KNOWN_MEMBERS = FunctionType | MethodDescriptorType | classmethod | staticmethod | property | cached_property
 
 
 @dataclass(eq=False)
@@ -30,26 +36,28 @@ class Patch:
     wrapper: Callable[..., Any]
     stays_because: str = ""
     """Why it cannot be undone. Without a reason it is undone."""
-    _found: Any = field(default=None, init=False, repr=False)
-    _replacement: Any = field(default=None, init=False, repr=False)
-
-    @property
-    def is_applied(self) -> bool:
-        return vars(self.owner).get(self.name, _INHERITED) is self._replacement
+    _swaps: list[tuple[Any, Any]] = field(default_factory=list, init=False, repr=False)
+    """Each value that was found there, with its replacement. Another library may put any of them back."""
 
     def apply(self) -> None:
-        if self.is_applied:
-            return
-        found = vars(self.owner).get(self.name, _INHERITED)
-        if found is not self._found or found is _INHERITED:
-            original = inspect.getattr_static(self.owner, self.name) if found is _INHERITED else found
-            self._found, self._replacement = found, _wrapped(original, self.wrapper)
-        _assign(self.owner, self.name, self._replacement)
+        current = self.owner.__dict__.get(self.name, _INHERITED)
+        for found, replacement in self._swaps:
+            if current is found:
+                return _assign(self.owner, self.name, replacement)
+            if current is replacement or _is_wrapped_in(current, replacement):
+                return
+        original = inspect.getattr_static(self.owner, self.name) if current is _INHERITED else current
+        if isinstance(self.owner, type) and not isinstance(original, _KNOWN_MEMBERS):
+            original = _as_method(original)
+        self._swaps.append((current, _replacement(original, self.wrapper)))
+        self.apply()
 
     def undo(self) -> None:
-        # If another library has patched over ours, putting back what we found would remove its patch too.
-        if self.is_applied:
-            _assign(self.owner, self.name, self._found)
+        """Do nothing if another library has patched over this, since its patch would be lost too."""
+        current = self.owner.__dict__.get(self.name)
+        for found, replacement in self._swaps:
+            if current is replacement:
+                _assign(self.owner, self.name, found)
 
 
 @dataclass
@@ -66,9 +74,8 @@ type ListPatches = Callable[[Any], Iterable[Patch]]
 
 registry: dict[tuple[str, ListPatches | str], Library] = {}
 _undoable: list[Patch] = []
-_holds: set[int] = set()
-_lock = threading.RLock()
-_applied = False
+_holds = 0
+_lock = threading.RLock()  # The garbage collector may release a hold in the middle of anything.
 
 
 def register(module: str, versions: str, list_patches: ListPatches | str) -> None:
@@ -78,13 +85,12 @@ def register(module: str, versions: str, list_patches: ListPatches | str) -> Non
     """
 
     def on_import(imported: Any) -> None:
-        found = list((resolve_name(list_patches) if isinstance(list_patches, str) else list_patches)(imported))
+        library.patches += (resolve_name(list_patches) if isinstance(list_patches, str) else list_patches)(imported)
         with _lock:
-            library.patches += found
-            for patch in found:
+            for patch in library.patches:
                 if not patch.stays_because:
                     _undoable.append(patch)
-                if patch.stays_because or _applied:
+                if patch.stays_because or _holds:
                     patch.apply()
 
     library = Library(module, versions)
@@ -93,37 +99,65 @@ def register(module: str, versions: str, list_patches: ListPatches | str) -> Non
 
 
 class Hold:
-    """Keeps the patches applied until its `with` block ends, or until nothing refers to it."""
+    """Keeps the patches applied for as long as anything refers to it."""
 
-    def __init__(self) -> None:
-        global _applied
+    def __init__(self, *, repair: bool = False) -> None:
+        """With `repair`, also apply again whatever another library has displaced since an earlier hold began."""
+        global _holds
         with _lock:
-            _holds.add(id(self))
-            if not _applied:
-                _applied = True
+            _holds += 1
+            if repair or _holds == 1:
                 for patch in _undoable:
                     patch.apply()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        global _applied
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        global _holds
+        if is_finalizing():  # This module's names may be gone by then.
+            return
         with _lock:
-            _holds.discard(id(self))
-            if _applied and not _holds:
-                _applied = False
+            _holds -= 1
+            if not _holds:
                 for patch in reversed(_undoable):
                     patch.undo()
 
-    def __del__(self) -> None:
-        if _holds:  # While the interpreter shuts down, this module's names may be gone.
-            self.__exit__()
+
+hold: ContextVar[Hold | None] = ContextVar("replaybox_hold", default=None)
+"""Tasks, threads and pool jobs inherit it, so one that outlives its sandbox stays guarded until it ends."""
 
 
-def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
+@contextmanager
+def applied() -> Iterator[None]:
+    """Keep the patches applied for the enclosed code, and for everything that it starts."""
+    outer, own = hold.get(), Hold(repair=True)
+    hold.set(own)
+    try:
+        yield
+    finally:
+        if hold.get() is own:  # A pytest fixture may leave in another context.
+            hold.set(outer)
+        del own  # A traceback would keep this frame, and with it the hold.
+
+
+def _is_wrapped_in(outer: Any, inner: Any) -> bool:
+    return inspect.unwrap(outer, stop=lambda each: each is inner) is inner
+
+
+def _as_method(member: Any) -> Callable[..., Any]:
+    """Call a mock, or another library's descriptor, as Python would call it through an instance."""
+
+    @wraps(member, updated=())
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bound = member.__get__(self, type(self)) if hasattr(type(member), "__get__") else member
+        return bound(*args, **kwargs)
+
+    return method
+
+
+def _replacement(original: Any, wrapper: Callable[..., Any]) -> Any:
     if isinstance(original, classmethod | staticmethod):
-        return type(original)(_wrapped(original.__func__, wrapper))
+        return type(original)(_replacement(original.__func__, wrapper))
+    if isinstance(original, property | cached_property):
+        return property(_replacement(original.__get__, wrapper), getattr(original, "fset", None))
 
     @wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
@@ -135,14 +169,12 @@ def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
 def _assign(owner: Any, name: str, value: Any) -> None:
     """Set or delete an attribute, also of a class written in C, whose existing objects have no other way in."""
     if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
-        import ctypes
-
         attributes = gc.get_referents(vars(owner))[0]
-        previous = attributes.pop(name) if value is _INHERITED else attributes.get(name)
-        if value is not _INHERITED:
+        if value is _INHERITED:
+            del attributes[name]
+        else:
             attributes[name] = value
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
-        del previous  # The interpreter's method cache pointed at it until the line above.
     elif value is _INHERITED:
         delattr(owner, name)
     else:

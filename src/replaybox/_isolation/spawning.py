@@ -1,4 +1,4 @@
-"""Give threads, pool jobs and child processes their place, so that none of them runs a live tool by accident.
+"""Give threads, pool jobs and child processes their caller, so that none of them runs a live tool by accident.
 
 A job in a thread pool works for whoever submitted it. A bare thread or another process works for no trial, and is
 *guarded*: its tool calls are errors. Whatever the backend starts is part of the backend.
@@ -9,21 +9,26 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
-from functools import cache, partial, wraps
+from functools import partial
 from typing import Any
+lazy from multiprocessing.pool import ThreadPool
 
-from replaybox._isolation.callers import BareThread, Unintercepted, caller
-from replaybox._isolation.control import TrialControl
+from replaybox._data.settings import Settings
+from replaybox._isolation import patches
+from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
+from replaybox._isolation.patches import Patch
 
 _MARKER = "REPLAYBOX_GUARDED"
 _POPEN_ENV_POSITION = 10
+_OUTLIVING_WORKERS = "a worker process or a fork server may outlive the sandbox, and must be told that it has closed"
 
 _lock = threading.Lock()
-_holders: set[object] = set()
+_holders: dict[object, Settings] = {}
 _executor: ContextVar[Any] = ContextVar("replaybox_executor", default=None)
 _guarded_by_parent = bool(os.environ.get(_MARKER))
 if not _guarded_by_parent:
-    os.environ.pop(_MARKER, None)  # In a copy of this environment it would pass for the work of `child_environment`.
+    # An empty marker left here would be copied to children, as if `child_environment` had been asked for them.
+    os.environ.pop(_MARKER, None)
 
 
 def is_guarded() -> bool:
@@ -31,19 +36,24 @@ def is_guarded() -> bool:
     return _guarded_by_parent or bool(_holders)
 
 
+def open_settings() -> list[Settings]:
+    """Those of the open sandboxes, for work in a thread that belongs to none of them."""
+    return list(_holders.values())
+
+
 @contextmanager
-def opened() -> Iterator[None]:
+def opened(settings: Settings) -> Iterator[None]:
     """Guard this process and the children that it starts, until the last holder leaves."""
     holder = object()
     with _lock:
-        _holders.add(holder)
-        _publish()
+        _holders[holder] = settings
+        _update_environment()
     try:
         yield
     finally:
         with _lock:
-            _holders.discard(holder)
-            _publish()
+            _holders.pop(holder, None)
+            _update_environment()
 
 
 def child_environment(env: Mapping[str, str]) -> dict[str, str]:
@@ -56,7 +66,7 @@ def _with_marker(env: Mapping[str, str], value: str) -> dict[str, str]:
     return {**{name: text for name, text in env.items() if os.fsdecode(name) != _MARKER}, _MARKER: value}
 
 
-def _publish() -> None:
+def _update_environment() -> None:
     # The environment reaches children however they are started, also by ways that `install` does not know.
     if not is_guarded():
         os.environ.pop(_MARKER, None)
@@ -69,72 +79,58 @@ def _guards_children() -> bool:
     return is_guarded() if here is None else not isinstance(here, Unintercepted) or here.grading
 
 
-@cache
 def install() -> None:
     """Patch the standard library's ways to start work elsewhere, each when it is imported."""
-    from wrapt import register_post_import_hook
 
-    def patch(module: str, owner: str, names: str, wrapper: Callable[..., Any]) -> None:
-        def apply(imported: Any) -> None:
-            for name in names.split():
-                _wrap(getattr(imported, owner), name, wrapper)
+    def register(module: str, owner: str, names: str, wrapper: Callable[..., Any], stays_because: str = "") -> None:
+        def list_patches(imported: Any) -> list[Patch]:
+            return [Patch(getattr(imported, owner), name, wrapper, stays_because) for name in names.split()]
 
-        register_post_import_hook(apply, module)
+        patches.register(module, "3.15", list_patches)
 
-    _wrap(threading.Thread, "start", _start_thread)
-    _wrap(os, "system", _run_shell)
-    patch("concurrent.futures.thread", "ThreadPoolExecutor", "submit", _submit_to_thread)
-    patch("concurrent.futures.process", "ProcessPoolExecutor", "submit", _submit_to_process)
-    patch("multiprocessing.pool", "Pool", "apply_async _map_async imap imap_unordered", _submit_to_pool)
-    patch("multiprocessing.pool", "ThreadPool", "__init__", _without_place)
-    patch("multiprocessing.process", "BaseProcess", "start", _start_process)
-    patch("subprocess", "Popen", "__init__", _open_subprocess)
+    patches.register("os", "3.15", lambda os: [Patch(os, "system", _run_shell)])
+    register("threading", "Thread", "start", _start_thread)
+    register("subprocess", "Popen", "__init__", _open_subprocess)
+    register("concurrent.futures.thread", "ThreadPoolExecutor", "submit", _submit_to_thread)
+    register("concurrent.futures.process", "ProcessPoolExecutor", "submit", _submit_to_process, _OUTLIVING_WORKERS)
+    register("multiprocessing.pool", "ThreadPool", "__init__", _without_caller)
+    submitters = "apply_async _map_async imap imap_unordered"
+    register("multiprocessing.pool", "Pool", submitters, _submit_to_pool, _OUTLIVING_WORKERS)
+    register("multiprocessing.process", "BaseProcess", "start", _start_process, _OUTLIVING_WORKERS)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
 
 
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    @wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, patched)
-
-
-def _inherited(here: TrialControl | Unintercepted | BareThread) -> Unintercepted | BareThread:
+def _inherited(here: Caller) -> Caller:
     if isinstance(here, Unintercepted):
         return Unintercepted(grading=here.grading)
-    return here if isinstance(here, BareThread) else BareThread(here)
+    return here if here is None or isinstance(here, BareThread) else BareThread(here)
 
 
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
     here = caller.get()
-    if here is not None and thread.ident is None:
-        inherited = _inherited(here)
-        run = thread.run
-
-        def run_in_place() -> None:
-            del thread.run  # Leave no cycle that would keep the thread and the trial alive.
-            caller.set(inherited)
-            run()
-
-        thread.run = run_in_place
+    if thread.ident is None and (here is not None or patches.hold.get()):
+        thread.run = partial(_run_thread, thread, thread.run, _inherited(here), patches.Hold())
     start(thread)
 
 
-def _without_place(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run_thread(thread: Any, run: Callable[[], None], inherited: Caller, hold: patches.Hold) -> None:
+    vars(thread).pop("run", None)  # Leave no cycle that would keep the thread and the trial alive.
+    if inherited is not None:
+        caller.set(inherited)
+    with patches.hold.set(hold):
+        run()
+
+
+def _without_caller(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call something that may start a pool's workers, which go on to serve other callers."""
-    token = caller.set(None)
-    try:
+    with caller.set(None), patches.hold.set(None):
         return function(*args, **kwargs)
-    finally:
-        caller.reset(token)
 
 
 def _run_in_copy(context: Context, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return context.copy().run(job, *args, **kwargs)  # `map` runs one job on many threads; a context has room for one.
+    # `map` runs one job on many threads at once, and a context can be entered by only one.
+    return context.copy().run(job, *args, **kwargs)
 
 
 def _for_thread(job: Callable[..., Any]) -> Callable[..., Any]:
@@ -143,16 +139,13 @@ def _for_thread(job: Callable[..., Any]) -> Callable[..., Any]:
 
 def _submit_to_thread(submit: Callable[..., Any], executor: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A pool that runs whole sandboxes keeps its size: none of them needs another of its threads to finish.
-    token = _executor.set(None if caller.get() is None else executor)
-    try:
-        return _without_place(submit, executor, _for_thread(job), *args, **kwargs)
-    finally:
-        _executor.reset(token)
+    with _executor.set(None if caller.get() is None else executor):
+        return _without_caller(submit, executor, _for_thread(job), *args, **kwargs)
 
 
 @contextmanager
 def standing_aside() -> Iterator[None]:
-    """While a job waits for the backend, its pool gets a thread in its place: the holder may need one to finish."""
+    """While a job waits for the backend, its pool gets one more thread: the holder may need one to finish."""
     executor = _executor.get()
     if executor is None:
         yield
@@ -161,8 +154,8 @@ def standing_aside() -> Iterator[None]:
         executor._max_workers += 1
         if not executor._shutdown:
             while executor._idle_semaphore.acquire(blocking=False):
-                pass  # Before Python 3.12 it also counts threads that are busy again.
-            _without_place(executor._adjust_thread_count)
+                pass  # It may count a thread that found work just after it said that it was idle.
+            _without_caller(executor._adjust_thread_count)
     try:
         yield
     finally:
@@ -173,13 +166,13 @@ def standing_aside() -> Iterator[None]:
 def _set_guard(guarded: bool) -> None:
     global _guarded_by_parent
     _guarded_by_parent = guarded
-    _publish()
+    _update_environment()
 
 
 def _run_with_guard(guarded: bool, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     # A worker process may be older than the sandbox, or outlive it, so each job brings its own guard.
     _set_guard(guarded)
-    return _without_place(job, *args, **kwargs)
+    return _without_caller(job, *args, **kwargs)
 
 
 def _for_process(job: Callable[..., Any]) -> Callable[..., Any]:
@@ -191,8 +184,6 @@ def _submit_to_process(submit: Callable[..., Any], executor: Any, job: Any, /, *
 
 
 def _submit_to_pool(submit: Callable[..., Any], pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
-    from multiprocessing.pool import ThreadPool
-
     return submit(pool, _for_thread(func) if isinstance(pool, ThreadPool) else _for_process(func), *args, **kwargs)
 
 

@@ -26,7 +26,9 @@ def import_time_machine() -> Any:
     module.parse_datetime = lambda text: import_module("dateutil.parser").parse(text)
     module.__doc__ = "PYTEST_DONT_REWRITE"  # Else pytest warns that its plugin was imported too early.
     wrapt.register_post_import_hook(lambda _: _add_plugin(module), "pytest")
-    return sys.modules.setdefault("time_machine", module)
+    module = sys.modules.setdefault("time_machine", module)
+    wrapt.notify_module_loaded(module)  # The registry of patches waits for an ordinary import.
+    return module
 
 
 def _import_unless_deferred(name: str, *args: Any, **kwargs: Any) -> Any:

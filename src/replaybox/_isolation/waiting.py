@@ -9,18 +9,19 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol
+lazy import asyncio
 
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+lazy from replaybox._isolation.background_loop import background_loop
 
-T = TypeVar("T")
 Signal = futures.Future[None]
-type Home = "AbstractEventLoop | str | None"
+type Home = asyncio.AbstractEventLoop | str | None
 """Where a sync caller has things awaited: a loop, the purpose of a background loop, or None for a new loop."""
 
 
 class Waiter(Protocol):
+    """The ways in which shared logic may wait."""
+
     blocks: bool
 
     async def settle(self, value: Any, home: Home = None) -> Any:
@@ -30,28 +31,26 @@ class Waiter(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
-    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+    async def in_thread[T](self, function: Callable[..., T], *args: Any) -> T:
         """Call something slow without holding up other trials."""
 
 
 class Blocking:
+    """Waits by blocking the thread, for a sync caller."""
+
     blocks = True
 
     async def settle(self, value: Any, home: Home = None) -> Any:
         if not inspect.isawaitable(value):
             return value
-        import asyncio
-
         if isinstance(home, str):
-            from replaybox._isolation.background_loop import background_loop
-
             home = background_loop(home).loop
         elif home is not None and not home.is_running():
             home = None
         if home is not None and home is not running_loop():
             return asyncio.run_coroutine_threadsafe(_awaited(value), home).result()
         if running_loop() is not None:
-            # This thread's own loop is the caller, and cannot turn until we return.
+            # This thread's own loop is the caller, and cannot run until this returns.
             with futures.ThreadPoolExecutor(1) as thread:
                 return thread.submit(asyncio.run, _awaited(value)).result()
         return asyncio.run(_awaited(value))
@@ -62,30 +61,26 @@ class Blocking:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
+    async def in_thread[T](self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
 
 
 class Awaiting:
+    """Waits by suspending, for an async caller."""
+
     blocks = False
 
     async def settle(self, value: Any, home: Home = None) -> Any:
         return await value if inspect.isawaitable(value) else value
 
     async def until(self, signal: Signal, timeout: float | None = None) -> None:
-        import asyncio
-
         if not signal.done():
             await asyncio.wait([asyncio.wrap_future(signal)], timeout=timeout)
 
     async def sleep(self, seconds: float) -> None:
-        import asyncio
-
         await asyncio.sleep(seconds)
 
-    async def in_thread(self, function: Callable[..., T], *args: Any) -> T:
-        import asyncio
-
+    async def in_thread[T](self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.to_thread(function, *args)
 
 
@@ -102,11 +97,9 @@ def run_blocking[T](logic: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("logic that waits through `Blocking` never suspends")
 
 
-def running_loop() -> AbstractEventLoop | None:
+def running_loop() -> asyncio.AbstractEventLoop | None:
     # Importing asyncio takes longer than a whole run of a small sync suite.
-    asyncio = sys.modules.get("asyncio")
-    loop: AbstractEventLoop | None = asyncio._get_running_loop() if asyncio else None
-    return loop
+    return asyncio._get_running_loop() if "asyncio" in sys.modules else None
 
 
 def is_async(function: object) -> bool:

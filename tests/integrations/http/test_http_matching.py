@@ -8,26 +8,23 @@ import uuid
 from base64 import b64decode
 from datetime import UTC, datetime, timedelta
 
-import boto3
-import botocore.auth
-import botocore.awsrequest
-import botocore.credentials
 import jwt
 import pytest
 import requests
 from hypothesis import given
 from hypothesis import strategies as st
+from support.aws import KEY, aws, has_true_signature
 from support.http_backend import BINARY, CLIENTS, SESSION, Backend, record_then_replay
 from support.http_backend import backend as backend
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, tool
-from replaybox._integrations import http
+from replaybox._integrations.http.endpoints import Endpoints
+from replaybox._integrations.http.resending import rebuild
 from replaybox._values import json_layout
 
 pytestmark = pytest.mark.usefixtures("project")
 
 LONG_AGO = "2020-01-01T00:00:00Z"
-KEY = "k" * 32
 
 
 def post(backend, page="/echo", **options):
@@ -303,31 +300,14 @@ def test_a_recorded_request_can_be_sent_again_with_no_agent(backend, cassette):
         post(backend, "/orders/A100", params={"a": "b c"}, json={"amount": 42}, headers={"X-Tenant": "t"})
     [call] = box.outcome.calls
 
-    _, invoke = http.rebuild(None, call.tool, call.args)
+    _, invoke = rebuild(Endpoints(), call.tool, call.args)
 
     assert invoke(call.args)["json"] == {"refunded": "A100"}
     first, again = (
         (s.method, s.target, json.loads(s.body), s.headers["X-Tenant"], s.headers["Content-Type"]) for s in backend.seen
     )
     assert first == again
-    assert http.rebuild(None, "fetch", call.args) is None
-
-
-def aws(service, backend):
-    keys = {"aws_access_key_id": "AKIAIOSFODNN7EXAMPLE", "aws_secret_access_key": KEY}
-    return boto3.client(service, endpoint_url=backend.url, region_name="us-east-1", **keys)
-
-
-def has_true_signature(handler, service):
-    """Whether AWS would accept a request: signed within the last minute, over these very bytes."""
-    authorization, stamp = handler.headers["Authorization"], handler.headers["X-Amz-Date"]
-    names = authorization.partition("SignedHeaders=")[2].partition(",")[0].split(";")
-    headers = {name: handler.headers[name] for name in names}
-    request = botocore.awsrequest.AWSRequest(handler.command, handler.server.url + handler.path, headers, handler.body)
-    request.context["timestamp"] = stamp
-    signer = botocore.auth.SigV4Auth(botocore.credentials.Credentials("", KEY), service, "us-east-1")
-    signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
-    return authorization.endswith(signature) and abs(datetime.fromisoformat(stamp).timestamp() - time.time()) < 60
+    assert rebuild(Endpoints(), "fetch", call.args) is None
 
 
 def test_boto3_records_and_replays_and_its_signatures_are_accepted(backend, cassette):

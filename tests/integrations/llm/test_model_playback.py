@@ -13,7 +13,7 @@ import pytest
 import requests
 from scripted_model import Call, ScriptedModel
 from support.http_backend import backend as backend
-from test_model_traffic import CHAT, KEY, STREAMERS, ask, converse, event, gpt, said, stored, suite_of
+from support.model_clients import CHAT, KEY, STREAMERS, ask, converse, event, gpt, said, stored, suite_of
 
 from replaybox._running.repro import reproduce
 from replaybox._runs.folders import find_run

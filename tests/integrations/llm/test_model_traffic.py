@@ -8,38 +8,31 @@ import os
 import queue
 import struct
 import threading
-import urllib.request
 import zlib
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from pathlib import Path
 
-import aiohttp
 import anthropic
-import httpx
 import httpx2
 import openai
 import pytest
 import requests
 from agents.tracing.processors import BackendSpanExporter
 from scripted_model import Call, Reply, ScriptedModel
+from support.aws import aws, has_true_signature
 from support.http_backend import Backend, every_client
 from support.http_backend import backend as backend
-from test_http_matching import aws, has_true_signature
+from support.model_clients import CHAT, HELLO, KEY, STREAMERS, ask, converse, event, gpt, said, stored, suite_of
 
-from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
-from replaybox._data.transcript import Message
+from replaybox import CassetteMiss, Sandbox, SandboxError, tool
 from replaybox._integrations.http.arguments import describe_request
 from replaybox._integrations.http.messages import Request, split_url
 from replaybox._integrations.llm.limiter import Limiter
 from replaybox._integrations.llm.recognition import classify
-from replaybox._runs.folders import find_run
 
 pytestmark = pytest.mark.usefixtures("project")
 
-KEY = "sk-test-Zq81xT7mW4pL0vB3Zq81xT7mW4pL0vB3"
-HELLO = [{"role": "user", "content": "Hello"}]
-CHAT = {"model": "m", "messages": HELLO}
 CONTENTS = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
 
 
@@ -50,28 +43,14 @@ def replay(cassette):
     return lambda **options: Sandbox(cassette, mode="replay", **options)
 
 
-def gpt(model, retries=0):
-    return openai.OpenAI(
-        base_url=model.openai_url, api_key=KEY, max_retries=retries, http_client=httpx2.Client(verify=False)
-    )
-
-
 def claude(model):
     return anthropic.Anthropic(base_url=model.url, api_key=KEY, max_retries=0, http_client=httpx2.Client(verify=False))
 
 
-def ask(client, text="Hello"):
-    reply = client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
-    return reply.choices[0].message.content
-
-
-def said(outcome):
-    return [(event.role, event.text) if isinstance(event, Message) else event.tool for event in outcome.transcript]
-
-
 def kind_of(method, url, body=None, live_hosts=()):
     request = Request(method, *split_url(url), [], b"" if body is None else json.dumps(body).encode())
-    return classify(request, describe_request(request), live_hosts)
+    body = describe_request(request).get("json")
+    return classify(method, request.origin.host, request.origin.port, request.path, body, live_hosts)
 
 
 @pytest.mark.parametrize(
@@ -173,40 +152,6 @@ def test_no_kind_of_model_is_quietly_recorded_as_a_tool(body, reply, backend, ca
         requests.post(f"{backend.url}/brain", json=body)
 
 
-def _read_with_async_httpx(url, body, then):
-    async def read():
-        async with httpx2.AsyncClient(verify=False) as client, client.stream("POST", url, json=body) as response:
-            return [then(line) async for line in response.aiter_lines()]
-
-    return asyncio.run(read())
-
-
-def _read_with_aiohttp(url, body, then):
-    async def read():
-        async with aiohttp.ClientSession() as session, session.post(url, json=body) as response:
-            return [then(line) async for line in response.content]
-
-    return asyncio.run(read())
-
-
-def _read_with_httpx(url, body, then):
-    with httpx.stream("POST", url, json=body, verify=False) as response:
-        return list(map(then, response.iter_lines()))
-
-
-STREAMERS = {
-    "httpx": _read_with_httpx,
-    "httpx2-async": _read_with_async_httpx,
-    "aiohttp": _read_with_aiohttp,
-    "requests": lambda url, body, then: list(map(then, requests.post(url, json=body, stream=True).iter_lines())),
-    "urllib": lambda url, body, then: list(map(then, urllib.request.urlopen(url, json.dumps(body).encode()))),
-}
-
-
-def event(text):
-    return b"data: %b\n\n" % json.dumps({"choices": [{"delta": {"content": text}}]}).encode()
-
-
 @pytest.mark.parametrize("stream", STREAMERS.values(), ids=STREAMERS)
 def test_the_first_event_arrives_before_the_second_is_sent(stream, backend, replay):
     arrived = threading.Event()
@@ -220,17 +165,6 @@ def test_the_first_event_arrives_before_the_second_is_sent(stream, backend, repl
         stream(f"{backend.url}/v1/chat/completions", CHAT, lambda line: arrived.set())
 
     assert said(box.outcome)[-1] == ("assistant", "Hello")
-
-
-def suite_of(agent, grader=lambda outcome: outcome.output == "ok", **options):
-    suite = Suite("s", agent, [Task("t", "Hello", [grader])], **options)
-    suite.root = Path.cwd()
-    return suite
-
-
-def stored(result):
-    """The trials of the run that was just stored with `out="run"`."""
-    return sorted(find_run("run").trials(), key=lambda record: record.index)
 
 
 def run_once(agent):
@@ -349,16 +283,6 @@ def test_other_providers_formats_are_read_too(page, question, reply, backend):
 
     assert said(record) == [("user", "Hello"), ("assistant", "Hi")]
     assert (record.model, record.input_tokens, record.output_tokens) == ("m", 12, 3)
-
-
-def converse(client, prompt, tools):
-    messages = [{"role": "system", "content": "Be brief. " * 20}, {"role": "user", "content": prompt}]
-    while (reply := client.chat.completions.create(model="m", messages=messages).choices[0].message).tool_calls:
-        messages.append(reply.model_dump(exclude_none=True))
-        for call in reply.tool_calls:
-            result = tools[call.function.name](**json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": str(result)})
-    return reply.content
 
 
 def test_turns_and_calls_are_in_order_and_a_long_conversation_is_stored_once():

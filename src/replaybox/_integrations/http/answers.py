@@ -50,10 +50,8 @@ def from_stub(value: Any) -> Fields:
         answer = {"status": 200, **bodies.read_body(value)}
     else:
         answer = {"status": 200, "text" if isinstance(value, str) else "json": value}
-    answer.setdefault(
-        "headers", {"Content-Type": "application/json" if "json" in answer else "text/plain; charset=utf-8"}
-    )
-    return answer
+    content_type = "application/json" if "json" in answer else "text/plain; charset=utf-8"
+    return {**answer, "headers": answer.get("headers", {"Content-Type": content_type})}
 
 
 def make_response(answer: Any, request: Request) -> Response:
@@ -68,7 +66,8 @@ def make_response(answer: Any, request: Request) -> Response:
             body = compress(body, encoding)
             headers.append(("Content-Encoding", encoding))
         bodiless = request.method == "HEAD" or status in _BODILESS
-        for name, value in bodies.spread(stored) if list in map(type, stored.values()) else stored.items():
+        has_repeats = list in map(type, stored.values())
+        for name, value in bodies.spread(stored) if has_repeats else stored.items():
             lower = name.lower()
             # Redaction, or an edit, may have changed the body since these two were computed.
             if lower == "content-length" and not bodiless:

@@ -7,7 +7,7 @@ next. Responses are in `answers`.
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from replaybox._integrations.http import bodies, credentials, signing
 from replaybox._integrations.http.bodies import Fields
@@ -48,11 +48,10 @@ def _matched_name(name: str) -> str | None:
 
 
 def describe_request(request: Request) -> Fields:
-    origin, (path, _, query) = request.origin, request.target.partition("?")
-    arguments: Fields = {"method": request.method, "url": f"{origin.scheme}://{origin.authority}{path}"}
-    if query and (matched := _split_query(query)[0]):
+    arguments: Fields = {"method": request.method, "url": request.address}
+    if (query := request.query) and (matched := _split_query(query).matched):
         arguments["query"] = matched
-    headers = dict(_matched_headers(tuple(request.headers), origin.authority))
+    headers = dict(_matched_headers(tuple(request.headers), request.origin.authority))
     content_type = headers.pop("content-type", "")
     body: Fields = {}
     if request.body:
@@ -61,26 +60,32 @@ def describe_request(request: Request) -> Fields:
         if content_type:
             headers["content-type"] = content_type
         if "form" in body:
-            body["form"] = {name: signing.steady(value) for name, value in body["form"].items()}
+            body["form"] = {name: signing.without_signatures(value) for name, value in body["form"].items()}
     if headers:
         arguments["headers"] = headers
     arguments.update(body)
     return arguments
 
 
-def _split_query(query: str) -> tuple[Fields, Fields]:
+class _Query(NamedTuple):
     """The parameters that are matched, and those that only sign the URL."""
+
+    matched: Fields
+    signing: Fields
+
+
+def _split_query(query: str) -> _Query:
     matched = bodies.read_query(query)
     if "Signature=" not in query:
-        return matched, {}
-    old_style = _OLD_SIGNING_PARAMETERS if _OLD_SIGNING_PARAMETERS[0] in matched else ()
-    # A placeholder came from a recorded answer, so it is steady, and must be there to be revealed.
+        return _Query(matched, {})
+    old_style = _OLD_SIGNING_PARAMETERS if "AWSAccessKeyId" in matched else ()
+    # A placeholder came from a recorded answer, so it is the same every time, and must be there to be revealed.
     names = [
         name
         for name, value in matched.items()
         if (name in old_style or _SIGNING_PARAMETER.fullmatch(name)) and MARK not in value
     ]
-    return matched, {name: matched.pop(name) for name in names}
+    return _Query(matched, {name: matched.pop(name) for name in names})
 
 
 @lru_cache(maxsize=64)
@@ -101,7 +106,7 @@ def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mappi
         elif name == "authorization" and (key_id := signing.aws_key_id(value)):
             name, value = signing.AWS_KEY, key_id
         else:
-            value = signing.steady(value)
+            value = signing.without_signatures(value)
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
 
@@ -114,15 +119,14 @@ def amend(request: Request, before: Fields, after: Fields) -> Request:
     if changed := before != after:
         if _differ(before, after, "url", "fields", "query"):
             origin, target = split_url(whole_url(after))
-            query = {**after.get("query", {}), **_split_query(request.target.partition("?")[2])[1]}
+            query = {**after.get("query", {}), **_split_query(request.query).signing}
             target += f"?{bodies.write_query(query)}" if query else ""
             headers = headers if origin == request.origin else without(headers, "host")
         matched = after.get("headers", {})
         for name, value in matched.items():
             if name != signing.AWS_KEY and value != before.get("headers", {}).get(name):
-                headers = with_header(
-                    headers, name, value if isinstance(value, str) else credentials.write_basic(value)
-                )
+                text = value if isinstance(value, str) else credentials.write_basic(value)
+                headers = with_header(headers, name, text)
         if _differ(before, after, *bodies.BODY_FIELDS):
             body, content_type = bodies.write_request_body(after, matched.get("content-type", ""))
             headers = with_header(without(headers, "content-md5"), "content-type", content_type)

@@ -14,7 +14,7 @@ import msgspec
 
 from replaybox._values import json_layout
 
-Fields = dict[str, Any]
+type Fields = dict[str, Any]
 
 BODY_FIELDS = ("json", "form", "text", "base64")
 FORM = "application/x-www-form-urlencoded"

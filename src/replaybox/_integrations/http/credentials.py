@@ -4,17 +4,15 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replaybox._data.transcript import Call
 from replaybox._integrations.http.messages import Request, header, with_header
 from replaybox._redaction.secrets import MARK, PLACEHOLDER
-
-if TYPE_CHECKING:
-    from replaybox._trial.running_trial import RunningTrial
+from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 # Load balancers and bot filters set these on any response, so they tell only which request came before.
-_PASSAGE_COOKIE = re.compile(
+_INFRASTRUCTURE_COOKIE = re.compile(
     r"(__cf_bm|__cflb|_cfuvid|AWSALB\w*|AWSELB\w*|ARRAffinity\w*|GCLB|BIGipServer[^=]*"
     r"|_abck|ak_bmsc|bm_(sv|sz|mi)|(incap_ses|visid_incap|nlbi)_\w+)="
 )
@@ -26,6 +24,8 @@ _IN_PATH = re.compile(r"[;/](?:jsessionid=|JSESSIONID=|bot(?=\d+:)|api/webhooks/
 _LOOKS_GENERATED = re.compile(r"(?=[\w=+-]{16,}$).*?(?<![^\W_])(?=[^\W_]*\d)(?=\d*[a-zA-Z])[^\W_]{12}", re.ASCII)
 _LONGEST_FILLER = 15
 """Where the user is the key, the password is nothing or a word such as "X" or "api_token"."""
+_JUDGED = TrialLocal[set[str]](lambda trial: set())
+"""The values that have already been found to be a credential, or not to be one."""
 
 
 def read_basic(authorization: str) -> dict[str, str] | None:
@@ -46,7 +46,7 @@ def write_basic(fields: Mapping[str, str]) -> str:
 
 def read_cookies(cookies: str) -> str:
     """The cookies that say who is asking, in one order."""
-    own = (cookie for cookie in cookies.split("; ") if not _PASSAGE_COOKIE.match(cookie))
+    own = (cookie for cookie in cookies.split("; ") if not _INFRASTRUCTURE_COOKIE.match(cookie))
     return "; ".join(sorted(own, key=lambda cookie: cookie.partition("=")[0]))
 
 
@@ -67,14 +67,11 @@ def note_unnamed_keys(arguments: Mapping[str, Any], trial: RunningTrial) -> None
     if in_path := _IN_PATH.search(arguments["url"]):
         trial.secrets.conceal({"api_key": in_path[1]})
     for part in ("query", "headers", "form"):
-        for name, value in arguments[part].items() if part in arguments else ():
+        for name, value in arguments.get(part, {}).items():
             is_oauth_code = name == "code" and "grant_type" in arguments[part]
-            if (
-                (is_oauth_code or _PLAIN_NAMES.fullmatch(name))
-                and isinstance(value, str)
-                and _LOOKS_GENERATED.match(value)
-            ):
-                judged: set[str] = trial.extras.setdefault(__name__, set())
+            may_be_key = is_oauth_code or _PLAIN_NAMES.fullmatch(name)
+            if may_be_key and isinstance(value, str) and _LOOKS_GENERATED.match(value):
+                judged = _JUDGED.of(trial)
                 # What an answer has spelled out is the key of a record, and must read the same in later answers.
                 if value not in judged and value not in _answers_so_far(trial):
                     trial.secrets.conceal({"api_key": value})

@@ -1,4 +1,4 @@
-"""Say which tool a request is a call to. The `http` option is read in `patterns`.
+"""Say which tool a request is a call to. The `http` option is read in `_data.endpoint_patterns`.
 
 A request is a call to the most specific endpoint that matches it, and otherwise to "METHOD host". A tool's name never
 holds a request's own path, where there may be a secret or a generated id. Recorded calls are sorted into today's
@@ -18,6 +18,7 @@ from replaybox._cassette.rules import SCOPE_FIELD, Rules
 from replaybox._data.endpoint_patterns import READS, Endpoint
 from replaybox._data.options import ToolOptions
 from replaybox._data.settings import Settings
+from replaybox._errors import SandboxError
 from replaybox._trial.tool import Arguments, Tool
 
 INCIDENTAL = ("headers", "layout", "reason", "compressed")
@@ -50,7 +51,15 @@ class Endpoints:
         _, *address = _split(url)
         return any(each.path and "*" not in each.path.pattern and each.match(method, *address) for each in self.entries)
 
-    def place(self, arguments: Arguments) -> tuple[str, Arguments]:
+    def call_for(self, request: Arguments) -> tuple[Tool, Arguments]:
+        """The tool that a request is a call to, and the call's arguments."""
+        name, arguments = self._name_and_arguments(request)
+        if (tool := self.tool(name)) is None:
+            host = _split(request["url"])[1]
+            raise SandboxError(f"{request['method']!r} to {host!r} is not an HTTP request that can be recorded.")
+        return tool, arguments
+
+    def _name_and_arguments(self, arguments: Arguments) -> tuple[str, Arguments]:
         """The name of a request's tool, and its arguments with what that tool's options refer to."""
         method = arguments["method"]
         if not self.entries:
@@ -81,12 +90,10 @@ class Endpoints:
         named = _TOOL_NAME.fullmatch(name)
         method = named[1] if named else None
         for endpoint in self.entries:
-            if endpoint.options.name == name or (
-                method and endpoint.method in (None, method) and endpoint.tool_name(method) == name
-            ):
-                return self._tools.setdefault(
-                    name, _make_tool(name, endpoint.method or method, endpoint.options, self.entries)
-                )
+            is_default_name = method and endpoint.method in (None, method) and endpoint.tool_name(method) == name
+            if endpoint.options.name == name or is_default_name:
+                tool = _make_tool(name, endpoint.method or method, endpoint.options, self.entries)
+                return self._tools.setdefault(name, tool)
         return self._tools.setdefault(name, _make_tool(name, method, ToolOptions(), self.entries)) if method else None
 
 
@@ -99,7 +106,7 @@ def rekey(endpoints: Endpoints, tool_name: str, arguments: Arguments) -> tuple[s
         arguments = {**plain, "url": whole_url(arguments)}
     if {} in arguments.values():
         arguments = {name: value for name, value in arguments.items() if value != {} or name not in _OPTIONAL_PARTS}
-    name, arguments = endpoints.place(arguments)
+    name, arguments = endpoints._name_and_arguments(arguments)
     tool = endpoints.tool(name)
     return (name, arguments, tool.rules) if tool else None
 
@@ -173,7 +180,8 @@ def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tup
             continue
         ignore += [f"{part}.{ignored.lower() if part == 'headers' else ignored}" for part in (*_PARTS, "fields")]
         # "query" and "text" are also common names for a field, and ignoring too much would give wrong answers.
-        ignore += [ignored] if ignored in ("json", "form", "base64") else []
+        if ignored in ("json", "form", "base64"):
+            ignore.append(ignored)
     changes: dict[str, Any] = {"ignore": tuple(ignore)}
     if "read_only" not in options.model_fields_set:
         changes["read_only"] = method in READS
@@ -202,9 +210,8 @@ def _taking_fields(stub: Callable[..., Any]) -> Callable[..., Any]:
             for each in wanted
             if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
         }
-        return (
-            stub(**{**arguments, **named}) if any(each.kind is each.VAR_KEYWORD for each in wanted) else stub(**named)
-        )
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in wanted)
+        return stub(**(arguments | named if takes_any else named))
 
     return answer
 

@@ -4,19 +4,20 @@ import gzip
 import re
 import zlib
 from collections.abc import AsyncIterable, Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
-Headers = list[tuple[str, str]]
+type Headers = list[tuple[str, str]]
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _URL = re.compile(r"([^:/]+)://(?:[^/?#]*@)?(\[[^\]]*\]|[^:/?#]*)(?::(\d*))?(.*)", re.DOTALL)
-_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\n]*\n")
 _READABLE_ENCODINGS = ("gzip", "x-gzip", "deflate")
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
+    """Where a request goes."""
+
     scheme: str
     host: str
     port: int
@@ -43,6 +44,8 @@ def split_url(url: str) -> tuple[Origin, str]:
 
 @dataclass(slots=True)
 class Request:
+    """A request with its whole body."""
+
     method: str
     origin: Origin
     target: str
@@ -53,6 +56,10 @@ class Request:
     @property
     def path(self) -> str:
         return self.target.partition("?")[0]
+
+    @property
+    def query(self) -> str:
+        return self.target.partition("?")[2]
 
     @property
     def url(self) -> str:
@@ -71,16 +78,14 @@ class Request:
 
 @dataclass(slots=True)
 class Response:
+    """A response with its whole body, still compressed if it came so."""
+
     status: int
     reason: str
     headers: Headers
     body: bytes
     cut_off: bool = False
     """The connection failed after `body`."""
-
-    def unframed(self) -> Response:
-        """Without the header that says the body is still in chunks."""
-        return replace(self, headers=without(self.headers, "transfer-encoding"))
 
 
 def header(headers: Iterable[tuple[str, str]], wanted: str) -> str:
@@ -147,16 +152,3 @@ def decompress(body: bytes, encoding: str) -> bytes | None:
 
 def compress(body: bytes, encoding: str) -> bytes:
     return zlib.compress(body, 1) if encoding.lower() == "deflate" else gzip.compress(body, 1, mtime=0)
-
-
-def unchunk(framed: bytes) -> tuple[bytes, bool]:
-    """The content of a chunked body, and whether its last chunk was there."""
-    chunks: list[bytes] = []
-    start = 0
-    while size_line := _CHUNK_SIZE.match(framed, start):
-        size = int(size_line[1], 16)
-        if size == 0:
-            return b"".join(chunks), True
-        chunks.append(framed[size_line.end() : size_line.end() + size])
-        start = size_line.end() + size + 2
-    return b"".join(chunks), False

@@ -1,28 +1,35 @@
 """Decide what becomes of a request: a tool call, model traffic, or nothing of ours."""
 
-import time
-from contextlib import closing
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from replaybox._integrations.http import credentials, open_settings, signing
+from replaybox._integrations.http import credentials, signing
 from replaybox._integrations.http.arguments import describe_request
 from replaybox._integrations.http.bodies import Fields
-from replaybox._integrations.http.calls import Call, Line, StoredModelCall
+from replaybox._integrations.http.calls import Adapter, HttpCall, StoredModelCall
 from replaybox._integrations.http.endpoints import Endpoints, endpoints_of
 from replaybox._integrations.http.messages import Request, with_readable_encodings
-from replaybox._integrations.llm import recognition
-from replaybox._integrations.llm.exchange import Exchange
+from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.llm.recognition import Kind, classify
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
-from replaybox._isolation import spawning
+from replaybox._isolation import spawning, stopwatch
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._isolation.network import check_connection, unintercepted
+from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, run_blocking
 from replaybox._trial import dispatch
+from replaybox._trial.running_trial import RunningTrial
 
-if TYPE_CHECKING:
-    from replaybox._trial.running_trial import RunningTrial
+_TICK = 0.05
 
-PLAYED_FAILURE = "the connection failed here in the trial that is being played back"
+
+class _NotACall(NamedTuple):
+    """A request that no cassette answers: it is sent on, or played back from a stored trial."""
+
+    exchange: ModelExchange | None = None
+    """Follows it, if it is part of a trial's conversation."""
+    trial: RunningTrial | None = None
+    """The trial whose limit on model requests it obeys."""
 
 
 def is_intercepting() -> bool:
@@ -32,86 +39,92 @@ def is_intercepting() -> bool:
     return type(here) is not Unintercepted
 
 
-def answer(request: Request, line: Line) -> Any:
+def answer(request: Request, adapter: Adapter) -> Any:
     """The client's response to a request made while `is_intercepting`."""
-    step = _route(request, line)
-    if isinstance(step, Call):
-        try:
-            return step.deliver(dispatch.call(step.tool, step.arguments, step.invoke))
-        finally:
-            step.late = True
-    with closing(step.pauses()) as pauses:
-        for seconds in pauses:
-            time.sleep(seconds)
-    if step.is_played:
-        return _play(step, line)
-    with step.watching(), unintercepted():
-        return line.forward(_outgoing(request), step if step.is_kept else None)
+    route = _route(request, adapter)
+    if not isinstance(route, HttpCall):
+        return run_blocking(_pass_on(request, adapter, route, BLOCKING))
+    try:
+        return route.deliver(dispatch.call(route.tool, route.arguments, route.invoke))
+    finally:
+        route.is_late = True
 
 
-async def answer_async(request: Request, line: Line) -> Any:
-    step = _route(request, line)
-    if isinstance(step, Call):
-        try:
-            return step.deliver(await dispatch.acall(step.tool, step.arguments, step.invoke_async))
-        finally:
-            step.late = True
-    with closing(step.pauses()) as pauses:
-        for seconds in pauses:
-            import asyncio
-
-            await asyncio.sleep(seconds)
-    if step.is_played:
-        return _play(step, line)
-    with step.watching(), unintercepted():
-        return await line.forward(_outgoing(request), step if step.is_kept else None)
+async def answer_async(request: Request, adapter: Adapter) -> Any:
+    route = _route(request, adapter)
+    if not isinstance(route, HttpCall):
+        return await _pass_on(request, adapter, route, AWAITING)
+    try:
+        return route.deliver(await dispatch.acall(route.tool, route.arguments, route.invoke_async))
+    finally:
+        route.is_late = True
 
 
-def _route(request: Request, line: Line) -> Call | Exchange:
+def _route(request: Request, adapter: Adapter) -> HttpCall | _NotACall:
     here = caller.get()
-    assert not isinstance(here, Unintercepted)
     trial = dispatch.trial_of(here)
     if trial is not None:
         request = credentials.without_earlier_session(request, trial)
     arguments = describe_request(request)
     if "headers" in arguments and arguments["headers"].get("upgrade", "").lower() == "websocket":
         check_connection(request.origin.host, request.origin.port)
-        return Exchange(None)
+        return _NotACall()
     if trial is None or isinstance(here, BareThread):
-        return _route_without_trial(request, line, trial, arguments)
+        return _route_without_trial(request, adapter, trial, arguments)
     credentials.note_unnamed_keys(arguments, trial)
     endpoints = endpoints_of(trial.settings)
-    kind = recognition.classify(request, arguments, trial.settings.live_hosts)
+    kind = _kind_of(request, arguments, trial.settings.live_hosts)
     if kind == "tool" or endpoints.declares(request.method, arguments["url"]):
-        return Call(request, line, trial, endpoints, arguments)
+        return HttpCall(request, adapter, trial, *endpoints.call_for(arguments))
     if kind == "housekeeping":
-        return Exchange(None)
-    stores_model = trial.settings.record_model and trial.mode != "live"
-    exchange = Exchange.of(trial, request, arguments, kind)
-    return StoredModelCall(request, line, trial, exchange) if stores_model and not exchange.is_played else exchange
+        return _NotACall()
+    exchange = ModelExchange(trial, request, arguments, kind)
+    if trial.settings.record_model and trial.mode != "live" and exchange.stored is None:
+        return StoredModelCall(request, adapter, trial, exchange)
+    return _NotACall(exchange, trial)
 
 
 def _route_without_trial(
-    request: Request, line: Line, starter: RunningTrial | None, arguments: Fields
-) -> Call | Exchange:
+    request: Request, adapter: Adapter, starter: RunningTrial | None, arguments: Fields
+) -> HttpCall | _NotACall:
     """A bare thread may reach the model and `live_hosts`. Anything else becomes a call, which is refused."""
-    settings = [starter.settings] if starter else open_settings[:]
-    kind = recognition.classify(request, arguments, tuple(host for each in settings for host in each.live_hosts))
-    is_offline = any(each.record_model for each in settings) or (
-        starter and starter.running and MODEL_TRAFFIC.of(starter).script
-    )
+    settings = [starter.settings] if starter else spawning.open_settings()
+    kind = _kind_of(request, arguments, tuple(host for each in settings for host in each.live_hosts))
+    is_played_back = starter and starter.running and MODEL_TRAFFIC.of(starter).script
+    is_offline = is_played_back or any(each.record_model for each in settings)
     is_declared = any(endpoints_of(each).declares(request.method, arguments["url"]) for each in settings)
     if kind == "tool" or is_declared or (kind == "model" and is_offline):
-        return Call(request, line, starter, Endpoints(), arguments)
-    return Exchange(starter if kind == "model" else None)
+        return HttpCall(request, adapter, starter, *Endpoints().call_for(arguments))
+    return _NotACall(trial=starter if kind == "model" else None)
 
 
-def _outgoing(request: Request) -> Request:
-    return signing.renew(replace(request, headers=with_readable_encodings(request.headers)))
+def _kind_of(request: Request, arguments: Fields, live_hosts: tuple[str, ...]) -> Kind:
+    origin = request.origin
+    return classify(request.method, origin.host, origin.port, request.path, arguments.get("json"), live_hosts)
 
 
-def _play(exchange: Exchange, line: Line) -> Any:
+async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: Waiter) -> Any:
+    exchange, trial = route
+    with exchange.watching() if exchange else nullcontext():
+        if exchange and exchange.stored is not None:
+            await _sleep(exchange.playback_delay, route, wait)
+        else:
+            if trial and (limiter := trial.settings.model_limiter) and (delay := limiter.delay()) > 0:
+                with trial.waiting():
+                    await _sleep(delay, route, wait)
+            outgoing = signing.renew(replace(request, headers=with_readable_encodings(request.headers)))
+            with unintercepted():
+                return await wait.settle(adapter.forward(outgoing, exchange))
     played = exchange.play()
     if isinstance(played, str):
-        raise line.failure(played)
-    return line.build(played)
+        raise adapter.failure(played)
+    return adapter.build(played)
+
+
+async def _sleep(seconds: float, route: _NotACall, wait: Waiter) -> None:
+    """Sleep in short steps, so that a trial that has been stopped does not sit the whole time out."""
+    end = stopwatch.now() + seconds
+    while (left := end - stopwatch.now()) > 0:
+        await wait.sleep(min(left, _TICK))
+        if route.exchange and route.trial:
+            route.trial.check()

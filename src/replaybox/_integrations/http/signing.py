@@ -6,22 +6,24 @@ import re
 import time
 from base64 import urlsafe_b64decode
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from typing import Any
 
 import msgspec
-from wrapt import wrap_function_wrapper
 
 from replaybox._integrations.http.messages import Request, as_text, header, without
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.clock import real_now, real_time
+from replaybox._isolation.patches import Patch
 
 AWS_KEY = "aws-access-key"
 """The header that stands for an AWS signature among a request's arguments."""
-STEADY_JWT = "JWT-"
+JWT_IDENTITY = "JWT-"
+"""Begins the digest that stands for a JWT among a request's arguments."""
 _JWT = re.compile(r"eyJ[\w-]+\.(eyJ[\w-]+)\.[\w-]*", re.ASCII)
 _SIGV4 = re.compile(r"AWS4-\S+ Credential=(([^/]+)/[^,]+),")
 _TIME_CLAIMS = ("iat", "nbf", "exp")
@@ -33,9 +35,9 @@ _signers: dict[str, Any] = {}
 """botocore's signers, by the credential scope that they write into a request."""
 
 
-def steady(value: Any) -> Any:
+def without_signatures(value: Any) -> Any:
     """A header or form value that says who is asking, without the signature that differs every time."""
-    return _JWT.sub(_steady_token, value) if isinstance(value, str) and "eyJ" in value else value
+    return _JWT.sub(_identity_of_token, value) if isinstance(value, str) and "eyJ" in value else value
 
 
 def aws_key_id(authorization: str) -> str | None:
@@ -44,7 +46,7 @@ def aws_key_id(authorization: str) -> str | None:
     return signature[2] if signature else None
 
 
-def _steady_token(token: re.Match[str]) -> str:
+def _identity_of_token(token: re.Match[str]) -> str:
     if token[0] in os.environ.values():  # Stored under its variable's name, which a machine without it can match.
         return token[0]
     try:
@@ -52,7 +54,7 @@ def _steady_token(token: re.Match[str]) -> str:
     except ValueError, msgspec.DecodeError:
         return token[0]
     identity = {name: claim for name, claim in claims.items() if name not in (*_TIME_CLAIMS, "jti", "nonce")}
-    return STEADY_JWT + sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:20]
+    return JWT_IDENTITY + sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:20]
 
 
 def renew(request: Request, *, changed: bool = False) -> Request:
@@ -76,49 +78,51 @@ def renew(request: Request, *, changed: bool = False) -> Request:
 
 
 def _renew_tokens(text: str) -> str:
-    return _JWT.sub(lambda token: _minted.get(token[0], lambda: token[0])(), text) if "eyJ" in text else text
+    return _JWT.sub(lambda token: mint() if (mint := _minted.get(token[0])) else token[0], text)
 
 
-def hook_botocore(auth: Any) -> None:
+def aws_signer_patches(auth: Any) -> Iterator[Patch]:
     for signer in vars(auth).values():
         if isinstance(signer, type) and issubclass(signer, auth.BaseSigner) and "add_auth" in vars(signer):
-            wrap_function_wrapper(signer, "add_auth", _add_auth)
+            yield Patch(signer, "add_auth", _add_auth)
 
 
-def hook_aws_credentials(credentials: Any) -> None:
+def aws_credential_patches(credentials: Any) -> Iterator[Patch]:
     """Temporary credentials must be refreshed when they truly expire."""
-    wrap_function_wrapper(credentials.RefreshableCredentials, "_seconds_remaining", at_real_time)
+    yield Patch(credentials.RefreshableCredentials, "_seconds_remaining", at_real_time)
 
 
-def at_real_time(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    if caller.get() is None:
-        return wrapped(*args, **kwargs)
-    with real_time():
-        return wrapped(*args, **kwargs)
+def at_real_time(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with nullcontext() if caller.get() is None else real_time():
+        return original(*args, **kwargs)
 
 
-def _add_auth(wrapped: Any, signer: Any, args: Any, kwargs: Any) -> Any:
-    result = at_real_time(wrapped, signer, args, kwargs)
-    if caller.get() is not None and args and (signature := _SIGV4.match(args[0].headers.get("Authorization", ""))):
+def _add_auth(add_auth: Any, signer: Any, request: Any) -> Any:
+    result = at_real_time(add_auth, signer, request)
+    if caller.get() is not None and (signature := _SIGV4.match(request.headers.get("Authorization", ""))):
         _signers[signature[1]] = signer
     return result
 
 
-def hook_jwt(jwt: Any) -> None:
+def jwt_patches(jwt: Any) -> Iterator[Patch]:
     if hasattr(jwt, "PyJWS"):  # Another distribution has the same import name.
         # `jwt.encode` may have been imported by name already, but it looks this method up each time.
-        wrap_function_wrapper(jwt.PyJWS, "encode", _mint)
+        yield Patch(jwt.PyJWS, "encode", _mint)
 
 
-def _mint(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def _mint(encode: Any, jws: Any, /, payload: bytes, *args: Any, **kwargs: Any) -> Any:
+    def sign(payload: bytes) -> Any:
+        with real_time():  # If this patch is applied twice, the inner one must not shift the times again.
+            return encode(jws, payload, *args, **kwargs)
+
     here, seen = caller.get(), time.time()
-    if here is None or not args or abs(real_now().timestamp() - seen) < 1:
-        return wrapped(*args, **kwargs)
-    mint_now = partial(_mint_shifted, lambda payload: wrapped(payload, *args[1:], **kwargs), args[0], seen)
+    if here is None or abs(real_now().timestamp() - seen) < 1:
+        return encode(jws, payload, *args, **kwargs)
+    mint_now = partial(_mint_shifted, sign, payload, seen)
     if isinstance(here, Unintercepted):
         return mint_now()
     # The agent keeps the token of its own time, which it can verify and which is the same in every trial.
-    token = wrapped(*args, **kwargs)
+    token = sign(payload)
     _minted[token] = mint_now
     if len(_minted) > _MAX_MINTED:
         _minted.popitem(last=False)

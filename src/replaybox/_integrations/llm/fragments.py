@@ -1,5 +1,6 @@
 """Put a secret that a stream gave out a few letters at a time back together, so that redaction can find it."""
 
+import re
 from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,23 +13,10 @@ from replaybox._integrations.llm.log import Record
 from replaybox._integrations.llm.replies import EVENT
 from replaybox._redaction.secrets import Secrets
 
-_STREAMED = frozenset(
-    {
-        "arguments",
-        "content",
-        "delta",
-        "input",
-        "outputText",
-        "generation",
-        "completion",
-        "partial_json",
-        "reasoning",
-        "reasoning_content",
-        "response",
-        "text",
-        "thinking",
-    }
-)
+_STREAMED = {
+    *("arguments", "completion", "content", "delta", "generation", "input", "outputText", "partial_json"),
+    *("reasoning", "reasoning_content", "response", "text", "thinking"),
+}
 _WHICH_TEXT = ("type", "index", "item_id", "content_index", "contentBlockIndex", "summary_index")
 
 
@@ -43,8 +31,8 @@ def rejoin_secrets(answer: Record, secrets: Secrets) -> Record:
     if not changed:
         return answer
 
-    def rewrite(found: Any) -> str:
-        line: str = found[0]
+    def rewrite(found: re.Match[str]) -> str:
+        line = found[0]
         if found.start() not in changed:
             return line
         return line.replace(found[1].rstrip(), msgspec.json.encode(events[found.start()]).decode())

@@ -14,6 +14,8 @@ _CHECKSUM = 4
 
 
 class Frame(NamedTuple):
+    """One event of a stream, with the headers that it came under."""
+
     headers: bytes
     event: Any
     envelope: dict[str, Any] | None
@@ -32,7 +34,8 @@ def read_frames(body: bytes) -> Iterator[Frame]:
     while (headers_start := start + _LENGTHS.size + _CHECKSUM) <= len(body):
         length, headers_length = _LENGTHS.unpack_from(body, start)
         headers_end = headers_start + headers_length
-        headers, event = body[headers_start:headers_end], parse(body[headers_end : start + length - _CHECKSUM])
+        headers = body[headers_start:headers_end]
+        event = parse(body[headers_end : start + length - _CHECKSUM])
         if event is None:
             return
         is_envelope = isinstance(event, dict) and isinstance(event.get("bytes"), str)

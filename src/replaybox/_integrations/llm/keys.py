@@ -8,11 +8,10 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.cassette import Cassette
+from replaybox._isolation import patches
 
 PROVIDERS = "providers"
 """The field of a trial's first exchange, or of an answer in a cassette, that lists the providers that had a key."""
@@ -50,10 +49,10 @@ def providers_of_cassette(cassette: Cassette) -> Iterable[str]:
 def dummy_keys(providers: Iterable[str]) -> Iterator[None]:
     """SDKs refuse to work without a key, though no request will leave the process. Blocks may overlap."""
     variables = {variable for name in providers for variable in _VARIABLES.get(name, ())}
+    patches.register("agents.tracing.processors", "0.30", _trace_exporter_patches)
     with _lock:
         lent = [name for name in variables if _borrowers[name] or not os.environ.get(name)]
         for name in lent:
-            _hold_back_traces()
             os.environ[name] = os.environ.get(name) or _DUMMY
             _borrowers[name] += 1
     try:
@@ -66,16 +65,10 @@ def dummy_keys(providers: Iterable[str]) -> Iterator[None]:
                     del os.environ[name]
 
 
-@cache
-def _hold_back_traces() -> None:
+def _trace_exporter_patches(processors: Any) -> Iterator[patches.Patch]:
     """Given any key, the OpenAI Agents SDK uploads each conversation, and it keeps the first key that it finds."""
-    from wrapt import register_post_import_hook
 
-    def hook(processors: Any) -> None:
-        key = processors.BackendSpanExporter.api_key
-        processors.BackendSpanExporter.api_key = property(
-            lambda self: None if os.environ.get("OPENAI_API_KEY") == _DUMMY else key.__get__(self),
-            getattr(key, "fset", None),
-        )
+    def api_key(original: Any, exporter: Any) -> Any:
+        return None if os.environ.get("OPENAI_API_KEY") == _DUMMY else original(exporter)
 
-    register_post_import_hook(hook, "agents.tracing.processors")
+    yield patches.Patch(processors.BackendSpanExporter, "api_key", api_key, "dummy keys are also set outside a sandbox")

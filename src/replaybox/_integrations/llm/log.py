@@ -6,17 +6,21 @@ and of each long text (length -1; redaction changes a text's length).
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 _CONVERSATIONS = 8
 """How many interleaved conversations (sub-agents, a simulated user) are each stored only once."""
 _SHORTEST_SHARED_TEXT = 64
 
 
-class Shortener:
+class RequestShortener:
+    """Remembers the latest requests, so that a new one can refer to the start that it shares with one of them."""
+
     def __init__(self) -> None:
         self._latest: deque[tuple[int, Record]] = deque(maxlen=_CONVERSATIONS)
 
@@ -26,7 +30,7 @@ class Shortener:
         if not isinstance(body, dict):
             return request
         options = [(_shared(earlier, body), number, earlier) for number, earlier in self._latest]
-        shared, number, earlier = max(options, key=lambda each: _items(each[0], body), default=({}, 0, {}))
+        shared, number, earlier = max(options, key=lambda option: _items(option[0], body), default=({}, 0, {}))
         if shared and all(shared.get(name) == len(value) for name, value in earlier.items() if isinstance(value, list)):
             self._latest.remove((number, earlier))  # Carried on whole, so the new request takes its place.
         self._latest.append((index, body))
@@ -40,13 +44,17 @@ def _items(shared: dict[str, int], body: Record) -> int:
     return sum(length if isinstance(body[name], list) else 1 for name, length in shared.items())
 
 
+def shared_length(a: Sequence[Any], b: Sequence[Any]) -> int:
+    """The length of the start that two sequences have in common."""
+    return sum(takewhile(bool, map(eq, a, b, strict=False)))
+
+
 def _shared(earlier: Record, body: Record) -> dict[str, int]:
     shared = {}
     for name, value in body.items():
         other = earlier.get(name)
         if isinstance(value, list) and isinstance(other, list):
-            pairs = enumerate(zip(value, other, strict=False))
-            if length := next((position for position, (a, b) in pairs if a != b), min(len(value), len(other))):
+            if length := shared_length(value, other):
                 shared[name] = length
         elif isinstance(value, str) and len(value) >= _SHORTEST_SHARED_TEXT and value == other:
             shared[name] = -1

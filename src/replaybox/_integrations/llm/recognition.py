@@ -6,28 +6,14 @@ away from a provider's own host, the path and the body must both be a model API'
 
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from replaybox._integrations.llm import replies
+from replaybox._isolation.live_hosts import is_listed, is_provider
 
-if TYPE_CHECKING:
-    from replaybox._integrations.http.messages import Request
-
-Kind = Literal["model", "live host", "housekeeping", "tool"]
+type Kind = Literal["model", "live host", "housekeeping", "tool"]
 """Housekeeping is what a model's SDK does on the side. It is neither recorded nor part of the trial."""
 
-_PROVIDER_HOST = re.compile(
-    r"""
-    (\w+\.)?api\.openai\.com | .+\.openai\.azure\.com | .+\.(models|services)\.ai\.azure\.com | models\.github\.ai
-    | api\.anthropic\.com | generativelanguage\.googleapis\.com | ([\w-]+-)?aiplatform\.googleapis\.com
-    | bedrock-(runtime|mantle)(-fips)?\.[\w-]+\.(amazonaws\.com(\.cn)?|api\.aws)
-    | api\.(mistral|x|fireworks|cerebras|moonshot|sambanova|voyageai|together|cohere)\.(ai|com|xyz)
-    | api\.(groq|deepseek|deepinfra)\.com | openrouter\.ai | router\.huggingface\.co
-    """,
-    re.VERBOSE,
-)
 # What a provider keeps for its users is a backend like any other.
 _PROVIDER_STORAGE = re.compile(
     r"/(files|uploads|vector_stores|batches|fine_tuning|organizations?|corpora|fileSearchStores|datasets|indexes)(/|$)"
@@ -75,38 +61,20 @@ _ROLES = ("system", "developer", "user", "assistant", "tool", "model")
 _PROMPTS = frozenset({"messages", "contents", "prompt", "input", "inputs"})
 
 
-def classify(request: Request, arguments: Mapping[str, Any], live_hosts: tuple[str, ...]) -> Kind:
-    origin, path, body = request.origin, request.path, arguments.get("json")
-    if request.method == "POST" and isinstance(body, dict):
+def classify(method: str, host: str, port: int, path: str, body: Any, live_hosts: tuple[str, ...]) -> Kind:
+    """`body` is the request's JSON, if it has any."""
+    if method == "POST" and isinstance(body, dict):
         if _has_model_shape(path, body):
             return "model"
-        if path.endswith("/v1/traces/ingest") and is_provider(origin.host):
+        if path.endswith("/v1/traces/ingest") and is_provider(host):
             return "housekeeping"
-    if origin.host == _TOKENIZER_FILES and request.method == "GET":
+    if host == _TOKENIZER_FILES and method == "GET":
         return "housekeeping"
-    if live_hosts and is_listed(origin.host, origin.port, live_hosts):
+    if live_hosts and is_listed(host, port, live_hosts):
         return "live host"
-    if is_provider(origin.host):
+    if is_provider(host):
         return "tool" if _PROVIDER_STORAGE.search(path) else "model"
-    return "model" if request.method == "GET" and "resp_" in path and _STORED_RESPONSE.search(path) else "tool"
-
-
-@lru_cache(maxsize=1024)
-def is_provider(host: str) -> bool:
-    return _PROVIDER_HOST.fullmatch(host.rstrip(".")) is not None
-
-
-@lru_cache(maxsize=1024)
-def is_listed(host: str, port: int | None, live_hosts: tuple[str, ...]) -> bool:
-    """An entry is a host, `host:port` or a URL; `*` is a wildcard."""
-    for entry in live_hosts:
-        authority = entry.lower().rpartition("://")[2].partition("/")[0]
-        name, colon, wanted = authority.rpartition(":")
-        if not colon or "]" in wanted or (":" in name and "]" not in name):
-            name, wanted = authority, "*"
-        if fnmatchcase(host.lower(), name.strip("[]")) and wanted in ("*", str(port)):
-            return True
-    return False
+    return "model" if method == "GET" and "resp_" in path and _STORED_RESPONSE.search(path) else "tool"
 
 
 def is_model_reply(arguments: Mapping[str, Any], answer: Mapping[str, Any]) -> bool:
@@ -129,10 +97,9 @@ def _has_model_shape(path: str, body: dict[str, Any]) -> bool:
             _CHAT_PATH.search(path) or (body.keys() <= _CHAT_FIELDS and not _SAMPLING.isdisjoint(body))
         ):
             return True
-    present = body.keys() | {"model"} if _OPTIONAL_MODEL in path else body.keys()
+    present = {*body, "model"} if _OPTIONAL_MODEL in path else set(body)
     for ending, bodies in _SHAPES:
-        for needed in bodies if ending.search(path) else ():
-            if present >= set(needed):
-                others = present - set(needed)
-                return not others or not _EVERYDAY_PATH.search(path) or not _MODEL_FIELDS.isdisjoint(others)
+        if ending.search(path) and (needed := next(filter(present.issuperset, bodies), None)):
+            others = present.difference(needed)
+            return not others or not _EVERYDAY_PATH.search(path) or not _MODEL_FIELDS.isdisjoint(others)
     return False

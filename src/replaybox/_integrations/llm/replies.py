@@ -26,11 +26,20 @@ _STREAM_BEGINS = re.compile(r'"(choices|message_start|response\.created)"')
 _STREAM_ENDS = re.compile(
     r'''\[DONE\]|"(finish_reason|stop_reason)": ?"|"(message_stop|error|response\.(completed|failed|incomplete))"'''
 )
+_TEXT_PATHS: tuple[tuple[str | int, ...], ...] = (
+    *(("choices", 0, name) for name in ("message", "delta", "text")),
+    ("candidates", 0, "content"),
+    ("output", "message"),
+    *((name,) for name in ("content", "content_block", "delta", "output", "message", "response")),
+)
+"""Where an event may hold its text. The first that is not empty counts."""
 _ROLES = {"model": "assistant", "developer": "system"}
 
 
 @dataclass(slots=True)
 class Reply:
+    """What could be read from one response of a model."""
+
     text: str = ""
     model: str | None = None
     input_tokens: int = 0
@@ -119,17 +128,7 @@ def _text(content: Any) -> str:
 def _text_of_event(event: dict[str, Any]) -> str:
     if str(event.get("type")).startswith("response."):  # Its other events say the same text again.
         return _text(event.get("delta")) if event["type"] == "response.output_text.delta" else ""
-    choice = _at(event, "choices", 0)
-    return _text(
-        _at(choice, "message")
-        or _at(choice, "delta")
-        or _at(choice, "text")
-        or _at(event, "candidates", 0, "content")
-        or _at(event, "output", "message")
-        or next(
-            filter(None, map(event.get, ("content", "content_block", "delta", "output", "message", "response"))), None
-        )
-    )
+    return _text(next(filter(None, (_at(event, *path) for path in _TEXT_PATHS)), None))
 
 
 def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:

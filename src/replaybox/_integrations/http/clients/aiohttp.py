@@ -1,70 +1,51 @@
-"""Hook aiohttp with an innermost middleware, so that redirects, cookies and the user's middlewares stay its own."""
+"""Patch aiohttp with an innermost middleware, so that redirects, cookies and the user's middlewares stay its own."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import aiohttp
 from aiohttp.client_reqrep import _CONNECTION_CLOSED_EXCEPTION
 from multidict import CIMultiDict, CIMultiDictProxy
-from wrapt import FunctionWrapper, wrap_function_wrapper
 from yarl import URL
 
-from replaybox._integrations.http import router
-from replaybox._integrations.http.messages import (
-    Headers,
-    Request,
-    Response,
-    decompress,
-    header,
-    origin_of,
-    read_all_async,
-    without,
-)
-from replaybox._integrations.llm.exchange import Exchange
+from replaybox._integrations.http import messages, router
+from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
+from replaybox._integrations.http.messages import Headers, Request, Response, header, without
+from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._isolation.network import unintercepted
+from replaybox._isolation.patches import Patch
 
 
-def hook(_: Any) -> None:
-    _hook_requests()
-    wrap_function_wrapper(aiohttp.ClientSession, "__init__", _open_session)
+def list_patches(_: Any) -> Iterator[Patch]:
+    yield Patch(aiohttp.ClientSession, "_request", _request)
 
 
-def _hook_requests() -> None:
-    if not isinstance(vars(aiohttp.ClientSession)["_request"], FunctionWrapper):
-        wrap_function_wrapper(aiohttp.ClientSession, "_request", _request)
-
-
-def _open_session(wrapped: Any, _: Any, args: Any, kwargs: Any) -> None:
-    _hook_requests()  # Another recorder that was active when it was first hooked has since put back the original.
-    wrapped(*args, **kwargs)
-
-
-def _request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+def _request(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
     async def intercept(native: Any, handler: Any) -> Any:
         if not router.is_intercepting():
             return await handler(native)
-        body = _Collector()
+        body = _BodyCollector()
         if native.body:
             await native.body.write(body)
         url = native.url
         headers = [(str(name), value) for name, value in native.headers.items()]
         if native.compress:  # The body is read before it is compressed.
             headers = without(headers, "content-encoding")
-        origin = origin_of(url.scheme, url.raw_host, url.port)
+        origin = messages.origin_of(url.scheme, url.raw_host, url.port)
         request = Request(native.method, origin, url.raw_path_qs, headers, b"".join(body.chunks))
-        return await router.answer_async(request, _Line(session, native, handler, kwargs))
+        return await router.answer_async(request, _AiohttpAdapter(session, native, handler, kwargs))
 
     if not router.is_intercepting():
-        return wrapped(*args, **kwargs)
+        return original(session, *args, **kwargs)
     with unintercepted():  # Now, before the request's own timeout starts to run.
         import replaybox._integrations.http.clients.vcr_stubs  # noqa: F401
-    own = kwargs.get("middlewares")
-    return wrapped(*args, **{**kwargs, "middlewares": (*(session._middlewares if own is None else own), intercept)})
+    middlewares = session._middlewares if kwargs.get("middlewares") is None else kwargs["middlewares"]
+    return original(session, *args, **{**kwargs, "middlewares": (*middlewares, intercept)})
 
 
-class _Collector:
+class _BodyCollector:
     """As much of a stream writer as a payload needs."""
 
     def __init__(self) -> None:
@@ -78,7 +59,9 @@ def _read_headers(response: Any) -> Headers:
     return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in response.raw_headers]
 
 
-class _Line:
+class _AiohttpAdapter(Adapter):
+    """Made from the arguments of a middleware, and the options of the request that reached it."""
+
     failures = (OSError, aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, aiohttp.ClientResponseError)
 
     def __init__(self, session: Any, native: Any, handler: Any, options: dict[str, Any]) -> None:
@@ -91,7 +74,7 @@ class _Line:
         self.connector = session.connector
 
     def failure(self, kind: str) -> Exception:
-        return TimeoutError() if kind == "timeout" else aiohttp.ClientConnectionError(router.PLAYED_FAILURE)
+        return TimeoutError() if kind == "timeout" else aiohttp.ClientConnectionError(PLAYED_FAILURE)
 
     def build(self, response: Response) -> Any:
         from replaybox._integrations.http.clients.vcr_stubs import aiohttp_stream
@@ -114,13 +97,14 @@ class _Line:
         built._raw_headers = tuple(raw)
         built._headers = CIMultiDictProxy(CIMultiDict((k.decode(), v.decode(errors="surrogateescape")) for k, v in raw))
         built._raw_cookie_headers = tuple(built._headers.getall("Set-Cookie", ())) or None
-        plain = decompress(response.body, header(response.headers, "content-encoding")) if self.decompresses else None
+        encoding = header(response.headers, "content-encoding") if self.decompresses else ""
+        plain = messages.decompress(response.body, encoding)
         built.content = aiohttp_stream(response.body if plain is None else plain)
         if response.cut_off:
-            built.content.set_exception(aiohttp.ClientPayloadError(router.PLAYED_FAILURE))
+            built.content.set_exception(aiohttp.ClientPayloadError(PLAYED_FAILURE))
         return built
 
-    async def forward(self, request: Request, exchange: Exchange | None) -> Any:
+    async def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
         native = self.native
         if request.body:
             await native.update_body(request.body)  # The original may be a stream that has now been read.
@@ -131,10 +115,10 @@ class _Line:
         if exchange is not None:
             headers = _read_headers(response)
             exchange.begin(response.status, without(headers, "content-encoding") if self.decompresses else headers)
-            _TappedReader.tap(response.content, exchange)
+            _ObservedReader.observe(response.content, exchange)
         return response
 
-    async def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
+    async def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
         native = self.native
         shared = not self.connector.closed and self.connector._loop is asyncio.get_running_loop()
         # A session of its own adds no cookies or default headers, and follows no redirects.
@@ -160,7 +144,7 @@ class _Line:
                 proxy_headers=native.proxy_headers,
             ) as response,
         ):
-            body = await read_all_async(response.content.iter_any(), on_chunk)
+            body = await messages.read_all_async(response.content.iter_any(), on_chunk)
             return Response(response.status, response.reason or "", _read_headers(response), body)
 
     def _similar_connector(self) -> aiohttp.BaseConnector:
@@ -169,37 +153,37 @@ class _Line:
         return aiohttp.TCPConnector(ssl=getattr(self.connector, "_ssl", True))
 
 
-class _TappedReader(aiohttp.StreamReader):
+class _ObservedReader(aiohttp.StreamReader):
     """The parser already holds the response's reader, so that one's class is changed rather than wrapped."""
 
     __slots__ = ()
-    exchanges: ClassVar[dict[aiohttp.StreamReader, Exchange]] = {}
+    exchanges: ClassVar[dict[aiohttp.StreamReader, ModelExchange]] = {}
 
     @classmethod
-    def tap(cls, reader: Any, exchange: Exchange) -> None:
+    def observe(cls, reader: Any, exchange: ModelExchange) -> None:
         exchange.feed(b"".join(getattr(reader, "_buffer", ())))
         if error := reader.exception():
             exchange.fail(error)
         elif reader.is_eof():
-            exchange.run_dry()
+            exchange.end_of_stream()
         else:
             cls.exchanges[reader] = exchange
             reader.__class__ = cls
 
-    def _untap(self) -> Exchange:
+    def _stop_observing(self) -> ModelExchange:
         self.__class__ = aiohttp.StreamReader  # type: ignore[assignment]
-        return _TappedReader.exchanges.pop(self)
+        return _ObservedReader.exchanges.pop(self)
 
     def feed_data(self, data: bytes, size: int = 0) -> bool:
         self.exchanges[self].feed(data)
         return super().feed_data(data, size)
 
     def feed_eof(self) -> None:
-        self._untap().run_dry()
+        self._stop_observing().end_of_stream()
         self.feed_eof()
 
     def set_exception(self, exc: BaseException, *cause: Any, **named: Any) -> None:
-        exchange = self._untap()
+        exchange = self._stop_observing()
         if exc is _CONNECTION_CLOSED_EXCEPTION:  # The client has read as much as it wanted.
             exchange.finish()
         else:

@@ -1,71 +1,52 @@
-"""Hook httpx and its fork httpx2, sync and async."""
+"""Patch httpx and its fork httpx2, sync and async."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from contextlib import aclosing, closing, suppress
 from copy import copy
-from functools import lru_cache, wraps
+from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any
 
-from replaybox._integrations.http import router
-from replaybox._integrations.http.messages import (
-    Headers,
-    Origin,
-    Request,
-    Response,
-    origin_of,
-    read_all,
-    read_all_async,
-)
-from replaybox._integrations.llm.exchange import Exchange
+from replaybox._integrations.http import messages, router
+from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
+from replaybox._integrations.http.messages import Headers, Origin, Request, Response, origin_of
+from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._isolation.network import unintercepted
+from replaybox._isolation.patches import Patch
 
 # Transports that reach the network without passing through one of httpx's own.
-_FOREIGN_TRANSPORTS = ("httpx_aiohttp", "httpx_curl_cffi", "pyreqwest")
+_FOREIGN = ("httpx_aiohttp", "httpx_curl_cffi", "pyreqwest")
 _NOT_PLAIN = frozenset({b"content-encoding", b"set-cookie", b"set-cookie2"})
 _lower_name = itemgetter(1)
 _PLAIN_BODY = "_replaybox_plain_body"
 
 
-def hook(httpx: Any) -> None:
+def list_patches(httpx: Any) -> Iterator[Patch]:
     """Mock, WSGI and ASGI transports are left alone: they are code in this process, not a connection."""
     library = _Library(httpx)
-    sync_send, async_send = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
-    @wraps(sync_send)
-    def handle_request(transport: Any, request: Any) -> Any:
+    def handle(original: Any, transport: Any, request: Any) -> Any:
         if router.is_intercepting():
-            return _SyncLine(library, transport).handle_request(request)
-        return sync_send(transport, request)
+            return _SyncAdapter(library, transport).handle_request(request)
+        return original(transport, request)
 
-    @wraps(async_send)
-    async def handle_async_request(transport: Any, request: Any) -> Any:
+    async def handle_async(original: Any, transport: Any, request: Any) -> Any:
         if router.is_intercepting():
-            return await _AsyncLine(library, transport).handle_async_request(request)
-        return await async_send(transport, request)
+            return await _AsyncAdapter(library, transport).handle_async_request(request)
+        return await original(transport, request)
 
-    # These two catch a transport that is wrapped in another. Clients are hooked as well, above the methods that
-    # other recorders replace, so that one of those can never come between a trial and its cassette.
-    httpx.HTTPTransport.handle_request = handle_request
-    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
-    _hook_client(httpx.Client, library, _SyncLine)
-    _hook_client(httpx.AsyncClient, library, _AsyncLine)
-    _shorten_replay(httpx)
+    def choose_transport(adapter: type[_HttpxAdapter], original: Any, client: Any, url: Any) -> Any:
+        transport = original(client, url)
+        connects = isinstance(transport, library.transports) or type(transport).__module__.startswith(_FOREIGN)
+        return adapter(library, transport) if connects and router.is_intercepting() else transport
 
-
-def _shorten_replay(httpx: Any) -> None:
-    """httpx would spend most of a replayed request looking for absent cookies and streaming a body that is at hand."""
-    extract, read_stream = httpx.Cookies.extract_cookies, httpx.Response.read
-
-    @wraps(extract)
-    def extract_cookies(jar: Any, response: Any) -> None:
+    def extract_cookies(original: Any, jar: Any, response: Any) -> None:
         if not hasattr(response, _PLAIN_BODY):
-            extract(jar, response)
+            original(jar, response)
 
-    @wraps(read_stream)
-    def read(response: Any) -> Any:
+    def read(original: Any, response: Any) -> Any:
         if not hasattr(response, _PLAIN_BODY) or response.is_stream_consumed or response.is_closed:
-            return read_stream(response)
+            return original(response)
         body = response._content = getattr(response, _PLAIN_BODY)
         response.is_stream_consumed = response.is_closed = True
         response._num_bytes_downloaded = len(body)
@@ -73,22 +54,15 @@ def _shorten_replay(httpx: Any) -> None:
         response.stream = httpx.ByteStream(body)  # The client's stream refers back, and so waits for the collector.
         return body
 
-    httpx.Cookies.extract_cookies, httpx.Response.read = extract_cookies, read
-
-
-def _hook_client(client: Any, library: _Library, line: type[_Line]) -> None:
-    choose = client._transport_for_url
-
-    @wraps(choose)
-    def transport_for_url(self: Any, url: Any) -> Any:
-        transport = choose(self, url)
-        if router.is_intercepting() and (
-            isinstance(transport, library.transports) or type(transport).__module__.startswith(_FOREIGN_TRANSPORTS)
-        ):
-            return line(library, transport)
-        return transport
-
-    client._transport_for_url = transport_for_url
+    # These two catch a transport that is wrapped in another.
+    yield Patch(httpx.HTTPTransport, "handle_request", handle)
+    yield Patch(httpx.AsyncHTTPTransport, "handle_async_request", handle_async)
+    # These are above the methods that other recorders replace, so none can come between a trial and its cassette.
+    yield Patch(httpx.Client, "_transport_for_url", partial(choose_transport, _SyncAdapter))
+    yield Patch(httpx.AsyncClient, "_transport_for_url", partial(choose_transport, _AsyncAdapter))
+    # httpx would spend most of a replayed request looking for absent cookies and streaming a body that is at hand.
+    yield Patch(httpx.Cookies, "extract_cookies", extract_cookies)
+    yield Patch(httpx.Response, "read", read)
 
 
 class _Library:
@@ -99,9 +73,8 @@ class _Library:
         self.transports = (httpx.HTTPTransport, httpx.AsyncHTTPTransport)
         self.failures = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, httpx.ProxyError)
         bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
-        self.tapped = type("TappedStream", (_TappedStream, *bases), {})
-        self.no_body = type("NoBody", (_NoBody, *bases), {})()
-        self.cut_off = type("CutOffStream", (_CutOffStream, *bases), {"error": httpx.RemoteProtocolError})
+        self.observed = type("ObservedStream", (_ObservedStream, *bases), {})
+        self.fixed = type("FixedStream", (_FixedStream, *bases), {})
 
 
 def _read_headers(headers: Any) -> Headers:
@@ -111,14 +84,16 @@ def _read_headers(headers: Any) -> Headers:
 # Most headers are the same in every request and response.
 @lru_cache(maxsize=256)
 def _header_pair(entry: tuple[bytes, bytes, bytes]) -> tuple[str, str]:
-    return entry[0].decode("latin-1"), entry[2].decode("latin-1")
+    name, _, value = entry
+    return name.decode("latin-1"), value.decode("latin-1")
 
 
 @lru_cache(maxsize=256)
 def _header_entry(pair: tuple[str, str]) -> tuple[bytes, bytes, bytes]:
     """A header as httpx keeps it: its name, its name in lower case, and its value."""
-    name = pair[0].encode("latin-1")
-    return name, name.lower(), pair[1].encode("latin-1", "replace")
+    name, value = pair
+    encoded = name.encode("latin-1")
+    return encoded, encoded.lower(), value.encode("latin-1", "replace")
 
 
 def _read_address(url: Any) -> tuple[Origin, str]:
@@ -131,7 +106,7 @@ def _read_request(native: Any, body: bytes) -> Request:
     return Request(native.method, *_read_address(native.url), _read_headers(native.headers), body)
 
 
-class _Line:
+class _HttpxAdapter(Adapter):
     """Stands in for a transport during one request."""
 
     native: Any
@@ -142,18 +117,17 @@ class _Line:
         self.failures = library.failures
 
     def failure(self, kind: str) -> Exception:
-        error: Exception = (self.library.httpx.ReadTimeout if kind == "timeout" else self.library.httpx.ConnectError)(
-            router.PLAYED_FAILURE
-        )
-        return error
+        httpx = self.library.httpx
+        error: type[Exception] = httpx.ReadTimeout if kind == "timeout" else httpx.ConnectError
+        return error(PLAYED_FAILURE)
 
     def build(self, response: Response) -> Any:
         httpx = self.library.httpx
-        built = httpx.Response(
-            response.status,
-            stream=(self.library.cut_off if response.cut_off else httpx.ByteStream)(response.body),
-            extensions={"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")},
-        )
+        stream = httpx.ByteStream(response.body)
+        if response.cut_off:
+            stream = self.library.fixed([response.body], httpx.RemoteProtocolError(PLAYED_FAILURE))
+        extensions = {"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")}
+        built = httpx.Response(response.status, stream=stream, extensions=extensions)
         built.headers._list = entries = list(map(_header_entry, response.headers))
         if not response.cut_off and _NOT_PLAIN.isdisjoint(map(_lower_name, entries)):
             setattr(built, _PLAIN_BODY, response.body)
@@ -167,14 +141,15 @@ class _Line:
             outgoing.url = httpx.URL(request.url)
         outgoing.headers = httpx.Headers()
         outgoing.headers._list = list(map(_header_entry, request.headers))
-        outgoing.stream = httpx.ByteStream(request.body) if request.body else self.library.no_body
+        # An empty `ByteStream` has one empty chunk, which the transport takes the trouble to send.
+        outgoing.stream = httpx.ByteStream(request.body) if request.body else self.library.fixed([])
         outgoing._content = request.body
         return outgoing
 
-    def _tap(self, response: Any, exchange: Exchange | None) -> Any:
+    def _observe(self, response: Any, exchange: ModelExchange | None) -> Any:
         if exchange is not None:
             exchange.begin(response.status_code, _read_headers(response.headers))
-            response.stream = self.library.tapped(response.stream, exchange)
+            response.stream = self.library.observed(response.stream, exchange)
         return response
 
     @staticmethod
@@ -182,43 +157,43 @@ class _Line:
         return Response(response.status_code, response.reason_phrase, _read_headers(response.headers), body)
 
 
-class _SyncLine(_Line):
+class _SyncAdapter(_HttpxAdapter):
+    """The adapter for `Client`."""
+
     def handle_request(self, native: Any) -> Any:
         self.native = native
         return router.answer(_read_request(native, native.read()), self)
 
-    def forward(self, request: Request, exchange: Exchange | None) -> Any:
-        return self._tap(self.transport.handle_request(self._outgoing(request)), exchange)
+    def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+        return self._observe(self.transport.handle_request(self._outgoing(request)), exchange)
 
-    def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
-        transport = with_own_pool(self.transport) if late else self.transport
+    def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
+        transport = with_own_pool(self.transport) if is_late else self.transport
         try:
             response = transport.handle_request(self._outgoing(request))
-            try:
-                return self._whole(response, read_all(response.stream, on_chunk))
-            finally:
-                response.stream.close()
+            with closing(response.stream) as stream:
+                return self._whole(response, messages.read_all(stream, on_chunk))
         finally:
             if transport is not self.transport:
                 transport.close()
 
 
-class _AsyncLine(_Line):
+class _AsyncAdapter(_HttpxAdapter):
+    """The adapter for `AsyncClient`."""
+
     async def handle_async_request(self, native: Any) -> Any:
         self.native = native
         return await router.answer_async(_read_request(native, await native.aread()), self)
 
-    async def forward(self, request: Request, exchange: Exchange | None) -> Any:
-        return self._tap(await self.transport.handle_async_request(self._outgoing(request)), exchange)
+    async def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+        return self._observe(await self.transport.handle_async_request(self._outgoing(request)), exchange)
 
-    async def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
-        transport = with_own_pool(self.transport) if late else self.transport
+    async def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
+        transport = with_own_pool(self.transport) if is_late else self.transport
         try:
             response = await transport.handle_async_request(self._outgoing(request))
-            try:
-                return self._whole(response, await read_all_async(response.stream, on_chunk))
-            finally:
-                await response.stream.aclose()
+            async with aclosing(response.stream) as stream:
+                return self._whole(response, await messages.read_all_async(stream, on_chunk))
         finally:
             if transport is not self.transport:
                 await transport.aclose()
@@ -234,10 +209,10 @@ def with_own_pool(transport: Any) -> Any:
     return twin
 
 
-class _TappedStream:
-    """Hands each chunk on as it arrives. Reading runs backstage, as HTTP/2 and TLS may write while they read."""
+class _ObservedStream:
+    """Shows the exchange each chunk. Reading is unintercepted, as HTTP/2 and TLS may write while they read."""
 
-    def __init__(self, stream: Any, exchange: Exchange) -> None:
+    def __init__(self, stream: Any, exchange: ModelExchange) -> None:
         self._stream = stream
         self._exchange = exchange
         self._chunks: Any = None
@@ -248,7 +223,7 @@ class _TappedStream:
             with self._exchange.watching(), unintercepted():
                 chunk = next(self._chunks, None)
             if chunk is None:
-                return self._exchange.run_dry()
+                return self._exchange.end_of_stream()
             self._exchange.feed(chunk)
             yield chunk
 
@@ -258,7 +233,7 @@ class _TappedStream:
             with self._exchange.watching(), unintercepted():
                 chunk = await anext(self._chunks, None)
             if chunk is None:
-                self._exchange.run_dry()
+                self._exchange.end_of_stream()
                 return
             self._exchange.feed(chunk)
             yield chunk
@@ -282,26 +257,16 @@ class _TappedStream:
             await self._stream.aclose()
 
 
-class _NoBody:
-    """An empty `ByteStream` has one empty chunk, which the transport takes the trouble to send."""
+class _FixedStream:
+    """Yields the given chunks, and then raises the error if there is one."""
+
+    def __init__(self, chunks: list[bytes], error: Exception | None = None) -> None:
+        self._chunks, self._error = chunks, error
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(())
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self:
-            yield chunk
-
-
-class _CutOffStream:
-    error: ClassVar[type[Exception]]
-
-    def __init__(self, body: bytes) -> None:
-        self._body = body
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield self._body
-        raise self.error(router.PLAYED_FAILURE)
+        yield from self._chunks
+        if self._error:
+            raise self._error
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for chunk in self:

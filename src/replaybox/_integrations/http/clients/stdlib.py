@@ -1,82 +1,62 @@
-"""Hook `http.client`, and so urllib and httplib2. Methods are patched, not classes, so earlier imports are covered."""
+"""Patch `http.client`, and so urllib and httplib2. Patching methods, not classes, covers earlier imports too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import TYPE_CHECKING, Any
-
-from wrapt import wrap_function_wrapper
+from typing import Any
 
 from replaybox._integrations.http import router
+from replaybox._integrations.http.calls import Adapter
 from replaybox._integrations.http.clients import wire
-from replaybox._integrations.http.messages import Request, Response, header, unchunk, without
-from replaybox._integrations.llm.exchange import Exchange
+from replaybox._integrations.http.messages import Request, Response, header, read_all, without
+from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._isolation.network import unintercepted
+from replaybox._isolation.patches import Patch
 
-if TYPE_CHECKING:
-    from replaybox._integrations.http.clients.vcr_stubs import Draft
-
-_DRAFT = "_replaybox_draft"
+_PENDING = "_replaybox_pending_request"
 
 
-def hook(client: Any) -> None:
+def list_patches(client: Any) -> Iterator[Patch]:
     # Under a user's vcrpy cassette, the module's attributes are vcrpy's stubs.
     plain, secure = vars(client)["HTTPConnection"], vars(client)["HTTPSConnection"]
-    for name in ("putheader", "send"):
-        wrap_function_wrapper(plain, name, _to_draft)
-    wrap_function_wrapper(plain, "putrequest", _putrequest)
-    wrap_function_wrapper(plain, "endheaders", _endheaders)
-    wrap_function_wrapper(plain, "getresponse", _getresponse)
-    for connection in (plain, secure):
-        wrap_function_wrapper(connection, "connect", _connect)
+    yield Patch(plain, "putrequest", _putrequest)
+    for name in ("putheader", "send", "endheaders"):
+        yield Patch(plain, name, partial(_write, name))
+    yield Patch(plain, "getresponse", _getresponse)
+    yield Patch(plain, "connect", wire.connect_unless_intercepting)
+    yield Patch(secure, "connect", wire.connect_unless_intercepting)
 
 
-def _draft_of(connection: Any) -> Draft | None:
-    return getattr(connection, _DRAFT, None)
-
-
-def _connect(wrapped: Any, _: Any, args: Any, kwargs: Any) -> None:
+def _putrequest(original: Any, connection: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+    vars(connection).pop(_PENDING, None)
     if not router.is_intercepting():
-        wrapped(*args, **kwargs)
-
-
-def _putrequest(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> None:
-    vars(connection).pop(_DRAFT, None)
-    if not router.is_intercepting():
-        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+        return original(connection, method, url, *args, **kwargs)
     with unintercepted():
-        from replaybox._integrations.http.clients.vcr_stubs import Draft
+        from replaybox._integrations.http.clients.vcr_stubs import PendingRequest
 
-    draft = vars(connection)[_DRAFT] = Draft(connection)
-    draft.putrequest(*args, **kwargs)
-    draft.through_proxy = "://" in (args[1] if len(args) > 1 else kwargs["url"]).partition("?")[0][:8]
+    vars(connection)[_PENDING] = PendingRequest(connection, method, url)
 
 
-def _to_draft(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
-    draft = _draft_of(connection)
-    return (wrapped if draft is None else getattr(draft, wrapped.__name__))(*args, **kwargs)
+def _write(name: str, original: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (pending := vars(connection).get(_PENDING)) is None:
+        return original(connection, *args, **kwargs)
+    return getattr(pending, name)(*args, **kwargs)
 
 
-def _endheaders(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> None:
-    draft = _draft_of(connection)
-    if draft is None:
-        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
-    draft.encode_chunked = kwargs.get("encode_chunked", False)
-    draft.send((args[0] if args else kwargs.get("message_body")) or b"")
-
-
-def _getresponse(wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
-    draft = vars(connection).pop(_DRAFT, None)
-    if draft is None:
-        return wrapped(*args, **kwargs)
-    request = draft.finished()
+def _getresponse(original: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (pending := vars(connection).pop(_PENDING, None)) is None:
+        return original(connection, *args, **kwargs)
+    request = pending.finished()
     if header(request.headers, "transfer-encoding") == "chunked":
-        body = request.body if draft.encode_chunked else unchunk(request.body)[0]
-        request.body, request.headers = body, without(request.headers, "transfer-encoding")
-    return router.answer(request, Line(connection, request.method, through_proxy=draft.through_proxy))
+        request.body = request.body if pending.encode_chunked else wire.unchunk(request.body)
+        request.headers = without(request.headers, "transfer-encoding")
+    return router.answer(request, StdlibAdapter(connection, request.method, through_proxy=pending.through_proxy))
 
 
-class Line:
+class StdlibAdapter(Adapter):
+    """Sends through a copy of the connection, which works whatever has become of the original."""
+
     failures = (OSError, HTTPException)
 
     def __init__(self, connection: HTTPConnection, method: str, *, through_proxy: bool = False) -> None:
@@ -84,16 +64,12 @@ class Line:
         self.method = method
         self.through_proxy = through_proxy
 
-    def failure(self, kind: str) -> Exception:
-        return TimeoutError(router.PLAYED_FAILURE) if kind == "timeout" else ConnectionResetError(router.PLAYED_FAILURE)
-
     def build(self, response: Response) -> Any:
         return wire.make_native(response, self.method)
 
-    def forward(self, request: Request, exchange: Exchange | None) -> HTTPResponse:
-        # A twin has the same TLS and proxy settings, and works whatever has become of the original.
-        twin: Any = copy(self.connection)
-        vars(twin).pop(_DRAFT, None)
+    def forward(self, request: Request, exchange: ModelExchange | None) -> HTTPResponse:
+        twin: Any = copy(self.connection)  # It has the same TLS and proxy settings.
+        vars(twin).pop(_PENDING, None)
         twin.sock, twin._buffer, twin._HTTPConnection__response = None, [], None
         twin.close()
         try:
@@ -103,11 +79,10 @@ class Line:
         finally:
             if twin.sock is not None:
                 twin.sock.close()  # The response's own file keeps it open until that is closed.
-        wire.tap(response, exchange)
+        wire.observe(response, exchange)
         return response
 
-    def send(self, request: Request, late: bool, on_chunk: Callable[[], None]) -> Response:
+    def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
         with self.forward(request, None) as response:
-            return Response(
-                response.status, response.reason, response.getheaders(), wire.read_whole(response, on_chunk)
-            )
+            body = response.read() if response.length is not None else read_all(iter(response.read1, b""), on_chunk)
+            return Response(response.status, response.reason, response.getheaders(), body)

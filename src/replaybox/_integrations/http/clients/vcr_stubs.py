@@ -10,18 +10,28 @@ from typing import Any
 from vcr.stubs import VCRConnection  # type: ignore[import-untyped]
 
 from replaybox._integrations.http.messages import Request, as_text, split_url
+from replaybox._isolation.patches import Hold
 
 
-class Draft(VCRConnection):  # type: ignore[misc]
-    """Takes down what is put to an `http.client` connection, and sends nothing."""
+class PendingRequest(VCRConnection):  # type: ignore[misc]
+    """Collects the request that is written to an `http.client` connection, and sends nothing."""
 
-    def __init__(self, connection: HTTPConnection) -> None:
-        # Assigning through the stub would also assign on the real connection.
+    def __init__(self, connection: HTTPConnection, method: str, url: str) -> None:
         scheme = "https" if connection.default_port == HTTPS_PORT else "http"
-        self.__dict__.update(real_connection=connection, _protocol=scheme, pieces=[])
+        self.real_connection, self._protocol = connection, scheme
+        self.pieces: list[bytes] = []
+        self.through_proxy = "://" in url.partition("?")[0][: len("https://")]
+        self.encode_chunked = False
+        self.hold = Hold()  # The connection cannot finish this request without the patches.
+        self.putrequest(method, url)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """The stub's own would also assign on the real connection."""
         self.__dict__[name] = value
+
+    def endheaders(self, message_body: Any = None, *, encode_chunked: bool = False) -> None:
+        self.encode_chunked = encode_chunked
+        self.send(message_body or b"")
 
     def putheader(self, name: Any, *values: Any) -> None:
         name = as_text(name)
@@ -36,10 +46,10 @@ class Draft(VCRConnection):  # type: ignore[misc]
             self.pieces.append(piece.encode("latin-1") if isinstance(piece, str) else bytes(piece))
 
     def finished(self) -> Request:
-        drafted = self._vcr_request
+        written = self._vcr_request
         host = self._real_host()
-        uri = drafted.uri.replace(host, f"[{host}]", 1) if ":" in host and "[" not in drafted.uri else drafted.uri
-        return Request(drafted.method, *split_url(uri), list(drafted.headers.items()), b"".join(self.pieces))
+        uri = written.uri.replace(host, f"[{host}]", 1) if ":" in host and "[" not in written.uri else written.uri
+        return Request(written.method, *split_url(uri), list(written.headers.items()), b"".join(self.pieces))
 
 
 def aiohttp_stream(body: bytes) -> Any:

@@ -1,22 +1,22 @@
-"""Make and tap `http.client` responses, which urllib, urllib3, requests and boto3 all read from."""
+"""Make and observe `http.client` responses, which urllib, urllib3, requests and boto3 all read from."""
 
+import re
 from collections.abc import Callable
 from http.client import HTTPResponse
 from io import BufferedReader, BytesIO
+from types import SimpleNamespace
 from typing import Any
 
-from replaybox._integrations.http.messages import Response, read_all, unchunk, without
-from replaybox._integrations.llm.exchange import Exchange
+from replaybox._integrations.http import router
+from replaybox._integrations.http.messages import Response, without
+from replaybox._integrations.http.model_exchange import ModelExchange
+
+_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\n]*\n")
 
 
-class _Playback:
-    """As much of a socket as a response needs."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    def makefile(self, mode: str) -> BufferedReader[BytesIO]:
-        return BufferedReader(BytesIO(self._data))
+def connect_unless_intercepting(connect: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    if not router.is_intercepting():
+        connect(*args, **kwargs)
 
 
 def make_native(response: Response, method: str) -> HTTPResponse:
@@ -24,34 +24,37 @@ def make_native(response: Response, method: str) -> HTTPResponse:
     if response.cut_off:
         headers = [*without(headers, "content-length"), ("Content-Length", str(len(response.body) + 1))]
     lines = [f"HTTP/1.1 {response.status} {response.reason}", *(f"{name}: {value}" for name, value in headers), "", ""]
-    socket: Any = _Playback("\r\n".join(lines).encode("latin-1", "replace") + response.body)
+    data = "\r\n".join(lines).encode("latin-1", "replace") + response.body
+    socket: Any = SimpleNamespace(makefile=lambda mode: BufferedReader(BytesIO(data)))
     native = HTTPResponse(socket, method=method)
     native.begin()
     return native
 
 
-def read_whole(native: HTTPResponse, on_chunk: Callable[[], None]) -> bytes:
-    return native.read() if native.length is not None else read_all(iter(native.read1, b""), on_chunk)
-
-
-def tap(native: Any, exchange: Exchange | None) -> None:
+def observe(native: Any, exchange: ModelExchange | None) -> None:
     if exchange is None:
         return
-    exchange.begin(native.status, native.getheaders(), _unchunked if getattr(native, "chunked", False) else None)
+    exchange.begin(native.status, native.getheaders(), unchunk if getattr(native, "chunked", False) else bytes)
     if native.fp is None:
         exchange.finish()
     else:
-        native.fp = _TappedFile(native.fp, exchange, native.chunked or native.length is not None)
+        native.fp = _ObservedFile(native.fp, exchange, native.chunked or native.length is not None)
 
 
-def _unchunked(framed: bytes) -> bytes:
-    return unchunk(framed)[0]
+def unchunk(framed: bytes) -> bytes:
+    """The content of a chunked body, as far as it goes."""
+    chunks: list[bytes] = []
+    start = 0
+    while (size_line := _CHUNK_SIZE.match(framed, start)) and (size := int(size_line[1], 16)):
+        chunks.append(framed[size_line.end() : size_line.end() + size])
+        start = size_line.end() + size + len(b"\r\n")
+    return b"".join(chunks)
 
 
-class _TappedFile:
-    """Sits under the response, where every way of reading it meets."""
+class _ObservedFile:
+    """Shows the exchange what is read from a response's file, which every way of reading the response uses."""
 
-    def __init__(self, file: Any, exchange: Exchange, framed: bool) -> None:
+    def __init__(self, file: Any, exchange: ModelExchange, framed: bool) -> None:
         self._file = file
         self._exchange = exchange
         self._framed = framed
@@ -67,7 +70,7 @@ class _TappedFile:
         if ran_short and self._framed:  # A body with a length or chunks is never read past its end.
             self._exchange.fail(ConnectionError("the response was cut off"))
         elif ran_short or (exact and size < 0):
-            self._exchange.run_dry()
+            self._exchange.end_of_stream()
         return data
 
     def read(self, size: int = -1) -> bytes:
