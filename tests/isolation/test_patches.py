@@ -194,7 +194,8 @@ def test_an_agent_that_a_run_left_behind_is_still_guarded(run, kind):
 
         {kind} agent(trial):
             if hangs:
-                over.wait()
+                with suppress(BaseException):  # The run interrupts it.
+                    over.wait()
                 with suppress(BaseException):
                     connect()
                 tried.set()
@@ -206,5 +207,6 @@ def test_an_agent_that_a_run_left_behind_is_still_guarded(run, kind):
         gc.collect()
         over.set()
 
-        assert tried.wait(10) and not was_reached()
+        assert tried.wait(10)
+        assert not was_reached()
     """)

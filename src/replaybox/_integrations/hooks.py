@@ -20,7 +20,7 @@ lazy from replaybox._integrations.http.resending import rebuild
 def opened(settings: Settings) -> Iterator[None]:
     """Make the process ready for trials. Hold this around every `TaskContext`."""
     _install()
-    with patches.applied(), zone(settings.timezone), spawning.opened(settings):
+    with patches.Hold(), zone(settings.timezone), spawning.opened(settings):
         yield
 
 

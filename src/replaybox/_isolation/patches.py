@@ -10,8 +10,7 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -24,7 +23,7 @@ lazy import wrapt
 
 _IMMUTABLE_TYPE = 1 << 8
 _INHERITED: Any = object()
-_KNOWN_MEMBERS = FunctionType | MethodDescriptorType | classmethod | staticmethod | property | cached_property
+_KNOWN_MEMBERS = (FunctionType, MethodDescriptorType, classmethod, staticmethod, property, cached_property)
 
 
 @dataclass(eq=False)
@@ -99,16 +98,25 @@ def register(module: str, versions: str, list_patches: ListPatches | str) -> Non
 
 
 class Hold:
-    """Keeps the patches applied for as long as anything refers to it."""
+    """Keeps the patches applied while anything refers to it. What is started inside its `with` block does."""
 
-    def __init__(self, *, repair: bool = False) -> None:
-        """With `repair`, also apply again whatever another library has displaced since an earlier hold began."""
+    def __init__(self) -> None:
         global _holds
         with _lock:
             _holds += 1
-            if repair or _holds == 1:
-                for patch in _undoable:
-                    patch.apply()
+            self._is_first = _holds == 1
+            if self._is_first:
+                _apply_all()
+
+    def __enter__(self) -> None:
+        if not self._is_first:
+            _apply_all()  # Another library may have displaced some since the first hold began.
+        self._outer = hold.get()
+        hold.set(self)
+
+    def __exit__(self, *exc_info: object) -> None:
+        if hold.get() is self:  # A pytest fixture may leave in another context.
+            hold.set(self._outer)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         global _holds
@@ -125,17 +133,10 @@ hold: ContextVar[Hold | None] = ContextVar("replaybox_hold", default=None)
 """Tasks, threads and pool jobs inherit it, so one that outlives its sandbox stays guarded until it ends."""
 
 
-@contextmanager
-def applied() -> Iterator[None]:
-    """Keep the patches applied for the enclosed code, and for everything that it starts."""
-    outer, own = hold.get(), Hold(repair=True)
-    hold.set(own)
-    try:
-        yield
-    finally:
-        if hold.get() is own:  # A pytest fixture may leave in another context.
-            hold.set(outer)
-        del own  # A traceback would keep this frame, and with it the hold.
+def _apply_all() -> None:
+    with _lock:
+        for patch in _undoable:
+            patch.apply()
 
 
 def _is_wrapped_in(outer: Any, inner: Any) -> bool:
