@@ -1,4 +1,18 @@
-"""The exceptions that every layer shares."""
+"""The exceptions that every layer shares, and the words that their advice is built from."""
+
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class HowTo(NamedTuple):
+    """The options that a message advises, as the user would type them. pytest has its own."""
+
+    record: str = 'mode="record"'
+    record_first: str = '`sandbox record`, or with mode="record"'
+    record_again: str = "--fresh"
+
+
+how_to: ContextVar[HowTo] = ContextVar("replaybox_how_to", default=HowTo())  # noqa: B039
 
 
 class SandboxError(Exception):
@@ -21,8 +35,8 @@ class CassetteMiss(SandboxError):
 class TrialStopped(BaseException):
     """Unwinds the agent of a stopped trial.
 
-    Not an `Exception`, because frameworks hand those to the model and carry on. The reason stays on the trial's
-    world, so catching this changes nothing.
+    Not an `Exception`, because frameworks hand those to the model and carry on. The reason stays on the trial,
+    so catching this changes nothing.
     """
 
 

@@ -73,6 +73,28 @@ def test_the_fixture_records_once_then_replays_unless_told_otherwise(project):
     assert (project.run("--sandbox-mode=replay"), project.log) == (passed, [])
 
 
+def test_advice_names_pytests_options_only_for_the_fixture_and_leaves_the_users_text_alone(project):
+    project.write("def test_price(sandbox): price('mug')")
+    project.run()
+    project.write(
+        """
+        from replaybox import Sandbox
+
+        def test_price(sandbox): price("--" + "fresh fish")
+
+        def test_own_sandbox():
+            with Sandbox("cassettes/test_shop/test_price.jsonl"):
+                price("cup")
+        """
+    )
+
+    assert project.run() == {"test_price": "failed", "test_own_sandbox": "failed"}
+    with_fixture, without = re.split(r"_+ test_own_sandbox _+", project.output)
+    assert "--fresh fish" in with_fixture
+    assert "run once with --sandbox-mode=record" in with_fixture
+    assert 'run once with mode="record"' in without.partition("short test summary")[0]
+
+
 def test_markers_add_up_and_every_test_has_its_own_cassette(project):
     project.write("""
         pytestmark = pytest.mark.sandbox(clock="2020-01-01", state={"n": 1})

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from replaybox._errors import SandboxError
+lazy from replaybox._mcp_proxy.listener import configuration
 
 
 def mcp_config(servers: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,8 +19,6 @@ def mcp_config(servers: Mapping[str, Any]) -> dict[str, Any]:
             with `command`, `args`, `env` and `cwd`, or `url` and `headers`. A whole `{"mcpServers": ...}` will do.
     """
     require_sdk()
-    from replaybox._mcp_proxy.listener import configuration
-
     return configuration(servers)
 
 

@@ -17,8 +17,7 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.mcp.catalog import Catalog
 from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation.callers import caller
-from replaybox._mcp_proxy.definitions import define, named
-from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, stand_in
+from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, define, named, stand_in
 from replaybox._running.sandbox import Sandbox
 from replaybox._trial.running_trial import RunningTrial
 
@@ -35,7 +34,7 @@ def serve(
 ) -> str | None:
     """Serve until the client hangs up. Returns why the trial is unresolved, if it is."""
     server = _define(words, headers) if words else None
-    box = Sandbox(
+    sandbox = Sandbox(
         cassette.absolute(),
         mode="record" if record else "replay",
         fresh=fresh,
@@ -44,7 +43,7 @@ def serve(
     )
     trial = None
     try:
-        with box:
+        with sandbox:
             trial = caller.get()
             assert isinstance(trial, RunningTrial)
             asyncio.run(_on_standard_streams(server if record and server else _recorded(trial, server, cassette)))

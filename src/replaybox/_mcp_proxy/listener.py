@@ -8,18 +8,20 @@ import secrets
 import socket
 import sys
 import threading
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from replaybox._errors import SandboxError
-from replaybox._integrations.mcp.route import unintercepted
+from replaybox._integrations.mcp.live import unintercepted
 from replaybox._integrations.mcp.servers import Server, proxied_servers
 from replaybox._isolation.callers import caller
 from replaybox._mcp_proxy import relay
-from replaybox._mcp_proxy.definitions import define, named
-from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, stand_in
+from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, define, named, stand_in
 from replaybox._trial.running_trial import RunningTrial
 
 _TOKEN_BYTES = 32
@@ -36,10 +38,11 @@ def configuration(definitions: Mapping[str, Any]) -> dict[str, Any]:
     except SandboxError as error:
         trial.fail(error)
     tokens = {name: secrets.token_hex(_TOKEN_BYTES) for name in servers}
+    by_token = {tokens[name]: server for name, server in servers.items()}
     with unintercepted(trial):
-        port = _Listener(trial, {tokens[name]: server for name, server in servers.items()}).port
+        port = _listen(trial, by_token)
     # A client in this very process is sandboxed already, and goes straight to the real server.
-    proxied_servers.of(trial).update({tokens[name]: server for name, server in servers.items()})
+    proxied_servers.of(trial).update(by_token)
     return {
         "mcpServers": {
             name: {
@@ -61,38 +64,28 @@ def _read(definitions: Any) -> dict[str, Server]:
     return {name: named(name, define(name, definition)) for name, definition in definitions.items()}
 
 
-class _Listener:
-    def __init__(self, trial: RunningTrial, servers: dict[str, Server]) -> None:
-        self._trial = trial
-        self._servers = servers
-        self._socket = socket.create_server(("127.0.0.1", 0))
-        self.port: int = self._socket.getsockname()[1]
-        self._loop = asyncio.new_event_loop()
-        self._closing = asyncio.Event()
-        trial.on_close(lambda: self._loop.call_soon_threadsafe(self._closing.set))
-        threading.Thread(target=copy_context().run, args=(self._run,), name="mcp stand-in", daemon=True).start()
+def _listen(trial: RunningTrial, servers: dict[str, Server]) -> int:
+    """Serve until the trial ends. Returns the port."""
+    listening = socket.create_server(("127.0.0.1", 0))
+    port: int = listening.getsockname()[1]
+    ended: Future[None] = Future()
 
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._listen())
+    async def serve() -> None:
+        server = await asyncio.start_server(partial(_serve, trial, servers), sock=listening, limit=MAX_MESSAGE_BYTES)
+        with closing(server):
+            await asyncio.wrap_future(ended)
 
-    async def _listen(self) -> None:
-        listening = await asyncio.start_server(self._serve, sock=self._socket, limit=MAX_MESSAGE_BYTES)
-        await self._closing.wait()
-        listening.close()
+    trial.on_close(lambda: ended.set_result(None))
+    threading.Thread(target=copy_context().run, args=(asyncio.run, serve()), name="mcp stand-in", daemon=True).start()
+    return port
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # A relay may vanish at any moment, and the trial's end cancels those that stay.
-        with closing(writer), suppress(asyncio.CancelledError):
-            try:
-                if server := await self._admit(reader):
-                    caller.set(self._trial)
-                    await stand_in(server, reader, writer.write)
-            except* OSError, EOFError:
-                pass
 
-    async def _admit(self, reader: asyncio.StreamReader) -> Server | None:
+async def _serve(trial: RunningTrial, servers: dict[str, Server], reader: StreamReader, writer: StreamWriter) -> None:
+    # A relay may vanish at any moment, and the trial's end cancels those that stay.
+    with closing(writer), suppress(asyncio.CancelledError, OSError, EOFError):
         async with asyncio.timeout(_TOKEN_SECONDS):
             offered = (await reader.readexactly(2 * _TOKEN_BYTES + 1)).strip()
-        matches = (server for token, server in self._servers.items() if secrets.compare_digest(token.encode(), offered))
-        return next(matches, None)
+        for token, server in servers.items():
+            if secrets.compare_digest(token.encode(), offered):
+                caller.set(trial)
+                await stand_in(server, reader, writer.write)

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from replaybox._errors import SandboxError, TrialStopped
+from replaybox._errors import HowTo, SandboxError, TrialStopped, how_to
 from replaybox._files import project_root, shown
 from replaybox._pytest_plugin.tally import Tally
 from replaybox._running.sandbox import Sandbox, raise_why_stopped
@@ -22,6 +22,7 @@ __tracebackhide__ = True
 
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.,=+@\[\] -]")
 _LONGEST_NAME = 150
+PYTEST_OPTIONS = HowTo("--sandbox-mode=record", "--sandbox-mode=record", "--sandbox-fresh")
 
 
 @dataclass
@@ -59,26 +60,29 @@ _USERS = pytest.StashKey[dict[str, list[pytest.Item]]]()
 def open_sandbox(item: pytest.Function) -> Iterator[Sandbox]:
     progress = item.stash.setdefault(PROGRESS, Progress())
     progress.error, progress.stop_reported = None, False
-    box = Sandbox(**_options(item, progress)).__enter__()
-    progress.trial, progress.recording = box._entered(), box.mode == "record"
-    yield box
-
-    progress.trial = None
-    # An error keeps a fresh recording from replacing the cassette, and a first one from counting as finished.
-    failure = progress.error
+    outer = how_to.get()
+    how_to.set(PYTEST_OPTIONS)
     try:
-        box.__exit__(None, TrialStopped() if progress.stop_reported else failure, None)
-    except SandboxError as error:
-        if not progress.stop_reported:
-            raise in_pytest_terms(error) from error.__cause__
-    progress.replaced = progress.replaced or failure is None
+        sandbox = Sandbox(**_options(item, progress)).__enter__()
+        progress.trial, progress.recording = sandbox._entered(), sandbox.mode == "record"
+        yield sandbox
+
+        progress.trial = None
+        # An error keeps a fresh recording from replacing the cassette, and a first one from counting as finished.
+        failure = progress.error
+        try:
+            sandbox.__exit__(None, TrialStopped() if progress.stop_reported else failure, None)
+        except SandboxError as error:
+            if not progress.stop_reported:
+                raise without_own_frames(error) from error.__cause__
+        progress.replaced = progress.replaced or failure is None
+    finally:
+        how_to.set(outer)  # `reset` would fail for a fixture that is torn down in another context.
 
 
-def in_pytest_terms(error: BaseException) -> BaseException:
-    """One of our errors with advice that names pytest's options, and with only the user's frames."""
-    if isinstance(error, SandboxError) and error.args:
-        advice = str(error.args[0]).replace("with `sandbox record`, or with ", "with ")
-        error.args = (advice.replace('mode="record"', "--sandbox-mode=record").replace("--fresh", "--sandbox-fresh"),)
+def without_own_frames(error: BaseException) -> BaseException:
+    """Leave only the user's frames in the traceback of one of our errors."""
+    if isinstance(error, SandboxError):
         frames, error.__traceback__ = list(walk_tb(error.__traceback__)), None
         for frame, line in reversed(frames):
             if not frame.f_globals.get("__name__", "").startswith("replaybox."):
@@ -105,7 +109,9 @@ def _marked_options(item: pytest.Item) -> dict[str, Any]:
     for marker in reversed(list(item.iter_markers("sandbox"))):
         if len(marker.args) > 1 or not all(isinstance(path, str | Path) for path in marker.args):
             raise SandboxError(f"The sandbox marker got {marker.args!r}. It takes one path, then options by keyword.")
-        options |= {**dict(zip(["path"], marker.args, strict=False)), **marker.kwargs}
+        if marker.args:
+            options["path"] = marker.args[0]
+        options |= marker.kwargs
     return options
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
+from replaybox._errors import CassetteMiss, SandboxError, TrialStopped, how_to
 from replaybox._isolation.callers import caller
 from replaybox._isolation.freezing import setting
 from replaybox._pytest_plugin import TRIALS_PROPERTY
-from replaybox._pytest_plugin.opening import PROGRESS, Progress, in_pytest_terms
+from replaybox._pytest_plugin.opening import PROGRESS, PYTEST_OPTIONS, Progress, without_own_frames
 from replaybox._pytest_plugin.tally import Tally, read_marker
 from replaybox._running.attempt import outage_behind
 
@@ -31,7 +31,7 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
             progress.tally = read_marker(marker)
     except BaseException as error:
         if (progress := item.stash.get(PROGRESS, None)) and (reason := progress.explain(error)):
-            raise in_pytest_terms(reason) from reason.__cause__
+            raise without_own_frames(reason) from reason.__cause__
         raise
 
 
@@ -60,9 +60,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         error = None
         if progress.tally.done == progress.tally.n:
             item.user_properties.append((TRIALS_PROPERTY, progress.tally.summary()))
-            error = progress.tally.objection()
+            error = progress.tally.failure()
     if error:
-        raise in_pytest_terms(error)
+        raise without_own_frames(error)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -82,6 +82,7 @@ def pytest_runtest_makereport(
 def _count(tally: Tally, progress: Progress, error: BaseException | None) -> bool:
     """Add the trial's verdict. False if the error is no verdict: a skip, an interrupt, a mistake in the test."""
     trial = progress.trial  # None if the project overrides the `sandbox` fixture.
+    was_stopped = trial and trial.stopped and not trial.fault
     if error is None:
         tally.passed += 1
     elif isinstance(error, CassetteMiss):
@@ -89,9 +90,7 @@ def _count(tally: Tally, progress: Progress, error: BaseException | None) -> boo
     elif isinstance(error, pytest.skip.Exception | pytest.xfail.Exception) and tally.done:
         # Skipping the whole test now would hide the trials that have already failed.
         tally.unresolved[tally.done] = error
-    elif isinstance(error, _NO_VERDICT) or (
-        isinstance(error, SandboxError) and not (trial and trial.stopped and not trial.fault)
-    ):
+    elif isinstance(error, _NO_VERDICT) or (isinstance(error, SandboxError) and not was_stopped):
         return False
     else:
         outage = trial and not trial.stopped and outage_behind(trial, error)
@@ -110,14 +109,11 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
 
     @functools.wraps(test)
     async def in_sandbox(**fixtures: Any) -> None:
-        outer_place, outer_clock = caller.set(trial), setting.set(clock)
-        try:
-            await test(**fixtures)
-        except TrialStopped as stop:
-            stops.append(stop)  # It would end the runner task, which later tests need.
-        finally:
-            caller.reset(outer_place)
-            setting.reset(outer_clock)
+        with caller.set(trial), setting.set(clock), how_to.set(PYTEST_OPTIONS):
+            try:
+                await test(**fixtures)
+            except TrialStopped as stop:
+                stops.append(stop)  # It would end the runner task, which later tests need.
 
     pyfuncitem.obj = in_sandbox
     try:
@@ -155,7 +151,7 @@ def _run_trials(item: pytest.Function, nextitem: pytest.Item | None) -> list[pyt
         if item.cls:
             vars(item).pop("_instance", None)
             item.obj = item._getobj()  # type: ignore[no-untyped-call]
-    reports[-2].duration += seconds
+    reports[-2].duration += seconds  # The last report is the teardown's.
 
     wider = pytest.CallInfo.from_call(lambda: item.session._setupstate.teardown_exact(nextitem), "teardown")
     if wider.excinfo and reports[-1].passed:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 import pytest
+from pydantic import Field, ValidationError, validate_call
 
 from replaybox._errors import SandboxError
 from replaybox._scores.statistics import all_pass
@@ -13,6 +14,8 @@ _USAGE = "Write it as @pytest.mark.trials(8), or trials(8, k=4, min_pass_k=0.5).
 
 @dataclass
 class Tally:
+    """The arguments of a `trials` marker, and the verdicts so far. Errors are kept by the index of their trial."""
+
     n: int
     k: int
     min_pass_k: float | None
@@ -33,7 +36,7 @@ class Tally:
         unresolved = f", {len(self.unresolved)} unresolved" if self.unresolved else ""
         return f"{self.passed}/{self.n} passed{unresolved}, pass^{self.k} {low if low == high else f'{low} to {high}'}"
 
-    def objection(self) -> BaseException | None:
+    def failure(self) -> BaseException | None:
         """The error that the test fails with: that of the first trial to blame, with the counts as a note."""
         needed = Fraction(1 if self.min_pass_k is None else str(self.min_pass_k))
         low, high = self._pass_hat_k()
@@ -47,8 +50,6 @@ class Tally:
 
 
 def read_marker(marker: pytest.Mark) -> Tally:
-    from pydantic import Field, ValidationError, validate_call
-
     @validate_call(config={"strict": True})
     def trials(
         n: int = Field(ge=1), k: int | None = Field(None, ge=1), min_pass_k: float | None = Field(None, ge=0, le=1)

@@ -279,10 +279,7 @@ class HandMadeToolset(AbstractToolset):
         ("get_order", lambda shop: {"capabilities": [Capability(tools=shop.tools(), instructions="Be kind.")]}),
     ],
 )
-def test_tools_from_any_kind_of_toolset_are_sandboxed_under_the_models_name(
-    name, settings, model, shop, replayed, monkeypatch
-):
-    monkeypatch.setattr("replaybox._integrations.mcp._overrides", {})  # Options for tools listed later may be for MCP.
+def test_tools_from_any_kind_of_toolset_are_sandboxed_under_the_models_name(name, settings, model, shop, replayed):
     framework = PydanticAI(model)
     model.script = steps(Call(name, order_id="A100"))
     original = framework.build([], **settings(shop))

@@ -12,7 +12,7 @@ from scripted_model import Call, ScriptedModel, steps
 from support.framework_drivers import AnthropicRunner, LangChain, OpenAIAgents, PydanticAI
 from support.mcp_shop import Shop, events
 
-from replaybox import Sandbox, wrap
+from replaybox import Sandbox, SandboxError, wrap
 
 
 @asynccontextmanager
@@ -40,8 +40,8 @@ async def on_anthropic(framework, url):
         yield [async_mcp_tool(each, client.session) for each in (await client.list_tools()).tools]
 
 
-@pytest.mark.filterwarnings("ignore:.*is in beta")
-@pytest.mark.parametrize(
+pytestmark = pytest.mark.filterwarnings("ignore:.*is in beta")
+on_every_framework = pytest.mark.parametrize(
     ("driver", "connect"),
     [
         (OpenAIAgents, on_openai_agents),
@@ -50,9 +50,10 @@ async def on_anthropic(framework, url):
         (AnthropicRunner, on_anthropic),
     ],
 )
-def test_an_mcp_tool_keeps_its_hint_and_takes_options_from_wrap(driver, connect, tmp_path, monkeypatch):
-    monkeypatch.setattr("replaybox._integrations.mcp._overrides", {})  # They last for the process.
 
+
+@on_every_framework
+def test_an_mcp_tool_keeps_its_hint_and_takes_options_from_wrap(driver, connect, tmp_path):
     async def trial(mode, url):
         model.script = steps(Call("get_order", order_id="A100"), Call("refund", order_id="A100", reason=mode), "Done.")
         async with Sandbox(tmp_path / "cassette.jsonl", mode=mode) as box, connect(framework, url) as agent:
@@ -67,3 +68,52 @@ def test_an_mcp_tool_keeps_its_hint_and_takes_options_from_wrap(driver, connect,
         assert events(log).count("refund") == 1
 
         assert asyncio.run(trial("replay", url)) == recorded == [("get_order", False), ("refund", True)]
+
+
+STUBBED = {"refund": {"stub": "not really", "scope": ()}}
+
+
+@on_every_framework
+def test_options_given_to_one_wrap_reach_no_other_agent(driver, connect, tmp_path):
+    async def real_refunds_of_each_run(url):
+        counts = []
+        async with Sandbox(tmp_path / "cassette.jsonl", mode="record"), connect(framework, url) as agent:
+            stubbed = wrap(agent, tools=STUBBED)
+            rewrapped = wrap(stubbed, tools={"refund": {"always_run": True}})
+            for each in (stubbed, wrap(agent), agent, stubbed, rewrapped):
+                await framework.asynchronous(each)
+                counts.append(events(log).count("refund"))
+        return counts
+
+    log = tmp_path / "log"
+    with ScriptedModel(steps(Call("refund", order_id="A100"), "Done.")) as model, Shop(log).over_http() as url:
+        framework = driver(model)
+        assert asyncio.run(real_refunds_of_each_run(url)) == [0, 1, 1, 0, 1]
+
+
+def test_a_clone_of_a_wrapped_agent_keeps_its_mcp_options(tmp_path):
+    async def trial(url):
+        async with (
+            Sandbox(tmp_path / "cassette.jsonl", mode="record") as box,
+            on_openai_agents(framework, url) as agent,
+        ):
+            await framework.asynchronous(wrap(agent, tools=STUBBED).clone(instructions="Be brief."))
+        return [call.tool for call in box.outcome.calls]
+
+    log = tmp_path / "log"
+    with ScriptedModel(steps(Call("refund", order_id="A100"), "Done.")) as model, Shop(log).over_http() as url:
+        framework = OpenAIAgents(model)
+        assert asyncio.run(trial(url)) == ["refund"]
+    assert "refund" not in events(log)
+
+
+def test_one_cassette_refuses_two_sets_of_options_for_an_mcp_tool_and_names_the_fix(tmp_path):
+    async def trial(url):
+        async with Sandbox(tmp_path / "cassette.jsonl", mode="record"), on_anthropic(None, url) as tools:
+            for each in (wrap(tools, tools={"refund": {"ignore": "reason"}}), tools):
+                await next(tool for tool in each if tool.name == "refund").call({"order_id": "A100"})
+
+    log = tmp_path / "log"
+    with Shop(log).over_http() as url, pytest.raises(SandboxError, match=r"refund is called with different.*`mcp=`"):
+        asyncio.run(trial(url))
+    assert events(log).count("refund") == 1

@@ -11,102 +11,121 @@ from agents import AgentBase, ApplyPatchTool, CustomTool, FunctionTool, Handoff,
 from agents.editor import ApplyPatchOperation
 from agents.tool import ProgrammaticToolCallingTool, ShellActionRequest, ShellCommandRequest, ToolOriginType
 
-from replaybox._integrations.frameworks.lineup import in_order_of_entry
-from replaybox._integrations.frameworks.toolbox import HOSTED, Function, Toolbox, closed_over, rebound, unknown_target
+from replaybox._integrations.frameworks.call_order import in_order_of_entry
+from replaybox._integrations.frameworks.inventory import (
+    HOSTED,
+    Function,
+    Inventory,
+    closed_over,
+    rebound,
+    unknown_target,
+)
 from replaybox._trial import dispatch
 from replaybox._trial.tool import Tool
 
 
-def sandboxed(target: Any, box: Toolbox) -> Any:
+def sandboxed(target: Any, inventory: Inventory) -> Any:
     if isinstance(target, AgentBase):
-        return _agent(target, box)
+        return _agent(target, inventory)
     if isinstance(target, Handoff):
-        return _handoff(target, box)
+        return _handoff(target, inventory)
     if any(base.__module__ == "agents.tool" for base in type(target).__mro__):
-        return _tool(target, box, "")
+        return _tool(target, inventory, "")
     raise unknown_target(target)
 
 
-def _agent(original: Any, box: Toolbox) -> Any:
-    if known := box.kept(original, original.name):
+def _agent(original: Any, inventory: Inventory) -> Any:
+    if known := inventory.clone_of(original, original.name):
         return known
-    twin = copy.copy(original)
+    clone = copy.copy(original)
     # Noted before its handoffs are followed, because they may lead back to it.
-    box.keep(original, original.name, twin)
-    vars(twin).update({field: list(value) for field, value in vars(original).items() if type(value) is list})
-    twin.tools = [_tool(tool, box, original.name) for tool in original.tools]
-    twin.handoffs = [sandboxed(handoff, box) for handoff in original.handoffs]
-    box.lists_tools_later |= bool(original.mcp_servers)
+    inventory.note_clone(original, original.name, clone)
+    vars(clone).update({field: list(value) for field, value in vars(original).items() if type(value) is list})
+    clone.tools = [_tool(tool, inventory, original.name) for tool in original.tools]
+    clone.handoffs = [sandboxed(handoff, inventory) for handoff in original.handoffs]
+    if original.mcp_servers:
+        inventory.lists_tools_later = True
+        clone.__class__ = _with_mcp_options(type(original), inventory)
     for capability in getattr(original, "capabilities", ()):
-        box.refuse(capability.type, f"a capability of {original.name}, which makes its tools during the run")
-    return twin
+        inventory.refuse(capability.type, f"a capability of {original.name}, which makes its tools during the run")
+    return clone
 
 
-def _handoff(original: Handoff[Any, Any], box: Toolbox) -> Handoff[Any, Any]:
+def _with_mcp_options(base: Any, inventory: Inventory) -> type:
+    """A subclass that passes options on to its MCP tools. Unlike a method set on the agent, it survives `clone`."""
+
+    async def get_mcp_tools(agent: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        return [_tool(tool, inventory, agent.name) for tool in await base.get_mcp_tools(agent, *args, **kwargs)]
+
+    names = {"__module__": base.__module__, "__qualname__": base.__qualname__}
+    return type(base.__name__, (base,), {"get_mcp_tools": get_mcp_tools, **names}) if inventory.has_options else base
+
+
+def _handoff(original: Handoff[Any, Any], inventory: Inventory) -> Handoff[Any, Any]:
     async def hand_off(context: Any, arguments: str) -> Any:
-        return _agent(await original.on_invoke_handoff(context, arguments), box)
+        return _agent(await original.on_invoke_handoff(context, arguments), inventory)
 
-    twin = copy.copy(original)
-    twin.on_invoke_handoff = hand_off
+    clone = copy.copy(original)
+    clone.on_invoke_handoff = hand_off
     if original._agent_ref and (destination := original._agent_ref()):
-        twin._agent_ref = weakref.ref(_agent(destination, box))
+        clone._agent_ref = weakref.ref(_agent(destination, inventory))
     else:
-        box.lists_tools_later = True
-    return twin
+        inventory.lists_tools_later = True
+    return clone
 
 
-def _tool(original: Any, box: Toolbox, owner: str) -> Any:
+def _tool(original: Any, inventory: Inventory, owner: str) -> Any:
     if isinstance(original, FunctionTool):
-        return _function_tool(original, box, owner)
-    twin = copy.copy(original)
+        return _function_tool(original, inventory, owner)
+    clone = copy.copy(original)
     if isinstance(original, CustomTool):
-        twin.on_invoke_tool = _text_handler(original.on_invoke_tool, _opaque(original, box, owner))
+        clone.on_invoke_tool = _text_handler(original.on_invoke_tool, _opaque(original, inventory, owner))
     elif isinstance(original, ShellTool) and original.executor:
-        twin.executor = _shell_executor(original.executor, _opaque(original, box, owner))
+        clone.executor = _shell_executor(original.executor, _opaque(original, inventory, owner))
     elif isinstance(original, ApplyPatchTool):
-        twin.editor = _Editor(original.editor, _opaque(original, box, owner))
+        clone.editor = _Editor(original.editor, _opaque(original, inventory, owner))
     elif hasattr(original, "computer") or getattr(original, "executor", None):
-        box.refuse(original.name, "drives a live computer")
+        inventory.refuse(original.name, "drives a live computer")
     # These two only find or call the agent's other tools.
     elif not isinstance(original, ToolSearchTool | ProgrammaticToolCallingTool):
-        box.refuse(original.name, HOSTED)
-    return twin
+        inventory.refuse(original.name, HOSTED)
+    return clone
 
 
-def _opaque(original: Any, box: Toolbox, owner: str) -> Tool:
-    return box.opaque(box.claim(getattr(original, "qualified_name", original.name), original, owner))
+def _opaque(original: Any, inventory: Inventory, owner: str) -> Tool:
+    return inventory.opaque(inventory.name_for(getattr(original, "qualified_name", original.name), original, owner))
 
 
-def _function_tool(original: FunctionTool, box: Toolbox, owner: str) -> FunctionTool:
-    if original._tool_origin and original._tool_origin.type is ToolOriginType.MCP:
-        box.mcp_tool(original.name)
-        return original
-    twin = copy.copy(original)
+def _function_tool(original: FunctionTool, inventory: Inventory, owner: str) -> FunctionTool:
+    clone = copy.copy(original)
     # The SDK's own tools turn exceptions into text for the model. Intercept inside that, where they are exceptions.
-    holder, attribute = twin.on_invoke_tool, "_invoke_tool_impl"
+    holder, attribute = clone.on_invoke_tool, "_invoke_tool_impl"
     if not hasattr(holder, attribute):
-        holder, attribute = twin, "on_invoke_tool"  # type: ignore[assignment]
+        holder, attribute = clone, "on_invoke_tool"  # type: ignore[assignment]
     invoke = getattr(holder, attribute)
-    invoke = getattr(invoke, "out_of_line", invoke)
+    if original._tool_origin and original._tool_origin.type is ToolOriginType.MCP:
+        setattr(holder, attribute, inventory.mcp_tool(original.name, invoke))
+        return clone
+    invoke = getattr(invoke, "without_ordering", invoke)
 
     if function := closed_over(invoke, "the_func"):
-        name = box.claim(original.qualified_name, getattr(original, "__wrapped__", function), owner)
-        invoke = rebound(invoke, "the_func", box.function(function, name))
-    elif isinstance(agent := closed_over(invoke, "self"), AgentBase) and box.agent_tool(original.qualified_name):
-        twin._agent_instance = _agent(agent, box)
-        invoke = rebound(invoke, "self", twin._agent_instance)
+        name = inventory.name_for(original.qualified_name, getattr(original, "__wrapped__", function), owner)
+        invoke = rebound(invoke, "the_func", inventory.function(function, name))
+    elif isinstance(agent := closed_over(invoke, "self"), AgentBase) and inventory.agent_tool(original.qualified_name):
+        clone._agent_instance = _agent(agent, inventory)
+        invoke = rebound(invoke, "self", clone._agent_instance)
     else:
-        invoke = _json_handler(invoke, _opaque(original, box, owner))
-    setattr(holder, attribute, _in_line(invoke))
-    return twin
+        invoke = _json_handler(invoke, _opaque(original, inventory, owner))
+    setattr(holder, attribute, _in_order(invoke))
+    return clone
 
 
-def _in_line(invoke: Function) -> Function:
+def _in_order(invoke: Function) -> Function:
     @functools.wraps(invoke)  # The SDK keeps notes of its own on it.
     async def handle(context: Any, text: str) -> Any:
         return await in_order_of_entry(getattr(context, "tool_call_id", ""), lambda: invoke(context, text))
 
-    vars(handle)["out_of_line"] = invoke
+    vars(handle)["without_ordering"] = invoke
     return handle
 
 
@@ -145,6 +164,8 @@ def _shell_executor(executor: Function, tool: Tool) -> Function:
 
 @dataclasses.dataclass
 class _Editor:
+    """The editor of an `ApplyPatchTool`, with each operation as a call in the sandbox."""
+
     editor: Any
     tool: Tool
 

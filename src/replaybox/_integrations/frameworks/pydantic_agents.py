@@ -2,109 +2,109 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic_ai import Agent, RunContext, Tool
+from pydantic_ai import Agent, RunContext, Tool, toolsets
 from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.native_tools import AbstractNativeTool
-from pydantic_ai.toolsets import (
-    AbstractToolset,
-    CombinedToolset,
-    ExternalToolset,
-    FunctionToolset,
-    PrefixedToolset,
-    RenamedToolset,
-    ToolsetTool,
-    WrapperToolset,
-)
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
-from replaybox._integrations.frameworks.lineup import in_order_of_entry
-from replaybox._integrations.frameworks.toolbox import HOSTED, NOT_RUN_HERE, Toolbox, unknown_target
+from replaybox._data.options import ToolOptions
+from replaybox._integrations.frameworks.call_order import in_order_of_entry
+from replaybox._integrations.frameworks.inventory import HOSTED, NOT_RUN_HERE, Inventory, unknown_target
+from replaybox._integrations.mcp import with_options
 from replaybox._trial import dispatch
 
 
-def sandboxed(target: Any, box: Toolbox) -> Any:
+def sandboxed(target: Any, inventory: Inventory) -> Any:
     if isinstance(target, Agent):
-        return _agent(target, box)
+        return _agent(target, inventory)
     if isinstance(target, AbstractToolset):
-        _survey(target, box, "")
-        return _Sandboxed(target, box)
-    twin = copy.copy(target)
+        _note_tools(target, inventory, "")
+        return _Sandboxed(target, inventory, inventory.mcp_options)
+    clone = copy.copy(target)
     if isinstance(target, WrapperAgent):
-        twin.wrapped = sandboxed(target.wrapped, box)
+        clone.wrapped = sandboxed(target.wrapped, inventory)
     elif isinstance(target, Tool):
-        twin.function_schema = _schema(target.function_schema, target.name, box)
-        twin.function = twin.function_schema.function
+        clone.function_schema = _schema(target.function_schema, target.name, inventory)
+        clone.function = clone.function_schema.function
     else:
         raise unknown_target(target)
-    return twin
+    return clone
 
 
-def _agent(original: Any, box: Toolbox) -> Any:
+def _agent(original: Any, inventory: Inventory) -> Any:
     for toolset in original.toolsets:
-        _survey(toolset, box, original.name or "")
+        _note_tools(toolset, inventory, original.name or "")
     for native in original._cap_native_tools:
         name = native.kind if isinstance(native, AbstractNativeTool) else native.__name__
         if name != "tool_search":  # It only looks through the other tools' definitions.
-            box.refuse(name, HOSTED)
+            inventory.refuse(name, HOSTED)
 
-    twin = copy.copy(original)
+    clone = copy.copy(original)
     # What is later registered on the copy must not show in the original.
-    twin._function_toolset = copy.copy(original._function_toolset)
-    for holder in (twin, twin._function_toolset):
+    clone._function_toolset = copy.copy(original._function_toolset)
+    for holder in (clone, clone._function_toolset):
         vars(holder).update({key: value.copy() for key, value in vars(holder).items() if type(value) in (list, dict)})
-    twin._replaybox_boxes = (*getattr(original, "_replaybox_boxes", ()), box)
+    latest_first = clone._replaybox_inventories = (inventory, *getattr(original, "_replaybox_inventories", ()))
+    mcp_options = ChainMap(*(each.mcp_options for each in latest_first))
 
-    def cover(toolsets: Any) -> list[AbstractToolset[Any]]:
-        for each in reversed(twin._replaybox_boxes):
-            toolsets = [_Sandboxed(toolset, each) for toolset in toolsets]
-        return list(toolsets)
+    def cover(given: Any) -> list[AbstractToolset[Any]]:
+        for each in latest_first:
+            given = [_Sandboxed(toolset, each, mcp_options) for toolset in given]
+        return list(given)
 
     # Every run collects its toolsets through these two, also those given to `run` or `override`.
     def get_toolset(*args: Any, additional_toolsets: Any = None, **kwargs: Any) -> Any:
-        return type(twin)._get_toolset(twin, *args, additional_toolsets=cover(additional_toolsets or ()), **kwargs)
+        return type(clone)._get_toolset(clone, *args, additional_toolsets=cover(additional_toolsets or ()), **kwargs)
 
-    twin._get_toolset = get_toolset
-    twin._build_toolset_list = lambda *args, **kwargs: cover(type(twin)._build_toolset_list(twin, *args, **kwargs))
-    return twin
+    clone._get_toolset = get_toolset
+    clone._build_toolset_list = lambda *args, **kwargs: cover(type(clone)._build_toolset_list(clone, *args, **kwargs))
+    return clone
 
 
-def _survey(toolset: AbstractToolset[Any], box: Toolbox, owner: str) -> None:
-    for name, tool in _known_tools(toolset, box):
+def _note_tools(toolset: AbstractToolset[Any], inventory: Inventory, owner: str) -> None:
+    for name, tool in _known_tools(toolset, inventory):
         if tool is None:
-            box.refuse(name, NOT_RUN_HERE)
+            inventory.refuse(name, NOT_RUN_HERE)
         else:
-            box.keep(tool.function_schema, name, _schema(tool.function_schema, name, box, owner))
+            inventory.note_clone(tool.function_schema, name, _schema(tool.function_schema, name, inventory, owner))
 
 
-def _known_tools(toolset: AbstractToolset[Any], box: Toolbox) -> Iterator[tuple[str, Tool[Any] | None]]:
+def _known_tools(toolset: AbstractToolset[Any], inventory: Inventory) -> Iterator[tuple[str, Tool[Any] | None]]:
     """The tools that are known before a run, under the names that the model sees."""
-    if isinstance(toolset, FunctionToolset):
+    if isinstance(toolset, toolsets.FunctionToolset):
         yield from toolset.tools.items()
-    elif isinstance(toolset, ExternalToolset):
+    elif isinstance(toolset, toolsets.ExternalToolset):
         yield from ((definition.name, None) for definition in toolset.tool_defs)
-    elif isinstance(toolset, CombinedToolset):
+    elif isinstance(toolset, toolsets.CombinedToolset):
         for part in toolset.toolsets:
-            yield from _known_tools(part, box)
+            yield from _known_tools(part, inventory)
     elif isinstance(toolset, WrapperToolset):
-        prefix = f"{toolset.prefix}_" if isinstance(toolset, PrefixedToolset) else ""
-        renamed = {old: new for new, old in toolset.name_map.items()} if isinstance(toolset, RenamedToolset) else {}
-        yield from ((prefix + renamed.get(name, name), tool) for name, tool in _known_tools(toolset.wrapped, box))
+        prefix = f"{toolset.prefix}_" if isinstance(toolset, toolsets.PrefixedToolset) else ""
+        renamed = (
+            {old: new for new, old in toolset.name_map.items()} if isinstance(toolset, toolsets.RenamedToolset) else {}
+        )
+        yield from ((prefix + renamed.get(name, name), tool) for name, tool in _known_tools(toolset.wrapped, inventory))
     else:
-        box.lists_tools_later = True
+        inventory.lists_tools_later = True
 
 
-def _schema(original: Any, name: str, box: Toolbox, owner: str = "") -> Any:
-    twin = copy.copy(original)
-    twin.function = box.function(original.function, box.claim(name, original.function, owner))
-    return twin
+def _schema(original: Any, name: str, inventory: Inventory, owner: str = "") -> Any:
+    clone = copy.copy(original)
+    clone.function = inventory.function(original.function, inventory.name_for(name, original.function, owner))
+    return clone
 
 
 @dataclasses.dataclass
 class _Sandboxed(WrapperToolset[Any]):
-    box: Toolbox
+    """A toolset whose calls go through the sandbox."""
+
+    inventory: Inventory
+    mcp_options: Mapping[str, ToolOptions]
 
     @property
     def id(self) -> str | None:
@@ -121,8 +121,8 @@ class _Sandboxed(WrapperToolset[Any]):
 
     async def _call(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         if replacement := self._replacement(name, tool):
-            return await self.wrapped.call_tool(name, tool_args, ctx, replacement)
-        opaque = self.box.opaque(name)
+            return await with_options(self.wrapped.call_tool, self.mcp_options)(name, tool_args, ctx, replacement)
+        opaque = self.inventory.opaque(name)
         return await dispatch.acall(opaque, tool_args, lambda live: self.wrapped.call_tool(name, live, ctx, tool))
 
     def _replacement(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any] | None:
@@ -131,8 +131,8 @@ class _Sandboxed(WrapperToolset[Any]):
             schema = getattr(tool.call_func, "__self__", None)
             if not hasattr(schema, "function"):
                 return None
-            twin = self.box.kept(schema, name) or _schema(schema, name, self.box)
-            return dataclasses.replace(tool, call_func=twin.call)
+            clone = self.inventory.clone_of(schema, name) or _schema(schema, name, self.inventory)
+            return dataclasses.replace(tool, call_func=clone.call)
         for field, inner in vars(tool).items():
             if isinstance(inner, ToolsetTool):
                 replacement = self._replacement(name, inner)

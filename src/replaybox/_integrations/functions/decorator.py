@@ -2,30 +2,38 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from annotationlib import Format
+from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from replaybox._data.options import parse_options
 from replaybox._errors import SandboxError
 from replaybox._integrations.functions.binding import Binding
-from replaybox._integrations.functions.graph_replies import attach, detach, why_unrecordable
-from replaybox._integrations.functions.injected import injected_parameters, is_injected
+from replaybox._integrations.functions.injected import (
+    attach,
+    detach,
+    injected_parameters,
+    is_injected,
+    why_unrecordable,
+)
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import caller
 from replaybox._isolation.waiting import is_async, running_loop
 from replaybox._trial import dispatch
 from replaybox._trial.tool import Arguments, Invoke, Tool
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 
 class Options(TypedDict, total=False):
+    """The keywords of `tool`, for type checkers. `ToolOptions` checks them at run time."""
+
     name: str
     read_only: bool
     scope: str | Sequence[str]
     ignore: str | Sequence[str]
     volatile: str | Sequence[str]
+    unordered: str | Sequence[str]
+    ids: Mapping[str, str | None]
     stub: Any
     always_run: bool
 
@@ -33,7 +41,7 @@ class Options(TypedDict, total=False):
 @overload
 def tool[F: Callable[..., Any]](function: F, /, **options: Unpack[Options]) -> F: ...
 @overload
-def tool(**options: Unpack[Options]) -> Callable[[F], F]: ...
+def tool[F: Callable[..., Any]](**options: Unpack[Options]) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     """Record and replay a function's answers inside a sandbox. Outside one, it is the plain function.
 
@@ -44,6 +52,9 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
             Default: everything. `()` is nothing that another tool can see.
         ignore: Arguments whose value is free, such as wording or an idempotency key.
         volatile: Fields of its answer that the backend generates afresh, such as ids and timestamps.
+        unordered: Fields of its answer that hold lists whose order the backend does not fix.
+        ids: For each argument or pattern of text, the volatile field whose generated values it holds, or None if it
+            holds none.
         stub: A value, or a function of its arguments, to answer with. The body never runs. Needs a `scope`.
         always_run: Run it in every mode and store nothing: for pure functions and tools that work on the trial's
             own `state` or `dir`.
@@ -63,12 +74,15 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
 
 
 class _FunctionTool:
+    """A function with its `Tool`, and the ways to call it."""
+
     def __init__(self, function: Callable[..., Any], given: dict[str, Any]) -> None:
         name = given.get("name") or getattr(function, "__name__", None)
         if not name or name == "<lambda>":
             raise SandboxError(f"{function!r} has no name to record it under. Give it one: tool(..., name=...).")
         options = parse_options(given, f"Tool {name}")
-        signature = inspect.signature(function)
+        # Its annotations may name something that is imported only for type checkers.
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
         self._function = function
         self._binding = binding = Binding(signature, name)
         self._injected = injected_parameters(function, signature)
@@ -80,7 +94,8 @@ class _FunctionTool:
             hidden=self._injected | ({"self", "cls"} & set(options.ignore)),
         )
         if "name" not in given:
-            self.tool.owner = "".join(getattr(function, "__qualname__", "").split(".")[-2:-1]).removesuffix("<locals>")
+            enclosing = getattr(function, "__qualname__", "").rpartition(".")[0]
+            self.tool.owner = enclosing.rpartition(".")[2].removesuffix("<locals>")
         if inspect.ismethod(function):
             attributes = getattr(function.__self__, "__dict__", {}).items()
             self.tool.bound_to = {key: value for key, value in attributes if type(value) is str and key[0] != "_"}
@@ -112,8 +127,7 @@ class _FunctionTool:
             return attach(answer, self._contexts(arguments)) if self._injected else answer
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            answer = call(*args, **kwargs)
-            return (yield from answer)
+            return (yield from call(*args, **kwargs))
 
         async def agenerate(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
             answer = await acall(*args, **kwargs)

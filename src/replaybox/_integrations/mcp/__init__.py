@@ -1,62 +1,61 @@
 """Sandbox the clients of the official MCP SDK. Importing this package does not import the SDK."""
 
-from collections.abc import Mapping
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
+from functools import wraps
+from types import MappingProxyType
+from typing import Any
 
-import wrapt
 from msgspec.structs import replace
 
 from replaybox._cassette.rules import Rules
+from replaybox._data.options import ToolOptions
 from replaybox._errors import SandboxError
-from replaybox._isolation.callers import BareThread, Unintercepted, caller
+from replaybox._isolation.callers import Unintercepted, caller
+from replaybox._isolation.patches import Patch, register
+from replaybox._trial.dispatch import trial_of
+lazy from replaybox._integrations.mcp.client import client_patches
 
-if TYPE_CHECKING:
-    from replaybox._data.options import ToolOptions
-
-_overrides: dict[str, ToolOptions] = {}
+from_wrap: ContextVar[Mapping[str, ToolOptions]] = ContextVar("replaybox_mcp_options", default=MappingProxyType({}))
+"""The options, by tool, that `wrap` was given for the agent whose call is running."""
 
 
 def install() -> None:
     """Patch the SDK's client now, or when it is imported."""
-    wrapt.register_post_import_hook(_patch, "mcp")
+    register("mcp", ">=2.4,<3", _patches)
 
 
-def override(name: str, options: ToolOptions) -> None:
-    """Set the user's options for the MCP tool of this name."""
-    _overrides[name] = options
+def with_options(call: Callable[..., Awaitable[Any]], options: Mapping[str, ToolOptions]) -> Callable[..., Any]:
+    """`call`, whose MCP calls get these options, by tool. Those of a `wrap` around this one come first."""
+
+    @wraps(call)
+    async def call_with_options(*args: Any, **kwargs: Any) -> Any:
+        with from_wrap.set({**options, **from_wrap.get()}):
+            return await call(*args, **kwargs)
+
+    return call_with_options
 
 
-def given_options(settings: Mapping[str, ToolOptions], name: str) -> dict[str, Any]:
-    """The options that the user spelled out for a tool. The suite's come before those given to `wrap`."""
-    sources = (options for options in (_overrides.get(name), settings.get(name)) if options is not None)
-    return {field: getattr(options, field) for options in sources for field in options.model_fields_set}
+def spelled_out(options: ToolOptions | None) -> dict[str, Any]:
+    """The options that the user gave, without the defaults."""
+    return {field: getattr(options, field) for field in options.model_fields_set} if options else {}
 
 
 def rules_for(settings: Mapping[str, ToolOptions], name: str, recorded: Rules | None) -> Rules | None:
-    """Today's rules for a tool that the user gave MCP options to, before its server has been asked for hints."""
-    given = given_options(settings, name)
-    if not given:
-        return None
-    return replace(recorded or Rules(), **{field: given[field] for field in Rules.__struct_fields__ if field in given})
+    """Today's rules for a tool that the suite gives MCP options to, before its server has been asked for hints."""
+    given = {key: value for key, value in spelled_out(settings.get(name)).items() if key in Rules.__struct_fields__}
+    return replace(recorded or Rules(), **given) if given else None
 
 
-def _patch(sdk: ModuleType) -> None:
+def _patches(sdk: Any) -> Iterable[Patch]:
     session = getattr(sdk, "ClientSession", None)
     if hasattr(session, "_run_middleware"):
-        from replaybox._integrations.mcp import patches
-
-        patches.apply()
-    elif session is not None:
-        wrapt.wrap_function_wrapper(session, "send_request", _refuse_in_a_trial)
+        return client_patches()
+    return [Patch(session, "send_request", _refuse_in_a_trial)] if session else []
 
 
-def _refuse_in_a_trial(send: Any, session: object, args: Any, kwargs: Any) -> Any:
-
-    here = caller.get()
-    if here is None or isinstance(here, Unintercepted):
-        return send(*args, **kwargs)
-    trial = here.trial if isinstance(here, BareThread) else here
-    trial.fail(
-        SandboxError("This version of the MCP SDK cannot be sandboxed. Install it with: pip install 'mcp>=2.4,<3'")
-    )
+def _refuse_in_a_trial(send: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(caller.get(), Unintercepted) and (trial := trial_of(caller.get())):
+        fix = "Install it with: pip install 'mcp>=2.4,<3'"
+        trial.fail(SandboxError(f"This version of the MCP SDK cannot be sandboxed. {fix}"))
+    return send(*args, **kwargs)

@@ -11,18 +11,10 @@ from typing import Any
 from mcp_types import SERVER_INFO_META_KEY
 
 from replaybox._values import describe
+from replaybox._values.json_layout import named_styles, style_of
 
-_LAYOUTS: dict[str, dict[str, Any]] = {
-    "indent2": {"indent": 2},
-    "spaced": {},
-    "compact": {"separators": (",", ":")},
-    "indent4": {"indent": 4},
-}
-_ENCODERS = {
-    name + suffix: json.JSONEncoder(ensure_ascii=bool(suffix), allow_nan=False, **layout)
-    for name, layout in _LAYOUTS.items()
-    for suffix in ("", "-ascii")
-}
+_NAMED = named_styles({"": {"ascii": False}, "-ascii": {}})
+_STYLES = {"indent2": _NAMED["indent2"]} | _NAMED  # `[]` fits every style, and cassettes hold it under this one.
 _BLOCKS = ("content", "contents")
 
 
@@ -70,16 +62,17 @@ def _parsed(block: Any) -> Any:
     if not isinstance(text, str) or not text.startswith(("{", "[")) or "json" in block or "layout" in block:
         return block
     try:
-        value = json.loads(text)
-        # Only if the very same text comes back, since that is what the model reads.
-        layout = next(name for name, encoder in _ENCODERS.items() if encoder.encode(value) == text)
-    except ValueError, RecursionError, StopIteration:
+        value = json.loads(text, parse_constant=int)  # `int` refuses NaN and Infinity, which are not JSON.
+        layout = style_of(text, value, _STYLES)
+    except ValueError, RecursionError:
+        return block
+    if layout is None:  # The very same text must come back, since that is what the model reads.
         return block
     return {key: item for key, item in block.items() if key != "text"} | {"json": value, "layout": layout}
 
 
 def _printed(block: Any) -> Any:
-    if not isinstance(block, dict) or "json" not in block or block.get("layout") not in _ENCODERS:
+    if not isinstance(block, dict) or "json" not in block or block.get("layout") not in _STYLES:
         return block
     rest = {key: item for key, item in block.items() if key not in ("json", "layout")}
-    return rest | {"text": _ENCODERS[block["layout"]].encode(block["json"])}
+    return rest | {"text": _STYLES[block["layout"]].write(block["json"])}

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.index import Index
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._integrations.mcp.servers import Server, may_be_same
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
@@ -17,11 +17,6 @@ TOOL_LIST = "tools/list"
 TOOL_LIST_AFTER_CHANGE = "tools/list/changed"
 USUAL_CONNECTION = "connection/usual"
 
-_TWINS = (
-    "Two MCP servers that run {!r} differ only in paths, ports or environment, so the cassette cannot tell which is "
-    "which. Name each: set REPLAYBOX_SERVER in its env, or end its URL with #name. Then record again with --fresh."
-)
-
 _lock = threading.Lock()
 _catalogs: WeakKeyDictionary[Cassette, Catalog] = WeakKeyDictionary()
 _without_cassette: TrialLocal[Catalog] = TrialLocal(lambda _: Catalog())
@@ -29,11 +24,9 @@ _recorded_names: TrialLocal[dict[str, str]] = TrialLocal(lambda _: {})
 """From the full name that each of a trial's servers has today, to its name in the cassette."""
 
 
-def hints_read_only(listing: Mapping[str, Any]) -> bool:
-    return (listing.get("annotations") or {}).get("readOnlyHint") is True
-
-
 class Catalog:
+    """The servers in one cassette, and their tools. A task's trials share it."""
+
     def __init__(self) -> None:
         self.servers: set[str] = set()
         self.with_usual_connection: set[str] = set()
@@ -44,7 +37,7 @@ class Catalog:
 
     @staticmethod
     def of(trial: RunningTrial) -> Catalog:
-        """Up to date with the trial's cassette."""
+        """The catalog of the trial's cassette, brought up to date."""
         if trial.cassette is None:
             return _without_cassette.of(trial)
         with _lock:
@@ -53,7 +46,7 @@ class Catalog:
         return catalog
 
     def name_for(self, trial: RunningTrial, server: Server) -> str:
-        """A server whose paths or port have changed keeps its recorded name, unless it has a twin."""
+        """A server whose paths or port have changed keeps its recorded name, unless another server could claim it."""
         own = server.full_name(str(trial.folder.path) if trial.folder.created else None)
         taken = _recorded_names.of(trial)
         with _lock:
@@ -62,7 +55,7 @@ class Catalog:
                 moved = len(family) == 1 and family[0] not in taken.values()
                 taken[own] = family[0] if moved else own
                 if taken[own] == own and list(taken.values()).count(own) > 1:
-                    trial.fail(SandboxError(_TWINS.format(server.program)))
+                    trial.fail(_indistinguishable(server))
                 if trial.mode != "replay":
                     self.servers.add(taken[own])
         return taken[own]
@@ -70,7 +63,7 @@ class Catalog:
     def note_tools(self, server: str, listings: Iterable[Mapping[str, Any]]) -> None:
         for listing in listings:
             self._owners.setdefault(listing["name"], server)
-            if not hints_read_only(listing):
+            if (listing.get("annotations") or {}).get("readOnlyHint") is not True:
                 self._writes.add(listing["name"])
 
     def owns(self, server: str, tool: str) -> bool:
@@ -93,3 +86,11 @@ class Catalog:
                     self.with_usual_connection.add(server)
                 elif line.tool in (TOOL_LIST, TOOL_LIST_AFTER_CHANGE) and line.result:
                     self.note_tools(server, line.data()["result"].get("tools", ()))
+
+
+def _indistinguishable(server: Server) -> SandboxError:
+    return SandboxError(
+        f"Two MCP servers that run {server.program!r} differ only in paths, ports or environment, so the cassette "
+        "cannot tell which is which. Name each: set REPLAYBOX_SERVER in its env, or end its URL with #name. "
+        f"Then record again with {how_to.get().record_again}."
+    )

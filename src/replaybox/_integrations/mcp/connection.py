@@ -12,17 +12,16 @@ from functools import partial
 
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError
-from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
+from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER, mcp_param_headers, x_mcp_header_map
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 
 from replaybox._data.options import ToolOptions, parse_options
 from replaybox._errors import SandboxError
-from replaybox._integrations.mcp import given_options
+from replaybox._integrations.mcp import from_wrap, spelled_out
 from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
 from replaybox._integrations.mcp.catalog import SERVER, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, Catalog
-from replaybox._integrations.mcp.link import Data, Peer
+from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, Route, modern_version
 from replaybox._integrations.mcp.restarts import Writes
-from replaybox._integrations.mcp.route import Borrowed, Route, modern_version, reply_of
 from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation.callers import caller
 from replaybox._trial import dispatch
@@ -30,15 +29,8 @@ from replaybox._trial.running_trial import RunningTrial, TrialLocal
 from replaybox._trial.tool import Tool
 
 HANDSHAKES = ("initialize", "server/discover")
-_READS = {
-    "completion/complete",
-    "prompts/get",
-    "prompts/list",
-    "resources/list",
-    "resources/read",
-    "resources/subscribe",
-    "resources/templates/list",
-    "resources/unsubscribe",
+_READS = {"completion/complete", "prompts/get", "prompts/list"} | {
+    f"resources/{verb}" for verb in ("list", "read", "subscribe", "templates/list", "unsubscribe")
 }
 _FOLLOW_UP = "mcp_input"
 _ASKED = "asked"
@@ -50,7 +42,7 @@ _changed_servers: TrialLocal[set[str]] = TrialLocal(lambda _: set())
 
 
 @dataclass
-class _Visit:
+class _TrialState:
     """What one trial knows of the server."""
 
     trial: RunningTrial
@@ -59,15 +51,18 @@ class _Visit:
     writes: Writes
     is_new: bool = True
     listings: dict[str, Data] | None = None
-    tools: dict[str, Tool] = field(default_factory=dict)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    tools: dict[str, tuple[ToolOptions | None, Tool]] = field(default_factory=dict)
+    """Each tool that has been called, with the options from `wrap` that it was made with."""
+    arrival_order: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Calls that have to wait for something first keep the order they arrived in."""
 
 
 class Connection:
-    def __init__(self, server: Server, peer: Peer, borrowed: Borrowed | None = None) -> None:
+    """One client's connection to one server, which is really opened only when a call has to go live."""
+
+    def __init__(self, server: Server, peer: Peer, transport: OpenTransport | None = None) -> None:
         self.server = server
-        self.route = Route(server, peer, borrowed)
+        self.route = Route(server, peer, transport)
         self._peer = peer
         self._handshakes: dict[str, tuple[Data, CallOptions]] = {}
         self._tools_may_change = True
@@ -76,42 +71,43 @@ class Connection:
     async def request(self, method: str, params: Data, options: CallOptions) -> Data:
         here = caller.get()
         if method == "initialize":
-            self.route.greeting = params
+            self.route.handshake = params
         if method in ("ping", "logging/setLevel"):
             return {}
         if not isinstance(here, RunningTrial):
-            # The tool knows whether this is the backend's own traffic, or a call that belongs to no trial.
-            send = partial(self.route.send, getattr(here, "world", None), method, params, options)
-            return await _outside_a_trial(method, send)
+            # `dispatch` lets the backend's own traffic through, and refuses a call that belongs to no trial.
+            send = partial(self.route.send, dispatch.trial_of(here), method, params, options)
+            tool = Tool(method, ToolOptions(), quiet=True, register=False)
+            return dict(await dispatch.acall(tool, {}, lambda _: send()))
         if method == "subscriptions/listen":
             raise MCPError(METHOD_NOT_FOUND, "A sandboxed MCP server sends no events, so there is nothing to listen to")
-        visit = self._states.of(here)
-        if visit.is_new:
-            visit.is_new = False
-            if method not in HANDSHAKES and here.mode == "record" and self.route.borrowed is None:
-                await self._record_handshakes(visit)
+        state = self._states.of(here)
+        if state.is_new:
+            state.is_new = False
+            if method not in HANDSHAKES and here.mode == "record" and self.route.transport is None:
+                await self._record_handshakes(state)
         if method == "tools/call":
-            answer = await self._call_tool(visit, params, options)
+            answer = await self._call_tool(state, params, options)
         else:
-            answer = await self._call_method(visit, method, params, options)
+            answer = await self._call_method(state, method, params, options)
         return to_result(answer, modern=modern_version(params) is not None)
 
-    def _new_state(self, trial: RunningTrial) -> _Visit:
+    def _new_state(self, trial: RunningTrial) -> _TrialState:
         for name, value in self.server.secrets.items():
             trial.secrets.add(name, value)
         catalog = Catalog.of(trial)
         name = catalog.name_for(trial, self.server)
-        return _Visit(trial, catalog, name, Writes(trial, name))
+        return _TrialState(trial, catalog, name, Writes(trial, name))
 
-    async def _record_handshakes(self, visit: _Visit) -> None:
+    async def _record_handshakes(self, state: _TrialState) -> None:
         """An earlier trial opened this client. A later run may open it in this one, whose cassette then needs them."""
         for method, request in list(self._handshakes.items()):
             with suppress(MCPError):
-                await self._call_method(visit, method, *request)
+                await self._call_method(state, method, *request)
 
-    async def _call_method(self, visit: _Visit, method: str, params: Data, options: CallOptions) -> Data:
+    async def _call_method(self, state: _TrialState, method: str, params: Data, options: CallOptions) -> Data:
         name = method
-        arguments = {SERVER: visit.name}
+        arguments = {SERVER: state.name}
         if method in HANDSHAKES:
             self._handshakes[method] = (params, options)
         if method == "initialize":
@@ -121,37 +117,39 @@ class Connection:
             arguments |= {key: value for key, value in params.items() if key != "_meta" and value is not None}
             if version := modern_version(params):
                 arguments["protocolVersion"] = version
-        if method == TOOL_LIST and visit.name in _changed_servers.of(visit.trial):
+        if method == TOOL_LIST and state.name in _changed_servers.of(state.trial):
             name = TOOL_LIST_AFTER_CHANGE
 
         async def invoke(given: Data) -> Data:
             own = {key: value for key, value in given.items() if key in params}
-            return to_answer(method, await self.route.send(visit.trial, method, params | own, options))
+            return to_answer(method, await self.route.send(state.trial, method, params | own, options))
 
-        tool = _method_tool(visit.trial, name)
+        tool = _method_tool(state.trial, name)
         if not tool.quiet:
-            async with visit.turn:
-                arguments |= await visit.writes.note(tool, arguments)
+            async with state.arrival_order:
+                arguments |= await state.writes.note(tool, arguments)
         answer: Data = await dispatch.acall(tool, arguments, invoke)
         if method in HANDSHAKES:
             tools = answer.get("capabilities", {}).get("tools") or {}
             self._tools_may_change = bool(tools.get("listChanged"))
         return answer
 
-    async def _call_tool(self, visit: _Visit, params: Data, options: CallOptions) -> Data:
+    async def _call_tool(self, state: _TrialState, params: Data, options: CallOptions) -> Data:
         name, given = params.get("name"), params.get("arguments") or {}
         if not isinstance(name, str) or not name or not isinstance(given, dict):
             raise MCPError(INVALID_PARAMS, "tools/call needs a name, and an object of arguments")
-        listings = await self._listings(visit, params, options)
+        listings = await self._listings(state, params, options)
         listing = listings.get(name, {})
-        tool = visit.tools.get(name) or visit.tools.setdefault(name, _tool(visit, name, listing))
+        tool = _tool(state, name, listing)
+        is_write = not tool.options.read_only
         defaults = {key: value for key, value in _defaults(listing).items() if key not in given}
-        added: Data = {key: params[key] for key in ("inputResponses", "requestState") if key in params}
-        added = {_FOLLOW_UP: added} if added else {}
-        if not visit.catalog.owns(visit.name, name):
-            added[SERVER] = visit.name
-        async with visit.turn:
-            added |= await visit.writes.note(tool, given | defaults)
+        added: Data = {}
+        if follow_up := {key: params[key] for key in ("inputResponses", "requestState") if key in params}:
+            added[_FOLLOW_UP] = follow_up
+        if not state.catalog.owns(state.name, name):
+            added[SERVER] = state.name
+        async with state.arrival_order:
+            added |= await state.writes.note(tool, given | defaults)
         went_live = False
 
         async def invoke(arguments: Data) -> Data:
@@ -159,45 +157,43 @@ class Connection:
             went_live = True
             own = {key: value for key, value in arguments.items() if key not in defaults and key not in added}
             request = params | {"arguments": own} | arguments.get(_FOLLOW_UP, {})
-            with self.route.questions(visit.trial) as asked:
-                result = await self.route.send(
-                    visit.trial, "tools/call", request, options, listing, write=not read_only
-                )
+            with self.route.questions(state.trial) as asked:
+                with_headers = _with_argument_headers(options, request, listing)
+                result = await self.route.send(state.trial, "tools/call", request, with_headers, write=is_write)
             answer = to_answer("tools/call", result)
             if asked:
                 answer[_ASKED] = asked
-            if self._tools_may_change and not read_only:
-                now = await _all_pages(partial(self.route.send, visit.trial, TOOL_LIST), params, options)
+            if self._tools_may_change and is_write:
+                now = await _all_pages(partial(self.route.send, state.trial, TOOL_LIST), params, options)
                 if now != listings:
                     answer[_TOOLS_CHANGED] = True
             return answer
 
-        read_only = tool.options.read_only
         answer = await dispatch.acall(tool, given | defaults | added, invoke)
         if tool.is_stub or not isinstance(answer, dict):
             return stub_answer(answer, listing)
         answer = dict(answer)
         for question in answer.pop(_ASKED, ()):
             if not went_live:
-                await self._ask_again(visit.trial, name, question)
+                await self._ask_again(state.trial, name, question)
         if answer.pop(_TOOLS_CHANGED, False):
-            _changed_servers.of(visit.trial).add(visit.name)
-            visit.listings, visit.tools = None, {}
+            _changed_servers.of(state.trial).add(state.name)
+            state.listings, state.tools = None, {}
             if modern_version(params) is None:
                 await self._peer.tell("notifications/tools/list_changed", None)
         return answer
 
-    async def _listings(self, visit: _Visit, params: Data, options: CallOptions) -> dict[str, Data]:
+    async def _listings(self, state: _TrialState, params: Data, options: CallOptions) -> dict[str, Data]:
         """The server's tools by name. They hold the hints, so they are listed even if the client does not ask."""
-        async with visit.turn:
-            if visit.listings is None:
-                visit.listings = await _all_pages(partial(self._call_method, visit, TOOL_LIST), params, options)
-                Catalog.of(visit.trial).note_tools(visit.name, visit.listings.values())
-            return visit.listings
+        async with state.arrival_order:
+            if state.listings is None:
+                state.listings = await _all_pages(partial(self._call_method, state, TOOL_LIST), params, options)
+                Catalog.of(state.trial).note_tools(state.name, state.listings.values())
+            return state.listings
 
     async def _ask_again(self, trial: RunningTrial, tool: str, question: Data) -> None:
         """The recorded answer followed the client's reply, so it is only true if the client replies the same way."""
-        reply = await reply_of(self._peer, question["method"], question["params"])
+        reply = await self._peer.ask(question["method"], question["params"])
         if reply != question["reply"]:
             trial.stop(
                 "miss",
@@ -207,22 +203,17 @@ class Connection:
             )
 
 
-async def _outside_a_trial(method: str, send: Callable[[], Awaitable[Data]]) -> Data:
-    answer: Data = await dispatch.acall(Tool(method, ToolOptions(), quiet=True, register=False), {}, lambda _: send())
-    return answer
-
-
 async def _all_pages(
     send: Callable[[Data, CallOptions], Awaitable[Data]], like: Data, options: CallOptions
 ) -> dict[str, Data]:
     """List tools, speaking the same protocol version as the request `like`."""
     meta = {key: value for key, value in like.get("_meta", {}).items() if key.startswith("io.modelcontextprotocol/")}
     params: Data = {"_meta": meta}
-    options = {"timeout": 60.0, "headers": _version_header(options)}
+    headers = {name: value for name, value in options.get("headers", {}).items() if name == MCP_PROTOCOL_VERSION_HEADER}
     listings: dict[str, Data] = {}
     for _ in range(_MAX_PAGES):
         try:
-            page = await send(params, options)
+            page = await send(params, {"timeout": 60.0, "headers": headers})
         except MCPError:
             break  # A server need not list its tools; then each is taken for a write.
         listings |= {listing["name"]: listing for listing in page.get("tools", ())}
@@ -232,24 +223,40 @@ async def _all_pages(
     return listings
 
 
-def _version_header(options: CallOptions) -> dict[str, str]:
-    return {name: value for name, value in options.get("headers", {}).items() if name == MCP_PROTOCOL_VERSION_HEADER}
+def _with_argument_headers(options: CallOptions, request: Data, listing: Data) -> CallOptions:
+    """Modern HTTP requests repeat some arguments as headers, and the arguments may have changed since the client's."""
+    if modern_version(request) is None or not (schema := listing.get("inputSchema")):
+        return options
+    headers = mcp_param_headers(x_mcp_header_map(schema), request.get("arguments") or {})
+    return {**options, "headers": options.get("headers", {}) | headers}
 
 
-def _tool(visit: _Visit, name: str, listing: Data) -> Tool:
-    options = {"read_only": visit.catalog.is_read_only(name)} | given_options(visit.trial.settings.mcp, name)
+def _tool(state: _TrialState, name: str, listing: Data) -> Tool:
+    """The server's hint yields to the options given to `wrap`, and those to the suite's."""
+    trial, wrapped = state.trial, from_wrap.get().get(name)
+    if name in state.tools and state.tools[name][0] is wrapped:
+        return state.tools[name][1]
+    given = spelled_out(wrapped) | spelled_out(trial.settings.mcp.get(name))
+    options = {"read_only": state.catalog.is_read_only(name)} | given
     parameters = list(listing.get("inputSchema", {}).get("properties") or ()) or None
     try:
-        return Tool(name, parse_options(options, f"MCP tool {name}"), parameters=parameters, register=False)
+        tool = Tool(name, parse_options(options, f"MCP tool {name}"), parameters=parameters, register=False)
     except SandboxError as error:
-        visit.trial.fail(error)
+        trial.fail(error)
+    in_use = trial.cassette.in_use.get(name) if trial.cassette and tool.recorded else None
+    if in_use and not in_use.source and in_use != tool.rules:
+        fix = "Those given to `wrap` hold for that agent alone: give them once, in the sandbox's or suite's `mcp=`."
+        trial.fail(SandboxError(f"The MCP tool {name} is called with different options in one cassette. {fix}"))
+    state.tools[name] = wrapped, tool
+    return tool
 
 
 def _method_tool(trial: RunningTrial, name: str) -> Tool:
     if name in (*HANDSHAKES, TOOL_LIST):
         return Tool(name, ToolOptions(read_only=True, scope=()), register=False, quiet=True)
-    options = {"read_only": name in _READS or name == TOOL_LIST_AFTER_CHANGE} | given_options(trial.settings.mcp, name)
-    return Tool(name, ToolOptions.model_validate(options), register=False, quiet=name == TOOL_LIST_AFTER_CHANGE)
+    quiet = name == TOOL_LIST_AFTER_CHANGE
+    options = {"read_only": quiet or name in _READS} | spelled_out(trial.settings.mcp.get(name))
+    return Tool(name, ToolOptions.model_validate(options), register=False, quiet=quiet)
 
 
 def _defaults(listing: Data) -> Data:

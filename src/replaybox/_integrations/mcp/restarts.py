@@ -9,7 +9,7 @@ from replaybox._cassette.history import Ledger
 from replaybox._cassette.rules import Query
 from replaybox._data.options import ToolOptions
 from replaybox._integrations.mcp.catalog import SERVER, USUAL_CONNECTION, Catalog
-from replaybox._integrations.mcp.link import Data
+from replaybox._integrations.mcp.live import Data
 from replaybox._trial import dispatch
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 from replaybox._trial.tool import Tool
@@ -42,6 +42,6 @@ class Writes:
         # With no usual case, replay holds no call after a write, and the miss should name the agent's own call.
         if not made or (trial.mode == "replay" and self._server not in Catalog.of(trial).with_usual_connection):
             return {}
-        seen = "all" if own == made else own or "none"
+        seen = "all" if own == made else (own or "none")
         usual = await dispatch.acall(_USUAL, {SERVER: self._server}, lambda _: {WRITES_SEEN: seen})
         return {} if usual == {WRITES_SEEN: seen} else {WRITES_SEEN: seen}

@@ -41,13 +41,13 @@ proxied_servers: TrialLocal[dict[str, Server]] = TrialLocal(lambda _: {})
 
 @dataclass(frozen=True)
 class Server:
-    """Of all this, only `program` and short digests reach a cassette."""
+    """An MCP server, as its client describes it. Only `program` and short digests reach a cassette."""
 
     program: str
     arguments: tuple[str, ...] = ()
     """What makes it another server, wherever it runs."""
     settings: tuple[str, ...] = ()
-    """What differs from machine to machine (paths, ports, environment), and so only tells twins apart."""
+    """What differs from machine to machine (paths, ports, environment). It only separates look-alikes in a trial."""
     choices: tuple[str, ...] = ()
     """Variables and headers, as `name=value`. One may come or go, but another value makes it another server."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -78,7 +78,7 @@ def _read_name(name: str) -> tuple[str, dict[str, str]]:
 
 
 def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Server:
-    """Takes the arguments of the SDK's `stdio_client`."""
+    """Describe a server from the arguments of the SDK's `stdio_client`."""
     secrets: dict[str, str] = {}
     environment = server.env or {}
     if isinstance(trial := caller.get(), RunningTrial):
@@ -116,7 +116,7 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
 def http_server(
     url: str, *, http_client: httpx2.AsyncClient | None = None, headers: dict[str, str] | None = None, **options: Any
 ) -> Server:
-    """Takes the arguments of the SDK's `streamable_http_client`, or `headers` in place of a client."""
+    """Describe a server from the arguments of the SDK's `streamable_http_client`, or `headers` in place of a client."""
 
     @asynccontextmanager
     async def connect() -> AsyncIterator[TransportStreams]:
@@ -129,7 +129,7 @@ def http_server(
 
 
 def sse_server(url: str, headers: dict[str, Any] | None = None, *args: Any, **kwargs: Any) -> Server:
-    """Takes the arguments of the SDK's `sse_client`."""
+    """Describe a server from the arguments of the SDK's `sse_client`."""
     return _at_url(url, headers or {}, lambda: sse_client(url, headers, *args, **kwargs))
 
 

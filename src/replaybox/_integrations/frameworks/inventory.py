@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from replaybox._data.options import parse_options
+from replaybox._data.options import ToolOptions, parse_options
 from replaybox._errors import SandboxError
-from replaybox._integrations import mcp
 from replaybox._integrations.functions.decorator import tool
+from replaybox._integrations.mcp import spelled_out, with_options
 from replaybox._trial.tool import Tool
 
 Function = Callable[..., Any]
@@ -20,7 +20,7 @@ HOSTED = "runs at the model's provider"
 NOT_RUN_HERE = "only a definition, which the provider or other code runs"
 
 
-class Toolbox:
+class Inventory:
     """Names each tool that an adapter finds, applies its options, and checks at the end that none was left live."""
 
     def __init__(self, tools: Mapping[str, Mapping[str, Any]] | None) -> None:
@@ -30,52 +30,54 @@ class Toolbox:
                 'wrap: `tools` maps the name of a tool to its options, as in {"get_order": {"read_only": True}}; '
                 f"got {tools!r}."
             )
-        for name, options in tools.items():
-            parse_options(options, f"wrap: tools[{name!r}]")
-        self._options = {name: dict(options) for name, options in tools.items()}
+        self._options = {name: parse_options(options, f"wrap: tools[{name!r}]") for name, options in tools.items()}
+        self.has_options = bool(tools)
         self._found: set[str] = set()
         self._refused: dict[str, str] = {}
-        self._claims: dict[str, dict[tuple[int, int], tuple[object, str]]] = {}
+        self._implementations: dict[str, dict[tuple[int, int], tuple[object, str]]] = {}
         self._qualified: dict[tuple[str, tuple[int, int]], str] = {}
         self._opaque: dict[str, Tool] = {}
         self._finished = False
-        self._twins: dict[tuple[int, str], tuple[object, Any]] = {}
+        self._clones: dict[tuple[int, str], tuple[object, Any]] = {}
+        self.mcp_options: dict[str, ToolOptions] = {}
+        """The options that are, or may be, for tools of MCP servers."""
         self.lists_tools_later = False
         """Set for a target with MCP servers or dynamic tools, whose names are known only once it runs."""
 
-    def claim(self, name: str, implementation: object, owner: str = "") -> str:
+    def name_for(self, name: str, implementation: object, owner: str = "") -> str:
         """The name in the cassette of the tool that the agent `owner` calls `name`."""
         identity = _identity(implementation)
         if not self._finished:
             self._found.add(name)
             if not is_sandboxed(implementation):
-                self._claims.setdefault(name, {}).setdefault(identity, (implementation, owner))
+                self._implementations.setdefault(name, {}).setdefault(identity, (implementation, owner))
         return self._qualified.get((name, identity), name)
 
     def qualify_namesakes(self) -> bool:
         """Rename different tools that share a name to `owner.name`, so that none is given the other's answers."""
-        for name, claims in self._claims.items():
-            if len(claims) == 1:
+        for name, namesakes in self._implementations.items():
+            if len(namesakes) == 1:
                 continue
-            owners = {owner for _, owner in claims.values()}
-            if len(owners) < len(claims):
+            owners = {owner for _, owner in namesakes.values()}
+            if len(owners) < len(namesakes):
                 raise SandboxError(
                     f"wrap found different tools named {name!r}, whose recordings could not be told apart. "
                     'Rename one, or put @tool(name="...") on its function.'
                 )
-            for identity, (_, owner) in claims.items():
+            for identity, (_, owner) in namesakes.items():
                 self._qualified[name, identity] = f"{owner}.{name}" if owner else name
         if self._qualified:
-            self._twins.clear()
+            self._clones.clear()
             self._found.update(self._qualified.values())
         return bool(self._qualified)
 
-    def keep(self, original: object, name: str, twin: object) -> None:
+    def note_clone(self, original: object, name: str, clone: object) -> None:
         """Remember the sandboxed copy of an agent or tool."""
-        self._twins[id(original), name] = original, twin  # Holding the original keeps its id from being reused.
+        self._clones[id(original), name] = original, clone  # Holding the original keeps its id from being reused.
 
-    def kept(self, original: object, name: str) -> Any:
-        return self._twins.get((id(original), name), (None, None))[1]
+    def clone_of(self, original: object, name: str) -> Any:
+        _, clone = self._clones.get((id(original), name), (None, None))
+        return clone
 
     def function(self, fn: Function, name: str) -> Function:
         """`fn` under `@tool`, with the same signature."""
@@ -87,8 +89,7 @@ class Toolbox:
         if getattr(fn, "__replaybox_wrapper__", None) is not fn:  # It is a method, or under another decorator.
             raise SandboxError(f"wrap cannot change the options of {name!r}. Give them to its own @tool instead.")
         own: Tool = vars(fn)["__replaybox_tool__"]
-        earlier: dict[str, Any] = {field: getattr(own.options, field) for field in own.options.model_fields_set}
-        options = {**earlier, "name": own.name, **options}
+        options = spelled_out(own.options) | {"name": own.name} | options
         merged: Function = tool(fn, **options)
         return merged
 
@@ -107,14 +108,15 @@ class Toolbox:
             self._opaque[name] = Tool(options.name or name, options, source="wrap")
         return self._opaque[name]
 
-    def mcp_tool(self, name: str) -> None:
-        """Note a tool that is intercepted further down, in the MCP client."""
+    def mcp_tool(self, name: str, call: Function) -> Function:
+        """Note a tool that is intercepted further down, in the MCP client. Returns `call`, passing its options on."""
         self._found.add(name)
         if name in self._options:
-            mcp.override(name, parse_options(self._options[name], f"wrap: tools[{name!r}]"))
+            self.mcp_options[name] = self._options[name]
+        return with_options(call, self.mcp_options) if self.has_options else call
 
     def agent_tool(self, name: str) -> bool:
-        """Note a tool that runs another agent. Whether to look inside it: options ask for it to be recorded whole."""
+        """Note a tool that runs another agent. Returns whether to look inside, or else to record it whole."""
         self._found.add(name)
         options = self._options_for(name)
         return not options or bool(options.get("always_run"))
@@ -130,7 +132,7 @@ class Toolbox:
     def refuse(self, name: str, reason: str) -> None:
         """Note a tool that cannot be intercepted."""
         self._found.add(name)
-        if self._options.get(name, {}).get("always_run"):
+        if name in self._options and self._options[name].always_run:
             return
         if self._finished:
             raise _cannot_intercept({name: reason})
@@ -144,13 +146,12 @@ class Toolbox:
             raise SandboxError(
                 f"wrap found no tool named {_listed(unknown)}. It found {_listed(sorted(self._found)) or 'no tools'}."
             )
-        for name in unknown:
-            self.mcp_tool(name)
+        self.mcp_options.update({name: self._options[name] for name in unknown})
         self._finished = True
 
     def _options_for(self, name: str) -> dict[str, Any]:
         plain = next((plain for (plain, _), full in self._qualified.items() if full == name), name)
-        return self._options.get(plain, {}) | self._options.get(name, {})
+        return spelled_out(self._options.get(plain)) | spelled_out(self._options.get(name))
 
 
 def is_sandboxed(fn: object) -> bool:
@@ -184,11 +185,11 @@ def rebound(fn: Any, variable: str, value: object) -> Function:
     """
     cells = list(fn.__closure__)
     cells[fn.__code__.co_freevars.index(variable)] = types.CellType(value)
-    twin = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells))
-    twin.__kwdefaults__ = fn.__kwdefaults__
-    functools.update_wrapper(twin, fn)
-    del twin.__dict__["__wrapped__"]
-    return twin
+    clone = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells))
+    clone.__kwdefaults__ = fn.__kwdefaults__
+    functools.update_wrapper(clone, fn)
+    del clone.__dict__["__wrapped__"]
+    return clone
 
 
 def _identity(implementation: object) -> tuple[int, int]:

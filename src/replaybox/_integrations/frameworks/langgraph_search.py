@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from replaybox._integrations.frameworks.toolbox import closed_over
+from replaybox._integrations.frameworks.inventory import closed_over
 
 _FRAMEWORKS = ("langchain", "langgraph", "langsmith")
 _CONTAINERS = (list, tuple, dict)

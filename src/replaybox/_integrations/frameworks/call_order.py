@@ -26,6 +26,8 @@ _named_turns: TrialLocal[dict[Hashable, _Turn]] = TrialLocal(lambda _: {})
 
 
 class _Turn:
+    """One call's place in the order: it waits for the call ahead, and the next call waits for it."""
+
     def __init__(self) -> None:
         self.started, self.finished = Signal(), Signal()
         self.events_at_start = 0
@@ -48,30 +50,27 @@ class _Turn:
             await wait.until(self.finished, _TICK)
 
 
-def _recording_trial() -> RunningTrial | None:
+def _trial_with_cassette() -> RunningTrial | None:
     here = caller.get()
     return here if isinstance(here, RunningTrial) and here.mode != "live" else None
 
 
 async def in_order_of_entry(call_id: str, run: Callable[[], Awaitable[Any]]) -> Any:
     """For a framework that starts its calls in order, on an event loop."""
-    trial, outer = _recording_trial(), _running.get()
+    trial, outer = _trial_with_cassette(), _running.get()
     if trial is None or outer == (trial, call_id):  # An agent may have been wrapped twice.
         return await run()
-    # The calls of an agent that is used as a tool make a line of their own.
+    # The calls of an agent that is used as a tool are ordered among themselves.
     latest, parent = _latest_turns.of(trial), outer[1] if outer else None
     ahead = latest.get(parent)
     turn = latest[parent] = _Turn()
-    token = _running.set((trial, call_id))
-    try:
+    with _running.set((trial, call_id)):
         return await turn.take(ahead, trial, AWAITING, run)
-    finally:
-        _running.reset(token)
 
 
-async def behind(ahead: Hashable | None, own: Hashable, wait: Waiter, run: Callable[[], Any]) -> Any:
+async def after_call(ahead: Hashable | None, own: Hashable, wait: Waiter, run: Callable[[], Any]) -> Any:
     """For a framework that starts its calls in any order. `ahead` and `own` name two calls of one reply."""
-    trial = _recording_trial()
+    trial = _trial_with_cassette()
     if trial is None:
         return await wait.settle(run())
     with trial.lock:
@@ -79,5 +78,6 @@ async def behind(ahead: Hashable | None, own: Hashable, wait: Waiter, run: Calla
         if own not in turns or turns[own].is_claimed:  # A model may use an id again.
             turns[own] = _Turn()
         turns[own].is_claimed = True
-        turn, turn_ahead = turns[own], None if ahead is None else turns.setdefault(ahead, _Turn())
+        turn = turns[own]
+        turn_ahead = None if ahead is None else turns.setdefault(ahead, _Turn())
     return await turn.take(turn_ahead, trial, wait, run)
