@@ -53,6 +53,8 @@ ALL_TRIALS = {f"t{task}/{index}" for task in range(5) for index in range(6)}
 
 
 class Project:
+    """A folder in which the command is run, and killed."""
+
     def __init__(self, root, env=None):
         self.root, self.env = root, env or {}
         self.killed = False

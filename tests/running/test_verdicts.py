@@ -358,3 +358,12 @@ def test_annotations_may_name_what_is_imported_only_for_type_checkers(project):
     assert counts(suite.run("live", trials=1)) == (1, 0, 0)
     with pytest.raises(SandboxError, match="one argument, the trial"):
         Suite("s", Says.__call__, suite.tasks)
+
+
+def test_a_secret_in_the_label_of_a_resumed_run_is_not_stored(project, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", secret := "k7Qm2xVb9TzR4wLp8NcY")
+    suite = Suite("s", str, [Task("t", "", passes)], cassettes=project.root)
+    suite.run("live", trials=1, out="run")
+
+    assert suite.run(resume="run", label=f"key {secret}").label.startswith("key ")
+    assert secret not in (project.root / "run/run.json").read_text()

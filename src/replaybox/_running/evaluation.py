@@ -33,8 +33,9 @@ lazy from replaybox._running.loop_pool import LoopPool
 lazy from replaybox._running.workers.messages import importable
 lazy from replaybox._running.workers.processes import run_in_workers
 
-_DEFAULT_TRIALS = 8
 NOT_RECORDED = ("miss", "drift", "outage")
+_ENDED_BADLY = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")
+_DEFAULT_TRIALS = 8
 _DEFAULT_JOBS = 8
 
 importing_for_worker = ContextVar("replaybox_importing_for_worker", default=False)
@@ -51,6 +52,8 @@ class Evaluation:
             )
         self.suite = suite
         self.options = options
+        self._conceal = Secrets(suite.settings.redact).conceal
+        self._label = options.label and self._conceal(storable_text(options.label))
         self.stored: Run | None = find_run(options.resume) if options.resume else None
         self.info = self._replan(self.stored.info) if self.stored else self._plan()
         self.mode = options.mode or self.info.mode
@@ -128,8 +131,7 @@ class Evaluation:
         tasks = select_tasks(suite.tasks, options.tasks, options.tags, options.kinds)
         usual = options.trials or _DEFAULT_TRIALS
         trials = {task.id: usual if options.same_trials else task.trials or usual for task in tasks}
-        conceal = Secrets(suite.settings.redact).conceal
-        prompts = conceal([storable_text(str(task.prompt)) for task in tasks])
+        prompts = self._conceal([storable_text(str(task.prompt)) for task in tasks])
         whole = RunInfo(
             suite=suite.name,
             source=portable_path(Path(suite.source)) if Path(suite.source).is_absolute() else suite.source,
@@ -138,7 +140,7 @@ class Evaluation:
             fresh=options.fresh,
             k=choose_k(trials, options.k),
             min_pass_k=options.min_pass_k,
-            label=options.label and conceal(storable_text(options.label)),
+            label=self._label,
             started=real_now(),
             provenance=provenance(suite.root, suite.tasks),
             tasks=tuple(
@@ -159,7 +161,7 @@ class Evaluation:
         changes = {
             "k": choose_k({task.id: task.trials for task in info.whole or info.tasks}, options.k or info.k),
             "min_pass_k": options.min_pass_k,
-            "label": options.label,
+            "label": self._label,
             "cassettes": options.cassettes and portable_path(options.cassettes.absolute()),
         }
         return info.model_copy(update={name: value for name, value in changes.items() if value is not None})
@@ -194,10 +196,8 @@ class Evaluation:
             draft, cassette = contexts.draft(task.id), cassette_path(self.folder, task.id)
             if draft is None:
                 continue
-            ended_badly = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")
-            if cassette.exists() and any(
-                each.cause in ended_badly or each.stopped_by for each in run.summaries(task.id)
-            ):
+            ended_badly = any(each.cause in _ENDED_BADLY or each.stopped_by for each in run.summaries(task.id))
+            if ended_badly and cassette.exists():
                 self.kept_cassettes.append(task.id)
             elif draft.exists():
                 replace_file(cassette, draft.read_bytes())
