@@ -92,3 +92,14 @@ def test_the_summary_is_printed_although_a_trial_left_the_output_redirected(proj
         suite = Suite("s", agent, [Task("t", "Go.", [lambda outcome: True], state={})])
     """
     assert "Gate passed" in project.sandbox("eval", project.write("suite.py", suite), code=0).stdout
+
+
+@pytest.mark.parametrize("verb", ["verify", "prune"])
+def test_a_file_beside_the_suite_does_not_hide_a_module_that_the_command_needs(project, verb):
+    project.sandbox("init", code=0)
+    project.sandbox("record", ".", code=0)
+    for name in ("queue", "shlex"):
+        project.write(f"evals/{name}.py", "raise SystemExit(9)")
+    Path("evals/suite.py").write_text(Path("suite.py").read_text())
+
+    project.sandbox(verb, "evals", "--cassettes", "cassettes", code=0)

@@ -9,9 +9,7 @@ from click.exceptions import Exit
 from replaybox._cli.options import FILE, cassettes_option, selection_options
 lazy from replaybox._mcp_proxy import require_sdk
 lazy from replaybox._mcp_proxy.command import serve
-lazy from replaybox._reports.prune import print_pruning
 lazy from replaybox._reports.terminal import make_console
-lazy from replaybox._reports.verify import print_conclusion, print_verification
 lazy from replaybox._running.loading import load_suite
 lazy from replaybox._running.selection import select_tasks
 lazy from replaybox._runs.folders import find_run
@@ -30,6 +28,9 @@ def verify_command(suite: str, update: bool, cassettes: Path | None, **chosen: t
     Writes are made again only after `setup`. The exit code is 0 if all is as recorded, 1 on drift or a changed
     signature, and 3 if something could not be checked.
     """
+    # Not lazy: once the suite's folder is on `sys.path`, a file in it could hide a module that this needs.
+    from replaybox._reports.verify import print_conclusion, print_verification
+
     tasks, tags, kinds = chosen["tasks"], chosen["tags"], chosen["kinds"]
     flags = {"--task": tasks, "--tag": tags, "--kind": kinds, "--cassettes": [str(cassettes)] if cassettes else []}
     again = [suite, *(word for flag, values in flags.items() for value in values for word in (flag, value))]
@@ -53,6 +54,8 @@ def prune_command(suite: str, runs: tuple[str, ...], run: tuple[str, ...], write
 
     Tasks that did not run, or did not finish, are spared. Nothing is deleted without --write.
     """
+    from replaybox._reports.prune import print_pruning  # Not lazy, for the same reason as in `verify_command`.
+
     stored, folder = [find_run(each) for each in (*run, *runs)], cassettes and cassettes.absolute()
     console = make_console()
     found = prune(load_suite(suite), stored, folder, write=write)

@@ -10,7 +10,6 @@ from importlib import import_module
 from typing import Any
 
 import click
-lazy from click.shell_completion import CompletionItem
 
 from replaybox._errors import SandboxError, UserCodeError
 lazy from replaybox._redaction.secrets import Secrets
@@ -59,38 +58,18 @@ class UserPath(click.Path):
 
 
 class _LazyGroup(click.Group):
-    """A group that imports only the module of the command that is asked for."""
+    """A group that lists placeholders, and imports a real command only when it is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module, summary = COMMANDS[cmd_name]
-        command: click.Command = getattr(import_module(f"replaybox._cli.{module}"), f"{cmd_name}_command")
-        command.short_help = summary
-        command.epilog = " ".join(dict.fromkeys(_TERMS[each.name] for each in command.params if each.name in _TERMS))
-        for parameter in command.params:
-            if parameter.name in _PATH_PARAMETERS and parameter.type is click.STRING:
-                parameter.type = UserPath(readable=False)
-        return command
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f"No such command {args[0]!r}. {suggestion(args[0], COMMANDS)}")
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, click.Command | None, list[str]]:
+        name, *rest = args
+        if name in COMMANDS:
+            return name, _load(name), rest
+        if not name.startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {name!r}. {suggestion(name, COMMANDS)}")
         return super().resolve_command(ctx, args)
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        names = [CompletionItem(name, help=text) for name, (_, text) in COMMANDS.items() if name.startswith(incomplete)]
-        # Group's own method would import every command to ask for its summary.
-        return names + click.Command.shell_complete(self, ctx, incomplete)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -106,7 +85,11 @@ class _LazyGroup(click.Group):
         ctx.exit(2)
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_LazyGroup,
+    commands=[click.Command(name, short_help=summary) for name, (_, summary) in COMMANDS.items()],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="replaybox", message="replaybox %(version)s")
 def sandbox() -> None:
     """Record an agent's tools, replay them with the model live, and report pass^k.
@@ -135,6 +118,16 @@ def main() -> None:
             timer.daemon = True
             timer.start()
         raise
+
+
+def _load(name: str) -> click.Command:
+    module, _ = COMMANDS[name]
+    command: click.Command = getattr(import_module(f"replaybox._cli.{module}"), f"{name}_command")
+    command.epilog = " ".join(dict.fromkeys(_TERMS[each.name] for each in command.params if each.name in _TERMS))
+    for parameter in command.params:
+        if parameter.name in _PATH_PARAMETERS and parameter.type is click.STRING:
+            parameter.type = UserPath(readable=False)
+    return command
 
 
 def _report(error: SandboxError) -> None:

@@ -7,12 +7,11 @@ without `"$` needs no decoding. Objects are flat: `{"$class": "shop:Order", "id"
 from replaybox._values.canonical import canonical, essence
 from replaybox._values.decoding import decode, render
 from replaybox._values.encoding import Unstorable, describe, encode
-from replaybox._values.forms import MAX_DEPTH, MAX_SIZE, Json
+from replaybox._values.forms import MAX_DEPTH, Json
 from replaybox._values.objects import register_type
 
 __all__ = [
     "MAX_DEPTH",
-    "MAX_SIZE",
     "Json",
     "Unstorable",
     "canonical",
