@@ -8,7 +8,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,11 +43,15 @@ class Style(NamedTuple):
         return json.dumps(value, ensure_ascii=self.ascii, **_SPACINGS[self.spacing]) + self.end
 
 
+def named_styles(suffixes: Mapping[str, Mapping[str, Any]]) -> dict[str, Style]:
+    """Every spacing with each suffix's options, by the name that a cassette stores."""
+    return {name + suffix: Style(name, **options) for suffix, options in suffixes.items() for name in _SPACINGS}
+
+
 # The names under "$style".
-STYLES = {
-    spacing + escapes + ending: Style(spacing, ascii=not escapes, end="\n" if ending else "")
-    for escapes, ending, spacing in product(("", " unicode"), ("", " newline"), _SPACINGS)
-}
+STYLES = named_styles(
+    {"": {}, " newline": {"end": "\n"}, " unicode": {"ascii": False}, " unicode newline": {"ascii": False, "end": "\n"}}
+)
 
 
 def style_of(text: str, value: Any, styles: Mapping[str, Style] = STYLES) -> str | None:
