@@ -5,8 +5,6 @@ pays for another's patches, and the server runs in this one. They take turns rou
 slows them alike. Imports are not timed.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import random

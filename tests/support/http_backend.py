@@ -1,7 +1,5 @@
 """A loopback shop that speaks HTTP, and one way to call it through each client."""
 
-from __future__ import annotations
-
 import asyncio
 import gzip
 import http.client
