@@ -121,7 +121,10 @@ class _Sandboxed(WrapperToolset[Any]):
 
     async def _call(self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         if replacement := self._replacement(name, tool):
-            return await with_options(self.wrapped.call_tool, self.mcp_options)(name, tool_args, ctx, replacement)
+            call = self.wrapped.call_tool
+            if self.mcp_options:
+                call = with_options(call, self.mcp_options)
+            return await call(name, tool_args, ctx, replacement)
         opaque = self.inventory.opaque(name)
         return await dispatch.acall(opaque, tool_args, lambda live: self.wrapped.call_tool(name, live, ctx, tool))
 
