@@ -1,8 +1,11 @@
 """Graders and the agent see this trial's wording wherever the recording echoes its own."""
 
+import hashlib
+import json
+
 import pytest
 
-from replaybox import CassetteMiss, Sandbox, tool
+from replaybox import CassetteMiss, Sandbox, Suite, Task, tool
 
 
 @pytest.fixture
@@ -95,39 +98,39 @@ def test_an_ignored_mapping_is_echoed_whole(cassette):
         ("Goods that are {} are refunded", False),
     ],
 )
-def test_one_word_inside_text_is_an_echo_where_the_text_introduces_it(cassette, text, is_echo):
-    refund = tool(lambda reason: text.format(reason), name="refund", ignore="reason")
-    with Sandbox(cassette, mode="record"):
+def test_one_word_inside_text_is_an_echo_where_a_second_sample_shows_it(cassette, project, text, is_echo):
+    refund = tool(lambda reason: text.format(reason if is_echo else "damaged"), name="refund", ignore="reason")
+    with Sandbox(cassette, mode="record", setup=list):
         refund("damaged")
     with Sandbox(cassette, mode="replay"):
         assert refund("late") == text.format("late" if is_echo else "damaged")
 
 
-def test_a_read_echoes_its_ignored_value_in_an_error(cassette):
+def test_a_read_echoes_its_ignored_value_in_an_error(cassette, project):
     @tool(read_only=True, ignore="request")
     def look(request):
         raise ValueError(f"bad request {request}")
 
     for mode, request in [("record", "req-123-abc"), ("replay", "req-999-xyz")]:
-        with Sandbox(cassette, mode=mode), pytest.raises(ValueError, match=request):
+        with Sandbox(cassette, mode=mode, setup=list), pytest.raises(ValueError, match=request):
             look(request)
 
 
-def test_text_that_was_read_between_two_writes_is_no_echo(cassette):
+def test_text_that_was_read_between_two_writes_is_no_echo(cassette, project):
     reasons = ["damaged in transit", "wrong size"]
     log_in, policy = tool(lambda: "ok", name="log_in"), tool(lambda: reasons, name="policy", read_only=True)
     refund = tool(lambda reason: "ok", name="refund", ignore="reason")
     for mode, reason in [("record", "damaged in transit"), ("replay", "changed my mind")]:
-        with Sandbox(cassette, mode=mode):
+        with Sandbox(cassette, mode=mode, setup=list):
             log_in(), policy(), refund(reason)
             assert policy() == reasons
 
 
-def test_one_echo_among_many_rows_is_found(cassette):
+def test_one_echo_among_many_rows_is_found(cassette, project):
     def add(note):
         return [{"notes": ["é\n", note if number == 700 else "none"]} for number in range(1000)]
 
-    with Sandbox(cassette, mode="record"):
+    with Sandbox(cassette, mode="record", setup=list):
         tool(add, ignore="note")('the "first" café\nwording')
     with Sandbox(cassette, mode="replay"):
         assert tool(add, ignore="note")("another") == add("another")
@@ -160,21 +163,136 @@ def test_a_difference_that_only_looks_generated_is_a_miss_too(cassette, project,
         tool(ship, ignore="speed")("slow")
 
 
-def test_the_advice_never_ignores_what_a_read_is_asked_about(cassette):
-    search = tool(lambda text, limit=5: [text], name="search", read_only=True)
-    with Sandbox(cassette, mode="record"):
-        search("how do I return a lamp")
-    with pytest.raises(CassetteMiss) as miss, Sandbox(cassette, mode="replay"):
-        search("when does the shop open today")
-    assert "Nearest" in str(miss.value) and "ignore" not in str(miss.value).replace(str(cassette), "")
-
-
-def test_two_writes_that_were_recorded_in_the_same_words_each_get_their_own(cassette):
+def test_two_writes_that_were_recorded_in_the_same_words_each_get_their_own(cassette, project):
     order = {"notes": []}
     note = tool(lambda text: order["notes"].append(text), name="note", ignore="text")
     cancel = tool(lambda reason: {**order, "reason": reason, "log": f"Done: {reason}"}, name="cancel", ignore="reason")
-    with Sandbox(cassette, mode="record"):
+    with Sandbox(cassette, mode="record", setup=order["notes"].clear):
         note("item came broken"), cancel("item came broken")
     with Sandbox(cassette, mode="replay"):
         note("they called us")
         assert cancel("wrong size") == {"notes": ["they called us"], "reason": "wrong size", "log": "Done: wrong size"}
+
+
+OLD, NEW = "it arrived damaged", "the customer has changed their mind"
+NEEDING_EVIDENCE = {
+    "another name": lambda text: {"note": text},
+    "longer text": lambda text: f"Noted: {text}. Thank you.",
+    "JSON text": lambda text: json.dumps({"log": [f"A1 {text}"]}, indent=2),
+    "a key": lambda text: {text: True},
+    "its length": lambda text: {"reason": text, "size": len(text)},
+    "its length in a sentence": lambda text: f"Saved {len(text)} characters",
+    "its words": lambda text: {"words": len(text.split())},
+    "fixed text that holds it": lambda text: f"Say that {OLD}, and we refund it.",
+    "a fixed field that equals it": lambda text: {"status": OLD},
+    "a fixed number that equals its length": lambda text: {"reason": text, "cents": len(OLD)},
+    "an echo beside fixed text": lambda text: {"notes": [OLD, text]},
+}
+RESHAPING = {
+    "upper case": lambda text: {"title": text.upper()},
+    "a slug": lambda text: {"slug": text.replace(" ", "-")},
+    "its start": lambda text: {"preview": text[:10]},
+    "a digest": lambda text: {"etag": hashlib.sha256(text.encode()).hexdigest()},
+}
+
+
+def noting(answer):
+    return tool(lambda order, reason: answer(reason), name="note", ignore="reason")
+
+
+@pytest.mark.parametrize("answer", (NEEDING_EVIDENCE | RESHAPING).values(), ids=NEEDING_EVIDENCE | RESHAPING)
+def test_more_than_a_plain_echo_is_a_miss_with_one_recording(cassette, answer):
+    with Sandbox(cassette, mode="record"):
+        noting(answer)("A1", OLD)
+    with Sandbox(cassette, mode="replay"):
+        assert noting(answer)("A1", OLD) == answer(OLD)
+    with pytest.raises(CassetteMiss, match="`sandbox record` adds it"), Sandbox(cassette, mode="replay"):
+        noting(answer)("A1", NEW)
+
+
+@pytest.mark.parametrize("answer", NEEDING_EVIDENCE.values(), ids=NEEDING_EVIDENCE)
+@pytest.mark.parametrize("is_older", [False, True], ids=["first recording", "older cassette"])
+def test_with_a_setup_recording_takes_the_second_sample_once_and_says_so(cassette, project, caplog, answer, is_older):
+    for setup in (None if is_older else list, list, list):
+        with Sandbox(cassette, mode="record", setup=setup):
+            noting(answer)("A1", OLD)
+    assert caplog.text.count("second sample with a made-up `reason` of note") == 1
+    with Sandbox(cassette, mode="replay"):
+        assert noting(answer)("A1", NEW) == answer(NEW)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [*RESHAPING.values(), lambda text: {"reason": text, "etag": len(text) * 7}],
+    ids=[*RESHAPING, "a figure beside an echo"],
+)
+def test_samples_that_contradict_the_option_name_the_field_and_only_the_same_value_is_served(
+    cassette, project, caplog, answer
+):
+    field = list(answer(OLD))[-1]
+    with Sandbox(cassette, mode="record", setup=list):
+        noting(answer)("A1", OLD)
+    assert f"`result.{field}` in note(" in caplog.text
+    with Sandbox(cassette, mode="replay"):
+        assert noting(answer)("A1", OLD) == answer(OLD)
+    with pytest.raises(CassetteMiss, match=f"{field}.*out of `ignore`".replace(".*", r"[\s\S]*")):
+        with Sandbox(cassette, mode="replay"):
+            noting(answer)("A1", NEW)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [lambda text: "ok", lambda text: {"id": 7, "reason": text}, lambda text: json.dumps({"reason": text}, indent=3)],
+    ids=["no trace", "its own name", "its own name in JSON text"],
+)
+def test_a_plain_echo_or_no_trace_needs_no_second_recording(cassette, answer):
+    for mode, reason in [("record", OLD), ("replay", 'a "quoted" word')]:
+        with Sandbox(cassette, mode=mode):
+            assert noting(answer)("A1", reason) == answer(reason)
+
+
+@pytest.mark.parametrize("empty", ["", None])
+@pytest.mark.parametrize(
+    "row", [lambda text: {"body": text}, lambda text: {"description": text} if text else {}], ids=["kept", "left out"]
+)
+def test_an_empty_recorded_value_is_filled_in_only_on_evidence(cassette, project, empty, row):
+    mail = []
+    invite = tool(lambda description: mail.append(row(description)), name="invite", ignore="description")
+    hooks = {"snapshot": lambda: {"mail": mail}}
+    with Sandbox(cassette, mode="record", **hooks):
+        invite(empty)
+    with pytest.raises(CassetteMiss, match="is empty"), Sandbox(cassette, mode="replay", **hooks):
+        invite(OLD)
+    for mode, text in [("record", OLD), ("replay", NEW), ("replay", empty)]:
+        with Sandbox(cassette, mode=mode, setup=mail.clear, **hooks) as box:
+            invite(text)
+        assert box.outcome["mail"] == [row(text)]
+
+
+def test_evidence_from_another_tasks_cassette_counts(shop):
+    note, words = noting(lambda text: f"Noted: {text}"), {"A1": OLD, "A2": "wrong size"}
+
+    def agent(trial):
+        return note(trial.task.id, words[trial.task.id]) == f"Noted: {words[trial.task.id]}"
+
+    suite = Suite("s", agent, [Task(id, "", lambda outcome: outcome.output) for id in words], cassettes=shop.cassettes)
+    suite.run("record", trials=1)
+    words.update(A1=NEW, A2=NEW)
+    assert suite.run("replay", trials=1).passed == 2
+
+
+def test_a_second_sample_leaves_the_backend_as_the_trial_did_and_makes_up_no_address(cassette, project):
+    sent = []
+    send = tool(lambda to, text: sent.append((to, text)) or f"{to}: {text}", name="send", ignore=["to", "text"])
+    with Sandbox(cassette, mode="record", setup=list):
+        send("a@example.com", OLD)
+    assert {to for to, _ in sent} == {"a@example.com"} and len({text for _, text in sent}) == 2
+    assert sent[-1] == ("a@example.com", OLD)
+
+
+def test_a_made_up_value_that_the_backend_refuses_is_no_evidence(cassette, project, caplog):
+    note = noting(lambda text: f"Noted: {['late', 'lost'][['late', 'lost'].index(text)]}")
+    for reason in ("late", "lost"):
+        with Sandbox(cassette, mode="record", setup=list):
+            assert note("A1", reason) == f"Noted: {reason}"
+    assert "refused a made-up value" in caplog.text and "resampled" not in cassette.read_text()

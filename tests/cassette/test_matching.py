@@ -203,6 +203,7 @@ def test_options_can_be_added_without_recording_again(cassette, shop):
     plain = shop.tools(get_order={})
     with Sandbox(cassette, mode="record"):
         plain.get_order("A100"), plain.refund("A200", reason="it arrived broken"), plain.get_order("A1000")
+        plain.refund("A1000", reason="another wording, which shows what is echoed")
 
     tools = shop.tools(**BY_ORDER | {"refund": {"scope": "orders/{order_id}", "ignore": "reason"}})
     with Sandbox(cassette, mode="replay"):

@@ -132,9 +132,10 @@ def test_with_no_setup_another_tasks_write_is_not_taken_for_drift(upkeep, tools)
 
 def test_writes_are_not_made_again_after_a_setup_that_did_not_undo_them(upkeep, tools, store):
     upkeep.record(lambda: tools.take("a"))
+    store.writes = 0
     upkeep.define(setup=lambda task: None, snapshot=store.state)
     assert "not made again" in upkeep.command("verify", code=1)
-    assert store.writes == 1
+    assert store.writes == 0
 
 
 def test_an_outage_is_not_drift_and_nothing_is_updated_around_it(upkeep, tools, store):
@@ -203,9 +204,10 @@ def test_a_changed_signature_and_the_cassettes_age_are_reported(upkeep, tools, s
 
 def test_a_write_that_has_become_a_stub_is_not_made_and_hides_what_it_would_change(upkeep, tools, store):
     upkeep.record(lambda: (tools.take("a"), tools.look("a"), tools.look("b")))
+    store.writes = 0
     tool(store.take, scope="stock/{item}", ignore="reason", stub="done")
     output = upkeep.command("verify", code=3)
-    assert store.writes == 1 and "2 as recorded, 3 unchecked" in output and "stub" in output
+    assert store.writes == 0 and "2 as recorded, 3 unchecked" in output and "stub" in output
 
 
 def test_async_tools_share_one_loop_and_recorded_errors_are_compared(upkeep, store):

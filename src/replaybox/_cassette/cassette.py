@@ -2,13 +2,14 @@
 
 import gc
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from replaybox._cassette.echoes.retelling import Echoes
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
@@ -46,10 +47,13 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Cassette:
+    """Keeps a file and its index in step, for the threads of one process."""
+
     index: Index
+    echoes: Echoes
 
     def __init__(
-        self, path: Path, current_rules: CurrentRules, reread: Reread, volatile: frozenset[str], secrets: Secrets
+        self, path: Path, current_rules: CurrentRules, reread: Reread, suite_rules: Rules, secrets: Secrets
     ) -> None:
         self.file = CassetteFile(path)
         self.in_use: dict[str, Rules] = {}
@@ -60,7 +64,9 @@ class Cassette:
         self._rules: dict[str, Rules] = {}
         self._current_rules = current_rules
         self._reread = reread
-        self._volatile = volatile
+        self._suite_rules = suite_rules
+        self.neighbours: Callable[[], Iterable[Cassette]] = tuple
+        """The cassettes of the suite's other tasks."""
         self._secrets = secrets
         self._lines: Numbered = []
         self._mutex = threading.RLock()
@@ -77,7 +83,7 @@ class Cassette:
                 self._rules[tool] = rules
                 self._build()
             self._rules[tool] = self.in_use[tool] = rules
-            self.index.add_volatile(rules)
+            self.index.declare(rules)
 
     def refresh(self) -> None:
         """Take in what other processes have recorded."""
@@ -122,11 +128,17 @@ class Cassette:
                     self._secrets.expect(line.args)
         self._build()
 
+    def index_under(self, change: Callable[[Query], Query]) -> Index:
+        """A new index, in which each call is read as `change` has it. This is how an option is tried out."""
+        rules = [self._suite_rules, *map(self._rules_of, self.recorded_rules)]
+        index = Index(self.file, lambda tool, args: change(self._read(tool, args)), rules)
+        index.add(self._lines)
+        return index
+
     def _build(self) -> None:
         declared = [(number, line.tool, line.options) for number, line in self._lines if line.options is not None]
-        volatile = self._volatile.union(*(self._rules_of(tool).volatile for _, tool, _ in declared))
-        index = Index(self.file, self._read, volatile)
-        index.add(self._lines)
+        index = self.index_under(lambda query: query)
+        self.echoes = Echoes(index, lambda: (each.echoes for each in self.neighbours()))
         former = [(entry.number, entry.query.tool) for entry in filter(None, [index.former_read])]
         former += [(n, tool) for n, tool, rules in declared if rules.read_only and not self._rules_of(tool).read_only]
         self.index, self.unusable = index, None

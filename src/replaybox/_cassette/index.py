@@ -4,96 +4,60 @@ The file holds whole calls and the steps that led to them, never keys. That is w
 without a new recording.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
 
-from replaybox._cassette.echo import AmbiguousEcho, Existing, Glossary
+from replaybox._cassette.echoes.wording import Changes, beyond_wording, changes_for, without_wording
+from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.file import CassetteFile, Numbered
-from replaybox._cassette.generated import subject_of
+from replaybox._cassette.generated.alignment import Tolerance
+from replaybox._cassette.generated.learning import Difference, disagreements
 from replaybox._cassette.history import History, Identity, Key
-from replaybox._cassette.lines import Line, step_id
+from replaybox._cassette.lines import Answer, Line
 from replaybox._cassette.rules import Query, Rules
-from replaybox._cassette.volatile import Difference, disagreements
 from replaybox._redaction.secrets import MARK
 from replaybox._values import Json
 
+__all__ = ["Entry", "Index"]
+
 _CURSORS = 64
 _WHOLE_ANSWER = frozenset({"result", "yields", "error", "snapshot"})
-"""As volatile fields, these concern only the tool that names them."""
-SNAPSHOT = Query("", {}, Rules(read_only=True))
-
-
-class Entry:
-    """A line, placed in the tree of states."""
-
-    __slots__ = ("_fingerprint", "changes", "key", "line", "number", "parent", "query", "reworded", "rival", "worded")
-
-    def __init__(self, number: int, line: Line, query: Query, parent: Entry | None) -> None:
-        self.number = number
-        self.line = line
-        self.query = query
-        self.parent = parent
-        self.key: Key = 0
-        self._fingerprint = ""
-        self.changes = line.changed
-        self.worded: bool = bool(query.free) or (parent is not None and parent.worded)
-        """Whether it, or a write on the way here, has ignored values that its answer could echo."""
-        self.reworded: bool = parent is not None and parent.reworded
-        """Whether a write on the way here used other ignored values than the one that answers for it."""
-        self.rival: Entry | None = None
-        """A line that today's rules take for the same call in the same state, but that answered otherwise."""
-
-    def fingerprint(self) -> str:
-        """Names the line, wherever it comes to stand in the file and however its answer is edited."""
-        if not self._fingerprint:
-            line = self.line
-            self._fingerprint = line.id or step_id(line.after, line.tool, line.args or {}, f"read {line.repeat}")
-        return self._fingerprint
-
-    def ancestors(self) -> Iterator[Entry]:
-        entry = self.parent
-        while entry is not None:
-            yield entry
-            entry = entry.parent
+"""In `volatile` and `unordered`, these concern only the tool that names them."""
 
 
 class Index:
-    def __init__(
-        self, file: CassetteFile, read: Callable[[str, dict[str, Json]], Query], volatile: frozenset[str]
-    ) -> None:
+    """The lines of one cassette by key, and the tree of states that they form."""
+
+    def __init__(self, file: CassetteFile, read: Callable[[str, dict[str, Json]], Query], rules: list[Rules]) -> None:
+        """`rules` are the suite's and those of the tools in the file."""
         self.answers: dict[Key, Entry] = {}
         self.entries: list[Entry] = []
+        self.tools: set[str] = set()
         self.calls: set[Identity] = set()
         self.steps: dict[str, Entry] = {}
         """Writes and changes, by id."""
         self.writes: dict[Identity, Query] = {}
         """Every write that reached the backend, answered or not."""
-        self.volatile = volatile - _WHOLE_ANSWER
-        """The suite's volatile fields and those of every tool here: a snapshot may hold any of them."""
+        self.worded: dict[str, list[Entry]] = {}
+        """By tool, the answers that have ignored values behind them."""
+        self.sampled: dict[str, list[Entry]] = {}
+        """By tool, the answers that have a second sample."""
+        self.shared = Tolerance()
+        """What the suite or any tool here has declared: a snapshot may hold the fields of all of them."""
+        for each in rules:
+            self.declare(each)
         self.former_read: Entry | None = None
         """A call that was recorded as a read and is now a write, so that no history mentions it."""
         self._file = file
         self._read = read
         self._cursors: dict[str, History] = {}
 
-    @cached_property
-    def existing(self) -> Existing:
-        return Existing(entry.line.data() for entry in self.entries if not entry.worded)
-
-    @cached_property
-    def reads_after(self) -> dict[Entry | None, list[Entry]]:
-        """The reads that were recorded right after each write."""
-        reads: dict[Entry | None, list[Entry]] = {}
-        for entry in self.entries:
-            if entry.line.tool and not (entry.line.id or entry.line.repeat):
-                reads.setdefault(entry.parent, []).append(entry)
-        return reads
-
     def add(self, lines: Numbered) -> None:
-        vars(self).pop("reads_after", None)
         after, parent, history = None, None, History()
         for number, line in lines:
             if line.options is not None:
+                continue
+            if line.sample_of:
+                self._add_sample(number, line)
                 continue
             query = SNAPSHOT if line.args is None else self._read(line.tool, line.args)
             if line.started:
@@ -106,6 +70,8 @@ class Index:
                 after, parent = line.after, self._step(line.after, number)
                 history = self._cursors.pop(after) if after in self._cursors else self.history_at(parent)
             entry = Entry(number, line, query, parent)
+            if entry.worded and query is not SNAPSHOT:
+                entry.sees_writes = bool(history.writes.seen(query.scopes))
             if not line.id:
                 if not query.rules.read_only:
                     self.former_read = self.former_read or entry
@@ -121,41 +87,48 @@ class Index:
         if after is not None:
             self._park(after, history)
 
-    def add_volatile(self, rules: Rules) -> None:
-        self.volatile = self.volatile_in(rules) - _WHOLE_ANSWER
+    def declare(self, rules: Rules) -> None:
+        volatile, unordered, _ = self.tolerance(rules)
+        self.shared = Tolerance(volatile - _WHOLE_ANSWER, unordered - _WHOLE_ANSWER)
 
-    def volatile_in(self, rules: Rules) -> frozenset[str]:
-        """The fields that may differ in the answers of one tool."""
-        return self.volatile.union(rules.volatile)
+    def tolerance(self, rules: Rules) -> Tolerance:
+        """What may differ in the answers of one tool."""
+        volatile, unordered, _ = self.shared
+        return Tolerance(volatile.union(rules.volatile), unordered.union(rules.unordered), rules.incidental)
 
     def disagreements(self, first: Entry, second: Entry, *, exactly: bool = False) -> list[Difference]:
-        """How two answers differ, apart from echoes and, unless `exactly`, volatile fields."""
+        """How two lines differ, apart from their ignored values and, unless `exactly`, volatile fields."""
         if first.line.text() == second.line.text():
             return []
-        rules = first.query.rules
-        try:
-            data = self.reworded(second, {step.key: step.query for step in first.ancestors()}, first.query)
-        except AmbiguousEcho:
-            data = second.line.data()
-        volatile = () if exactly else self.volatile_in(rules)
-        return disagreements(
-            essentials(first.line.data(), rules), essentials(data, rules), volatile, subject_of(first.query)
-        )
+        writes = {step.key: step.query for step in second.ancestors()} if second.worded else {}
+        return self.compare(first.query, first.line, second.line, changes_for(first, second.query, writes), exactly)
 
-    def reworded(self, entry: Entry, actual: dict[Key, Query], query: Query) -> dict[str, Json]:
-        """An entry's answer for a trial whose writes, by key, and whose call had other ignored values."""
-        glossary = Glossary(lambda: self.existing)
-        for step in entry.ancestors():
-            if step.key in actual:
-                glossary.add(step.query, actual[step.key])
-        data: dict[str, Json] = glossary.retell(entry.line.data(), None if query is SNAPSHOT else (entry.query, query))
-        return data
+    def compare(
+        self, query: Query, first: Answer, second: Answer, changes: Changes, exactly: bool = False
+    ) -> list[Difference]:
+        tolerance = self.tolerance(query.rules)
+        if exactly:
+            tolerance = tolerance._replace(volatile=frozenset())
+        sides = [without_wording(each.data(), changes) for each in (first, second)]
+        return beyond_wording(disagreements(query, sides[0], sides[1], tolerance), changes)
 
     def hands_out_generated_values(self, entry: Entry) -> bool:
         """Whether an answer may hold a volatile value or a secret that later calls will pass back."""
+        if not _WHOLE_ANSWER.isdisjoint(entry.query.rules.volatile):
+            return True
         text = entry.line.text()
-        fields = (f'"{name.rpartition(".")[2]}"' for name in self.volatile)
-        return "result" in entry.query.rules.volatile or any(sign.encode() in text for sign in (MARK, *fields))
+        # JSON that is held as text has its quotes escaped, so only the opening one is looked for.
+        fields = (f'"{name.rpartition(".")[2]}' for name in self.shared.volatile)
+        return any(sign.encode() in text for sign in (MARK, *fields))
+
+    def _add_sample(self, number: int, line: Line) -> None:
+        """A sample whose line has been deleted, or no longer has an ignored value behind it, is passed over."""
+        for entry in reversed(self.worded.get(line.tool, ())):
+            if entry.fingerprint() == line.sample_of:
+                if not entry.samples:
+                    self.sampled.setdefault(line.tool, []).append(entry)
+                entry.samples += ((number, line),)
+                return
 
     def _step(self, id: str, number: int) -> Entry | None:
         if id and id not in self.steps:
@@ -194,7 +167,10 @@ class Index:
     def _offer(self, entry: Entry, source: Entry) -> Entry:
         """File an answer, and return the one that holds its key: the first."""
         self.entries.append(entry)
+        self.tools.add(entry.query.tool)
         self.calls.add(entry.query.identity)
+        if entry.worded and entry is source:
+            self.worded.setdefault(entry.query.tool, []).append(entry)
         winner = self.answers.setdefault(entry.key, source)
         if winner is not source and winner.rival is None:
             if (winner.line.after, winner.line.args) == (source.line.after, source.line.args):
@@ -226,10 +202,3 @@ class Index:
                 if entry.changes:
                     history.add_change(entry.query, repeat)
         return history
-
-
-def essentials(data: dict[str, Json], rules: Rules) -> dict[str, Json]:
-    """An answer without its incidental fields."""
-    if rules.incidental and isinstance(result := data.get("result"), dict):
-        return {**data, "result": {name: value for name, value in result.items() if name not in rules.incidental}}
-    return data

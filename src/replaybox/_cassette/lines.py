@@ -77,13 +77,17 @@ class Line(Answer, forbid_unknown_fields=True):
     """This read answered differently from the time before."""
     started: bool = False
     """This write was sent. Until a line with the same id answers it, nobody knows whether it took effect."""
+    sample_of: str = ""
+    """This is that line's answer once more, given with other ignored values. It is a step of no history."""
+    ignored: dict[str, dict[str, Any]] | None = None
+    """A second sample's ignored values, by the id of their write, and under "" for the call itself."""
     options: Rules | None = None
     recording: bool = False
     """A process was appending. Only then can the last line have been cut short by a crash."""
 
     def problem(self) -> str | None:
         """What is wrong with a line whose fields each have the right type."""
-        if self.recording or (self.options is not None and self.tool):
+        if self.recording or self.sample_of or (self.options is not None and self.tool):
             return None
         if self.snapshot:
             is_alone = self.args is None and not (self.id or self.started)

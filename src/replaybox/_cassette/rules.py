@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from replaybox._values import Json, canonical
+from replaybox._values.walk import replaced
 
 Scope = tuple[str, ...]
 """Path segments under a root: "" for the shared world, or a tool's name for what only that tool sees."""
@@ -26,6 +27,9 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     scope: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
     volatile: tuple[str, ...] = ()
+    unordered: tuple[str, ...] = ()
+    ids: tuple[tuple[str, str | None], ...] = ()
+    """Places in its arguments and answers, each with the field whose generated values it holds, or None."""
     incidental: tuple[str, ...] = ()
     """Top-level fields of a result that are never compared, such as HTTP headers."""
     parameters: tuple[str, ...] | None = None
@@ -58,6 +62,16 @@ class Query(msgspec.Struct, eq=False, gc=False):
         """Whether a write by one could change the other's answer."""
         # Compare segments, not text: "orders/1" is not a prefix of "orders/10".
         return any(a[: len(b)] == b[: len(a)] for a in self.scopes for b in other.scopes)
+
+    def with_free(self, values: dict[str, Json]) -> Query:
+        """The same call with other values for its ignored arguments."""
+        return Query(self.tool, with_arguments(self.args, values), self.rules)
+
+
+def with_arguments(args: dict[str, Json], values: dict[str, Json]) -> dict[str, Json]:
+    """A copy with new values for some arguments that it has, which are named as `ignore` names them."""
+    changes = {(name,) if name in args else tuple(name.split(".")): new for name, new in values.items()}
+    return dict(replaced(args, changes))
 
 
 def _without(data: dict[str, Json], path: str, free: dict[str, Json], name: str) -> dict[str, Json]:

@@ -1,16 +1,36 @@
 """The options of a tool, as `@tool`, `wrap`, `http` and `mcp` all take them."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from replaybox._cassette.rules import SCOPE_FIELD
 from replaybox._errors import SandboxError
 from replaybox._validation import Names, invalid, suggestion
 
 
+def _check_place(place: str) -> str:
+    if not place or place.count("{}") > 1:
+        raise ValueError(f"{place!r} is neither a name such as 'ticket' nor a pattern such as '/tickets/{{}}'")
+    return place
+
+
+Ids = dict[Annotated[str, AfterValidator(_check_place)], Annotated[str, Field(min_length=1)] | None]
+
+
 class ToolOptions(BaseModel):
+    """Checked options. `tool` documents each."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str | None = Field(default=None, min_length=1)
@@ -18,6 +38,8 @@ class ToolOptions(BaseModel):
     scope: Names | None = None
     ignore: Names = ()
     volatile: Names = ()
+    unordered: Names = ()
+    ids: Ids = {}
     stub: Any = None
     always_run: StrictBool = False
 

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from replaybox._data.endpoint_patterns import Endpoint, parse_patterns
-from replaybox._data.options import ToolOptions, parse_options
+from replaybox._data.options import Ids, ToolOptions, parse_options
 from replaybox._validation import Names, Timestamp, invalid
 
 Mode = Literal["replay", "record", "live"]
@@ -49,6 +49,8 @@ class SharedOptions(TypedDict, total=False):
 
     isolated: bool
     volatile: str | Sequence[str]
+    unordered: str | Sequence[str]
+    ids: Mapping[str, str | None]
     clock: str | datetime | None
     timezone: str
     live_hosts: str | Sequence[str]
@@ -60,6 +62,8 @@ class SharedOptions(TypedDict, total=False):
 
 
 class Settings(BaseModel):
+    """Checked options of a suite or a sandbox."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     setup: Callable[..., Any] | None = None
@@ -67,6 +71,8 @@ class Settings(BaseModel):
     isolated: StrictBool = False
     """`setup` gives each trial a backend of its own, so trials need not take turns."""
     volatile: Names = ()
+    unordered: Names = ()
+    ids: Ids = {}
     clock: Clock | None = None
     timezone: str = "UTC"
     live_hosts: Names = ()

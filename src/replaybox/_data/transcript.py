@@ -1,11 +1,16 @@
 """The events of a trial, in the form in which they are both graded and stored."""
 
+from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any, Literal
 
 import msgspec
 
 from replaybox._cassette.lines import Answer, storable_text, value_in
 from replaybox._values import Json, decode, render
+from replaybox._values.diff import MISSING, Path, dotted
+from replaybox._values.walk import KEY
 
 Source = Literal["cassette", "live", "stub", "always_run", "miss"]
 
@@ -76,3 +81,19 @@ def call_text(tool: str, args: dict[str, Json], width: int | None = None) -> str
 def brief(data: Json, width: int | None = 80) -> str:
     text = render(data)
     return text if width is None or len(text) <= width else f"{text[: width - 3]}..."
+
+
+def difference_rows(found: Sequence[tuple[Path, Json, Json]], verb: str, most: int, width: int) -> list[str]:
+    """A row for each difference: its field, and both values, cut around the first place where they differ."""
+    rows = []
+    for path, *values in found[:most]:
+        texts = ["nothing" if value is MISSING else render(value) for value in values]
+        start = sum(1 for _ in takewhile(bool, map(eq, *texts, strict=False))) - width // 4
+        if start > 3 and max(map(len, texts)) > width:
+            texts = [f"...{text[start:]}" for text in texts]
+        old, new = (text if len(text) <= width else f"{text[: width - 3]}..." for text in texts)
+        steps = (str(step).removeprefix(KEY) for step in path)
+        rows.append((dotted(tuple(step for step in steps if step[:1] != "$")), f"recorded {old}, {verb} {new}"))
+    longest = max((len(name) for name, _ in rows), default=0)
+    lines = [f"{name:{longest}}  {values}" for name, values in rows]
+    return lines if len(found) <= most else [*lines, f"and {len(found) - most:,} more"]

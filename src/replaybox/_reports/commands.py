@@ -43,5 +43,5 @@ def resume_command(
 
 
 def _needs_backend(trial: TrialSummary) -> bool:
-    was_recording = bool(trial.new_calls or trial.reused_calls)
-    return trial.verdict == "unresolved" and (trial.cause in ("miss", "drift") or was_recording)
+    was_recording = bool(trial.new_calls or trial.reused_calls) and trial.cause != "miss"
+    return trial.verdict == "unresolved" and (trial.recordable or trial.cause == "drift" or was_recording)

@@ -20,9 +20,11 @@ def print_recording(console: Console, run: Run, folder: Path) -> None:
     new = reused = trials = 0
     writes: dict[str, None] = {}
     errors: Counter[str] = Counter()
+    notices: dict[str, None] = {}
     crashed = []
     for trial in run.trials():
         new, reused, trials = new + trial.new_calls, reused + trial.reused_calls, trials + 1
+        notices.update(dict.fromkeys(trial.notices))
         calls = [call for call in trial.calls if call.source in ("live", "cassette")]
         writes.update(dict.fromkeys(call.tool for call in calls if call.write))
         for call in calls:
@@ -41,9 +43,10 @@ def print_recording(console: Console, run: Run, folder: Path) -> None:
         else "Taken for writes: none.",
         "Errors stored as answers:" + ("" if errors else " none."),
         *(f"  {error} ({times})" for error, times in errors.most_common(_MOST_ERRORS)),
-        *[f"  and {len(errors) - _MOST_ERRORS} more"] * (len(errors) > _MOST_ERRORS),
     ]
-    say(console, "\n".join(lines))
+    if len(errors) > _MOST_ERRORS:
+        lines.append(f"  and {len(errors) - _MOST_ERRORS} more")
+    say(console, "\n".join([*lines, *list(notices)[:_MOST_ERRORS]]))
 
 
 def print_kept_cassettes(console: Console, tasks: list[str]) -> None:

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from replaybox._cassette.index import SNAPSHOT, Entry
-from replaybox._cassette.volatile import Difference
-from replaybox._data.transcript import brief, call_text
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.learning import Difference
+from replaybox._data.transcript import call_text, difference_rows
 from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import line_width, one_line, print_lines, say
 from replaybox._upkeep.verify import Verification, exit_code
-from replaybox._values.diff import MISSING, dotted
 
 _MOST_LINES = 25
 _MOST_FIELDS = 25
@@ -90,16 +89,8 @@ def _details(found: Verification) -> Iterator[str]:
         yield f"not updated: {obstacle}"
 
 
-def _fields(differences: Sequence[Difference]) -> Iterator[str]:
-    def value(data: object) -> str:
-        return "nothing" if data is MISSING else one_line(brief(data, 120))
-
-    rows = [(one_line(dotted(tuple(p for p in path if str(p)[:1] != "$"))), old, new) for path, old, new in differences]
-    width = max(len(name) for name, _, _ in rows[:_MOST_FIELDS])
-    for name, old, new in rows[:_MOST_FIELDS]:
-        yield f"  {name:{width}}  recorded {value(old)}, live {value(new)}"
-    if len(rows) > _MOST_FIELDS:
-        yield f"  and {len(rows) - _MOST_FIELDS:,} more fields"
+def _fields(differences: Sequence[Difference]) -> list[str]:
+    return [f"  {row}" for row in difference_rows(differences, "live", _MOST_FIELDS, 120)]
 
 
 def _tally(checked: Sequence[Verification]) -> str:

@@ -103,6 +103,8 @@ class Attempt:
             record.finished, self.outcome.stopped = False, True
             grades = await grade(self.outcome, wait)
         apply_grades(record, grades)
+        if not (trial.stopped or trial.settings.setup) and trial.cassette and trial.cassette.index.writes:
+            record.recordable = False  # The state that a grader missed cannot be had from a backend that has moved on.
         record.used = sorted({entry.fingerprint() for entry in used})
         return record
 
@@ -129,6 +131,7 @@ class Attempt:
         )
         record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
         if trial.mode == "record":
+            record.notices = trial.answering.notices
             record.new_calls = trial.answering.new_calls
             record.reused_calls = sum(call.source == "cassette" for call in record.calls)
         if MODEL_TRAFFIC.of(trial).exchanges:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, Unpack
+lazy import logging
 
 from replaybox._data.outcome import Outcome, State
 from replaybox._data.settings import MODES, Mode, SharedOptions, parse_settings
@@ -152,6 +153,8 @@ class Sandbox:
                         await trial.answering.take_snapshot(wait)
             finally:
                 self._outcome = _outcome_of(trial, trial.close())
+            for notice in dict.fromkeys(trial.answering.notices):
+                logging.getLogger("replaybox").warning("%s", trial.secrets.conceal(notice))
             ended_well = error is None and not (trial.stopped or trial.fault)
             if trial.cassette and trial.mode == "record":
                 trial.cassette.close(finished=ended_well)

@@ -1,46 +1,30 @@
 """Find each task's cassette, keep it loaded while the task's trials run, and finish it afterwards."""
 
-import hashlib
-import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from replaybox._cassette.cassette import Cassette
 from replaybox._data.settings import Mode, Settings
 from replaybox._errors import SandboxError
-from replaybox._files import replace_file
+from replaybox._files import cassette_path, replace_file
 from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
+from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._trial.task_context import TaskContext, load_cassette
 
-if TYPE_CHECKING:
-    from replaybox._running.suite import Suite
-
-_PORTABLE = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,98}[a-z0-9_-])?")
 _IN_PLACE = ".in-place"
 """Marks, for workers and for --resume, a task that needs no draft."""
 _KEPT_BYTES = 8_000_000
 """How much cassette text stays loaded from the first check until its task's turn."""
 
 
-def file_name(name: str) -> str:
-    """A name that is safe and distinct on every file system, including those that ignore letter case."""
-    if _PORTABLE.fullmatch(name):
-        return name
-    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "task"
-    return f"{readable}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
-
-
-def cassette_path(folder: Path, task_id: str) -> Path:
-    return folder / f"{file_name(task_id)}.jsonl"
-
-
 class TaskContexts:
+    """The contexts of a run's tasks, each opened when its first trial starts."""
+
     def __init__(
         self,
-        suite: Suite,
+        suite: SuiteDefinition,
         settings: Settings,
         mode: Mode,
         folder: Path,
@@ -57,7 +41,8 @@ class TaskContexts:
         self._tasks = {task.id: task for task in suite.tasks}
         self._expected = dict(expected)
         self._open: dict[str, TaskContext] = {}
-        self._neighbours: dict[Path, Cassette] = {}
+        self._cassettes: dict[str, Cassette] = {}
+        self._are_all_loaded = False
         self._mutex = threading.RLock()
 
     def path(self, task_id: str) -> Path:
@@ -121,10 +106,13 @@ class TaskContexts:
         if task_context and task_context.cassette and self.mode == "record":
             task_context.cassette.close(finished=finished)
 
-    def _others(self, task_id: str) -> Iterator[Cassette]:
-        for other in self._tasks:
-            if other != task_id and (path := self.path(other)).exists():
-                if path not in self._neighbours:
-                    self._neighbours[path] = load_cassette(path, self.settings, self.secrets, TOOLS)
-                self._neighbours[path].refresh()
-                yield self._neighbours[path]
+    def _others(self, task_id: str) -> list[Cassette]:
+        """The other tasks' cassettes, loaded when they are first needed. Only recording changes them."""
+        with self._mutex:
+            for id in () if self._are_all_loaded else self._tasks:
+                if id in self._cassettes:
+                    self._cassettes[id].refresh()
+                elif id != task_id and (path := self.path(id)).exists():
+                    self._cassettes[id] = load_cassette(path, self.settings, self.secrets, TOOLS)
+            self._are_all_loaded = self.mode == "replay" and task_id in self._cassettes
+            return [cassette for id, cassette in self._cassettes.items() if id != task_id]

@@ -42,6 +42,8 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
     stopped_by: Cause = ""
     """The miss, drift or outage that ended a trial which a guard then failed."""
     advice: str = ""
+    recordable: bool = False
+    """Whether `--resume --record` would get past the miss."""
     model: str | None = None
     instructions: str = ""
     """A digest of the system prompt."""
@@ -55,8 +57,8 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
 class TrialRecord(TrialSummary):
     detail: str = ""
     """The whole message behind `reason`, or the agent's traceback."""
-    recordable: bool = False
-    """Whether `--resume --record` would get past the miss."""
+    notices: list[str] = []
+    """What recording did or found that the user should know of."""
     finished: bool = False
     """Whether the agent returned. If not, only guards judged it."""
     grades: list[Grade] = []
@@ -97,7 +99,9 @@ class TrialRecord(TrialSummary):
 
     def _pieces(self) -> Iterator[bytes]:
         """All that came from outside, cut so that what trials have in common is checked for secrets only once."""
-        yield to_json([self.reason, self.advice, self.detail, self.model, self.grades, self.output, self.exchanges])
+        yield to_json(
+            [self.reason, self.advice, self.detail, self.notices, self.model, self.grades, self.output, self.exchanges]
+        )
         yield to_json([[each.tool, each.encoded_args] if isinstance(each, Call) else each for each in self.transcript])
         yield from (to_json(each.answer) for each in self.transcript if isinstance(each, Call))
         yield from map(to_json, (self.initial, self.final))

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from typing import cast
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._cassette.echo import AmbiguousEcho, Glossary
-from replaybox._cassette.generated import generated_ids, subject_of
+from replaybox._cassette.echoes.retelling import Unproven
+from replaybox._cassette.echoes.wording import changes_for
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.rows import things_in
+from replaybox._cassette.generated.shapes import is_compound, is_unmistakable
 from replaybox._cassette.history import History, Identity, Key, ReadKey
-from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query, Rules
-from replaybox._cassette.volatile import Clash
 from replaybox._data.transcript import Source
 from replaybox._errors import SandboxError
 from replaybox._files import shown
@@ -24,6 +25,7 @@ from replaybox._trial import misses
 from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
 from replaybox._trial.tool_call import Reply, Step, ToolCall, open_answer
 from replaybox._values import Json
+from replaybox._values.walk import last_name
 
 _HOLDS_BEFORE_POLLING_ON = 10
 """A recording trial that asks this often is waiting for a change that the first trial did not stay to see."""
@@ -36,7 +38,8 @@ class Cursor:
         self._trial = trial
         self._local = local
         self._is_recording = trial.mode == "record"
-        self._may_poll_on = self._is_recording and trial.settings.setup is not None
+        self.can_reset = trial.settings.setup is not None
+        self._may_poll_on = self._is_recording and self.can_reset
         self.trail: list[ToolCall] = []
         """While recording, every call so far: the backend may have to go through them."""
         self.cassette = cassette
@@ -52,8 +55,8 @@ class Cursor:
         self._last_under_key: dict[tuple[Identity, int], Entry] = {}
         self._last_since_write: dict[tuple[Identity, int], Entry] = {}
         self._reworded = False
-        self._glossary: Glossary | None = None
-        self._unglossed: list[ToolCall] = []
+        self.writes: dict[Key, Query] = {}
+        """The trial's writes that have ignored arguments."""
         self._generated: dict[tuple[str, object], ToolCall] = {}
 
     def steps(self) -> Iterator[Step]:
@@ -91,6 +94,8 @@ class Cursor:
         if not query.rules.read_only:
             key = call.key = history.write_key(query)
             history.add_write(query, key)
+            if query.rules.ignore:
+                self.writes[key] = query
             self.tip = call.step = Step(self.tip, call, history.snapshot_key())
             return self.cassette.index.answers.get(key)
         read = call.key = (query.identity, history.seen(query), 0) if call.tool.quiet else history.next_read(query)
@@ -102,21 +107,26 @@ class Cursor:
             self.holding = call if entry else None
         return entry
 
-    def serve(self, call: ToolCall, entry: Entry, source: Source) -> Reply:
-        """Answer a call from a line of the cassette, or stop the trial if that would be untrue."""
+    def serve(self, call: ToolCall, entry: Entry, source: Source) -> Reply | None:
+        """Answer a call from a line, or stop the trial if that would be untrue. None if the line is `unproven`."""
         trial, local, line = self._trial, self._local, entry.line
         if entry.rival:
             trial.stop_with(misses.rival_answers(entry, self.cassette))
         if line.folder and line.folder != local.folder.digest():
             trial.stop_with(misses.other_files(call.query, entry, self.cassette))
+        if call.record.write and entry.query.free != call.query.free:
+            self._reworded = True
+        try:
+            answer = self.answer(entry, call.query)
+        except Unproven as why:
+            call.unproven = entry, why
+            return None
         if line.stubs:
             local.note_stubs(Query(name, {}, Rules(scope=tuple(paths))) for name, paths in line.stubs.items())
-        try:
-            answer = self._accept(call, entry)
-        except Clash as why:
-            trial.stop("miss", f"{call.record} would repeat a generated id: {why}")
-        except AmbiguousEcho as which:
-            trial.stop("miss", f"the answer to {call.record} echoes {which}, and there is no telling which")
+        self._accept(call, entry)
+        # An agent that reads back a password which it has set must find that password.
+        if self._given_secrets and MARK.encode() in answer.text():
+            answer = Answer.of(trial.secrets.reveal_only(answer.data(), self._given_secrets), awaited=answer.awaited)
         if local.folder.created:
             answer = answer.with_text_replaced(TRIAL_DIR, local.folder_text())
         try:
@@ -125,35 +135,23 @@ class Cursor:
             where = f"{shown(self.cassette.file.path)} line {entry.number}"
             trial.fail(SandboxError(f"{where}: the answer of {call.tool.name} cannot be replayed: {error}"))
 
-    def _accept(self, call: ToolCall, entry: Entry) -> Answer:
-        """Take `entry` as the answer to a call, and return it in this trial's words."""
+    def _accept(self, call: ToolCall, entry: Entry) -> None:
         call.entry = entry
         self.used.add(entry)
-        query = call.query
-        if query.rules.read_only:
-            if not call.tool.quiet:
-                self._note_read(call, entry)
-        else:
-            self._unglossed.append(call)
-            self._reworded = self._reworded or entry.query.free != query.free
-            if query.rules.scope is not None and (query.rules.volatile or self.cassette.index.volatile):
-                self._refuse_reused_ids(call, entry)
-        answer = self.answer(entry, query)
-        # An agent that reads back a password which it has set must find that password.
-        if self._given_secrets and MARK.encode() in answer.text():
-            return Answer.of(
-                self._trial.secrets.reveal_only(answer.data(), self._given_secrets), awaited=answer.awaited
-            )
-        return answer
+        rules = call.query.rules
+        if rules.read_only and not call.tool.quiet:
+            self._note_read(call, entry)
+        elif (
+            not rules.read_only and rules.scope is not None and (rules.volatile or self.cassette.index.shared.volatile)
+        ):
+            self._refuse_reused_ids(call, entry)
 
     def answer(self, entry: Entry, query: Query = SNAPSHOT) -> Answer:
+        """A line's answer with this trial's ignored values. Raises `Unproven`."""
         line = entry.line
-        if entry.reworded:
-            actual: dict[Key, Query] = {step.call.key: step.call.query for step in self.steps()}
-            return Answer.of(self.cassette.index.reworded(entry, actual, query), awaited=line.awaited)
-        if self._reworded or entry.query.free != query.free:
-            own = None if query is SNAPSHOT else (entry.query, query)
-            return Answer.of(self._up_to_date_glossary().retell(line.data(), own), awaited=line.awaited)
+        is_reworded = self._reworded or entry.reworded or entry.query.free != query.free
+        if is_reworded and (changes := changes_for(entry, query, self.writes)):
+            return Answer.of(self.cassette.echoes.retell(entry, changes), awaited=line.awaited)
         return Answer(
             result=line.result, yields=line.yields, error=line.error, snapshot=line.snapshot, awaited=line.awaited
         )
@@ -182,23 +180,14 @@ class Cursor:
                 return True
         return False
 
-    def _up_to_date_glossary(self) -> Glossary:
-        if self._glossary is None:
-            self._glossary = Glossary(lambda: self.cassette.index.existing)
-        for write in self._unglossed:
-            if write.entry is not None:
-                self._glossary.add(write.entry.query, write.query)
-        self._unglossed.clear()
-        return self._glossary
-
     def _refuse_reused_ids(self, call: ToolCall, entry: Entry) -> None:
         """Writes with disjoint scopes may have been recorded in different trials, and each been handed id 1."""
-        volatile = self.cassette.index.volatile_in(call.query.rules)
-        for generated in generated_ids(entry.line.data(), volatile, subject_of(call.query)):
-            first = self._generated.setdefault(generated, call)
-            if first is call or first.query.overlaps(call.query) or _recorded_together(first, entry):
-                continue
-            raise Clash(f"it and {first.tool.name} were recorded apart, and both got {generated[0]} {generated[1]!r}")
+        for id, path, _ in things_in(entry.line.data(), self.cassette.index.tolerance(call.query.rules)):
+            name = last_name(path)
+            kind = name if is_compound(name) or is_unmistakable(id) else f"{name} from {call.tool.name}"
+            first = self._generated.setdefault((kind, id), call)
+            if not (first is call or first.query.overlaps(call.query) or _recorded_together(first, entry)):
+                self._trial.stop_with(misses.reused_id(call, first, f"{kind} {id!r}"))
 
 
 def _recorded_together(first: ToolCall, second: Entry) -> bool:

@@ -1,82 +1,110 @@
 """Say why a trial was stopped: what happened, the nearest recording, and what would prevent it."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._cassette.generated import looks_generated
-from replaybox._cassette.index import SNAPSHOT, Entry
+from replaybox._cassette.echoes.retelling import Unproven
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.learning import Difference
+from replaybox._cassette.generated.translation import Clash, Doubt
 from replaybox._cassette.rules import Query
-from replaybox._cassette.volatile import Difference
 from replaybox._data.stops import Stop
-from replaybox._data.transcript import brief, call_text
+from replaybox._data.transcript import call_text, difference_rows
 from replaybox._files import shown
+from replaybox._trial import advice
 from replaybox._trial.tool_call import Step, ToolCall
-from replaybox._values import Json
-from replaybox._values.diff import MISSING, differences, dotted
-from replaybox._values.walk import words
+from replaybox._values.diff import differences
 
-_FREE_WORDS = words("body comment content description idempotency message nonce note reason subject summary text title")
-_FREE_IN_A_READ = words("idempotency nonce reason")
-"""What a read is given in words is mostly what it is asked about: `search(text)`, `translate(message)`."""
-_READ_WORDS = words("check describe fetch find get graphql list load look lookup query read search show view")
 _MOST_ROWS = 8
+_MOST_COMPARED = 200
+_NEEDS_SETUP = (
+    "  It cannot be recorded as things stand: the cassette holds writes, and a write must not happen twice.\n"
+    "  Pass a `setup` that resets the backend, or reset it yourself and record with --fresh."
+)
 
 
-def unknown_call(call: ToolCall, cassette: Cassette) -> Stop:
+def unknown_call(call: ToolCall, cassette: Cassette, prompt: object, *, can_record: bool) -> Stop:
     query = call.query
-    mine = _queries(call.after)
     namesakes = [entry for entry in cassette.index.entries if entry.query.tool == query.tool]
-    headline = f"no recording of {_text(query)}"
+    seen = [write for write in _queries(call.after) if write.overlaps(query)]
+
+    def nearest_in_state(entries: list[Entry]) -> Entry:
+        return min(entries[:_MOST_COMPARED], key=lambda entry: len(_unshared(seen, _seen_by(entry))))
+
+    message, edit = f"no recording of {_text(query)}", ""
     if not namesakes:
-        details = f"{shown(cassette.file.path)} has no call of {query.tool}."
-        return Stop("miss", f"{headline}\n\n  {details}", recordable=True)
-
-    same_call = [entry for entry in namesakes if entry.query.identity == query.identity]
-    seen = [write for write in mine if write.overlaps(query)]
-    if same_call:
-        nearest = min(same_call[:200], key=lambda entry: len(_unshared(seen, _seen_by(entry))))
-        return _other_state(query, seen, nearest, cassette)
-
-    changes = {entry: list(differences(entry.query.matched, query.matched)) for entry in namesakes}
-    fewest = min(map(len, changes.values()))
-    closest = [entry for entry in namesakes if len(changes[entry]) == fewest][:200]
-    nearest = min(closest, key=lambda entry: len(_unshared(seen, _seen_by(entry))))
-    rows = _rows(changes[nearest], "called with")
-    free = sorted({_argument(path) for path, _, _ in changes[nearest]})
-    advice = ""
-    if not _unshared(seen, _seen_by(nearest)) and all(_looks_free(query, *change) for change in changes[nearest]):
-        listed = ", ".join(f'"{name}"' for name in [*query.rules.ignore, *free])
-        advice = f"{query.tool} differs only in {' and '.join(f'`{name}`' for name in free)}; add ignore=[{listed}]"
-    return Stop("miss", f"{headline}\n\n  Nearest, in {_where(nearest, cassette)}:\n{rows}", advice, recordable=True)
-
-
-def _other_state(query: Query, seen: list[Query], nearest: Entry, cassette: Cassette) -> Stop:
-    recorded = _seen_by(nearest)
-    unshared = _unshared(seen, recorded)
-    suspects = [write.tool for write in (*unshared, query, *seen) if not write.rules.read_only]
-    if noisy := next((each.tool for each in unshared if each.rules.read_only), None):
-        advice = f"{noisy} changed its answer when it was repeated; if only generated fields did, make them volatile"
-    elif reader := next((name for name in suspects if words(name) & _READ_WORDS), None):
-        advice = f"{reader} was recorded in another order; is it read_only?"
-    elif not unshared and [write.identity for write in seen] == [write.identity for write in recorded]:
-        advice = "an ignored value is reused between writes otherwise than when recorded; record these trials"
-    else:
-        writer = (unshared or seen or [query])[0].tool
-        pair = f"{writer}'s calls do" if writer == query.tool else f"{writer} does"
-        advice = (
-            f"{query.tool} was recorded after other writes; if {pair} not affect it, give "
-            f"{'it' if writer == query.tool else 'both'} a scope, or mark a tool that changes nothing read_only"
+        message += f"\n\n  {shown(cassette.file.path)} has no call of {query.tool}."
+    elif same_call := [entry for entry in namesakes if entry.query.identity == query.identity]:
+        nearest = nearest_in_state(same_call)
+        recorded = _seen_by(nearest)
+        edit = advice.for_other_state(cassette, query, seen, recorded, _unshared(seen, recorded))
+        message += (
+            f" after this trial's writes\n\n  It was recorded in another state, in {_where(nearest, cassette)}:\n"
+            f"    recorded after  {_sequence(recorded)}\n"
+            f"    called after    {_sequence(seen)}"
         )
-    message = (
-        f"no recording of {_text(query)} after this trial's writes\n\n"
-        f"  It was recorded in another state, in {_where(nearest, cassette)}:\n"
-        f"    recorded after  {_sequence(recorded)}\n"
-        f"    called after    {_sequence(seen)}\n"
-        "  If those cannot change its answer, say so with read_only=True or a scope."
+    else:
+        changes = {entry: list(differences(entry.query.matched, query.matched)) for entry in namesakes}
+        fewest = min(map(len, changes.values()))
+        nearest = nearest_in_state([entry for entry in namesakes if len(changes[entry]) == fewest])
+        message += f"\n\n  Nearest, in {_where(nearest, cassette)}:\n{_rows(changes[nearest], 'called with')}"
+        if not _unshared(seen, _seen_by(nearest)):
+            edit = advice.for_other_arguments(cassette, nearest, changes[nearest], prompt)
+    return Stop("miss", message if can_record else f"{message}\n{_NEEDS_SETUP}", edit, can_record)
+
+
+def unproven(entry: Entry, why: Unproven, cassette: Cassette, *, can_record: bool) -> Stop:
+    subject, source = _subject(entry.query), why.source
+    if why.contradiction:
+        message = (
+            f"`{why.field}` in {subject} depends on the ignored {source}, and is no echo of it\n\n"
+            f"  {_where(entry, cassette)} and its second sample, line {why.line}, differ:\n"
+            f"{_rows(why.contradiction, 'then')}\n"
+            f"  Take `{source.name}` out of `ignore`, or name the field in `volatile` if the backend generates it."
+        )
+        return Stop("miss", message, f"{source.label[0]} cannot ignore `{source.name}`: `{why.field}` depends on it")
+    finding = (
+        f"`{why.field}` may or may not come from its recorded value" if why.field else "its recorded value is empty"
     )
-    return Stop("miss", message, advice, recordable=True)
+    message = (
+        f"no evidence of what the ignored {source} changes in {subject}\n\n"
+        f"  In {_where(entry, cassette)}, {finding}.\n"
+        "  A second recording with another value shows the rule, and with a `setup`, `sandbox record` adds it."
+    )
+    return Stop("miss", message if can_record else f"{message}\n{_NEEDS_SETUP}", recordable=can_record)
+
+
+def in_doubt(query: Query, doubt: Doubt, consequence: str) -> Stop:
+    message = f"{_subject(query)} {consequence}: {doubt}"
+    if isinstance(doubt, Clash):
+        return Stop("miss", f"{message}\n\n  Record this task again with --fresh.")
+    owner = query.tool or "the suite"
+    choices = [(f"ids={json.dumps({doubt.place: source})}", f"if it is {source}") for source in doubt.sources]
+    choices.append((f"ids={{{json.dumps(doubt.place)}: None}}", "if it is no generated value"))
+    lines = [
+        f"  Say what that place holds, in the options of {owner}:",
+        *(f"    {ids}  {when}" for ids, when in choices),
+    ]
+    if not doubt.sources:
+        lines.append("  If it is one, its row needs another field that tells it from the rest, or `setup` a fixed id.")
+    edit = f"{owner} meets a value that may be generated; add {' or '.join(ids for ids, _ in choices)}"
+    return Stop("drift", "\n".join([message, "", *lines]), edit)
+
+
+def stale_value(call: ToolCall, value: str, why: Stop) -> Stop:
+    message = (
+        f"{_text(call.query)} was not sent: {value!r:.80} came from an answer that the backend has not given again"
+    )
+    return Stop(why.cause, f"{message}\n\n  Behind it, {why.message}", why.advice)
+
+
+def reused_id(call: ToolCall, first: ToolCall, id: str) -> Stop:
+    message = (
+        f"{call.record} would repeat a generated id: it and {first.tool.name} were recorded apart, and both got {id}"
+    )
+    return Stop("miss", message, f"{call.tool.name} shares a counter with {first.tool.name}; let their scopes overlap")
 
 
 def no_snapshot(tip: Step | None, cassette: Cassette) -> str:
@@ -103,19 +131,15 @@ def after_stub(query: Query, stub: Query) -> Stop:
 
 def rival_answers(entry: Entry, cassette: Cassette) -> Stop:
     assert entry.rival
-    subject = "the snapshot" if entry.query is SNAPSHOT else _text(entry.query)
     found = cassette.index.disagreements(entry, entry.rival)
     message = (
-        f"{subject} has two answers that today's options cannot tell apart\n\n"
+        f"{_subject(entry.query)} has two answers that today's options cannot tell apart\n\n"
         f"  {_where(entry, cassette)} and line {entry.rival.number} differ:\n"
         f"{_rows(found, 'then')}\n"
         "  An `ignore`, `scope` or `read_only` hides something that matters, or these fields are `volatile`."
     )
-    # A read generates nothing: if its ids differ, it was asked about another thing.
-    is_generated = not entry.query.rules.read_only and all(looks_generated(*each) for each in found)
-    advice = _volatile_advice(entry, "has two answers", found) if is_generated else ""
     hidden = f"{entry.query.tool or 'the snapshot'} depends on something that an option hides"
-    return Stop("miss", message, advice or hidden)
+    return Stop("miss", message, advice.for_rivals(cassette, entry, found) or hidden)
 
 
 def other_files(query: Query, entry: Entry, cassette: Cassette) -> Stop:
@@ -127,8 +151,7 @@ def other_files(query: Query, entry: Entry, cassette: Cassette) -> Stop:
     return Stop("miss", message, f"{query.tool} reads trial.dir by itself; pass it the path, or mark it always_run")
 
 
-def needs_setup(call: ToolCall, cassette: Cassette) -> Stop:
-    query = call.query
+def needs_setup(query: Query, cassette: Cassette) -> Stop:
     write = cassette.index.writes.get(query.identity) or next(
         write for write in cassette.index.writes.values() if write.overlaps(query)
     )
@@ -141,13 +164,14 @@ def needs_setup(call: ToolCall, cassette: Cassette) -> Stop:
     return Stop("miss", message, "the backend cannot be reset; pass setup=")
 
 
-def drift(subject: str, entry: Entry, found: list[Difference], cassette: Cassette) -> Stop:
+def drift(query: Query, entry: Entry, found: list[Difference], cassette: Cassette, edit: str) -> Stop:
+    subject = "the snapshot at the start" if query is SNAPSHOT else _text(query)
     message = (
         f"the backend has drifted: {subject} is not as recorded\n\n"
         f"  In {_where(entry, cassette)}:\n{_rows(found, 'live')}\n"
-        "  Name generated fields in `volatile`, make `setup` undo every write, or record again with --fresh."
+        "  Declare what may differ, make `setup` undo every write, or record again with --fresh."
     )
-    return Stop("drift", message, _volatile_advice(entry, "drifted", found))
+    return Stop("drift", message, edit)
 
 
 def held_answer(call: ToolCall, limit: str) -> Stop:
@@ -158,13 +182,8 @@ def held_answer(call: ToolCall, limit: str) -> Stop:
     return Stop("miss", message, recordable=True)
 
 
-def _volatile_advice(entry: Entry, finding: str, found: list[Difference]) -> str:
-    fields = sorted({next((part for part in reversed(path) if _is_field(part)), "") for path, _, _ in found} - {""})
-    if [path for path, _, _ in found] == [("result",)]:
-        fields = ["result"]
-    listed = ", ".join(f'"{name}"' for name in fields)
-    advice = f"{entry.query.tool or 'the snapshot'} {finding}; if that is generated, add volatile=[{listed}]"
-    return advice if 0 < len(fields) <= 4 else ""
+def _subject(query: Query) -> str:
+    return "the snapshot" if query is SNAPSHOT else _text(query)
 
 
 def _text(query: Query) -> str:
@@ -176,13 +195,7 @@ def _where(entry: Entry, cassette: Cassette) -> str:
 
 
 def _rows(found: list[Difference], verb: str) -> str:
-    def value(data: Json) -> str:
-        return "nothing" if data is MISSING else brief(data)
-
-    named = [(dotted(tuple(part for part in path if str(part)[:1] != "$")), old, new) for path, old, new in found]
-    width = max((len(name) for name, _, _ in named[:_MOST_ROWS]), default=0)
-    rows = [f"    {name:{width}}  recorded {value(old)}, {verb} {value(new)}" for name, old, new in named[:_MOST_ROWS]]
-    return "\n".join(rows + [f"    and {len(found) - _MOST_ROWS} more"] * (len(found) > _MOST_ROWS))
+    return "\n".join(f"    {row}" for row in difference_rows(found, verb, _MOST_ROWS, 80))
 
 
 def _queries(step: Step | None) -> list[Query]:
@@ -205,29 +218,6 @@ def _unshared(mine: list[Query], recorded: list[Query]) -> list[Query]:
 
 def _sequence(queries: Iterable[Query]) -> str:
     texts = [f"a new answer from {_text(each)}" if each.rules.read_only else _text(each) for each in queries]
-    earlier = [f"{len(texts) - _MOST_ROWS} earlier writes"] * (len(texts) > _MOST_ROWS)
-    return ", ".join(earlier + texts[-_MOST_ROWS:]) or "no writes"
-
-
-def _is_field(part: Any) -> bool:
-    return isinstance(part, str) and part[:1] != "$" and part not in ("result", "error", "yields", "snapshot")
-
-
-def _argument(path: tuple[Any, ...]) -> str:
-    names = []
-    for part in path:
-        if not isinstance(part, str) or part[:1] == "$":
-            break
-        names.append(part)
-    return ".".join(names)
-
-
-def _looks_free(query: Query, path: tuple[Any, ...], old: Any, new: Any) -> bool:
-    """Whether a difference is one of wording. Ignoring an amount or an id would serve wrong answers."""
-    if not all(isinstance(value, str) or value is None or value is MISSING for value in (old, new)):
-        return False
-    named = words(_argument(path).rpartition(".")[2])
-    if query.rules.read_only or words(query.tool) & _READ_WORDS:
-        return bool(named & _FREE_IN_A_READ) and len(query.matched) > 1
-    is_prose = all(isinstance(value, str) and value.count(" ") >= 3 for value in (old, new))
-    return bool(named & _FREE_WORDS and "id" not in named) or (is_prose and not named & words("query sql command code"))
+    if len(texts) > _MOST_ROWS:
+        texts = [f"{len(texts) - _MOST_ROWS} earlier writes", *texts[-_MOST_ROWS:]]
+    return ", ".join(texts) or "no writes"

@@ -10,9 +10,9 @@ from math import inf
 from msgspec import Raw
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._cassette.echo import AmbiguousEcho
+from replaybox._cassette.echoes.retelling import Unproven
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import START
-from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import to_json
 from replaybox._data.stops import Stop
 from replaybox._isolation.control import TrialControl
@@ -56,6 +56,8 @@ class Answering:
         self.answerers = answerers
         self.used: set[Entry] = set()
         """The cassette lines that answered."""
+        self.notices: list[str] = []
+        """What recording did or found that the user should know of."""
         self.backend_failures: list[BaseException] = []
         """The failed requests that were passed on to the agent, because nothing was to be stored."""
 
@@ -103,8 +105,8 @@ class _FromCassette(Answering):
         self.used.add(entry)
         try:
             return (entry.line if at_start else cursor.answer(entry)).snapshot
-        except AmbiguousEcho as which:
-            raise NoSnapshot(f"the snapshot echoes {which}, and there is no telling which") from None
+        except Unproven as why:
+            raise NoSnapshot(misses.unproven(entry, why, cassette, can_record=cursor.can_reset).message) from None
 
     def excuse_for(self, limit: str) -> Stop | None:
         holding = self._cursor.holding
@@ -135,7 +137,7 @@ class _Record(_FromCassette):
             await self._backend.reserve(wait)
 
     async def take_snapshot(self, wait: Waiter) -> None:
-        await self._backend.complete_snapshots(wait)
+        self.notices += await self._backend.complete(wait)
 
     def excuse_for(self, limit: str) -> Stop | None:
         if self._session.seconds_unanswered() > (self._trial.stopwatch.limit or inf) / 2:

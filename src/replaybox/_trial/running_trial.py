@@ -46,7 +46,6 @@ class RunningTrial(TrialControl):
         self._tools: dict[str, Tool] = {}
         self._calls = 0
         self._closers: list[Callable[[], object]] = []
-        self.extras: dict[Any, Any] = {}
 
     def call(self, tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
         call, found = self._offer(tool, arguments, invoke, False)

@@ -17,7 +17,6 @@ from replaybox._files import shown
 from replaybox._isolation.clock import ambient_now, real_now
 from replaybox._isolation.freezing import EPOCH
 from replaybox._redaction.secrets import Secrets
-from replaybox._trial.backend.lock import BackendLock, lock_for
 from replaybox._trial.tool import Invoke, Tool
 from replaybox._values import Json
 
@@ -47,7 +46,7 @@ def is_finished(path: Path) -> bool:
 def load_cassette(path: Path, settings: Settings, secrets: Secrets, tools: RecordedTools) -> Cassette:
     """Open a cassette under today's options."""
     rules, reread = functools.partial(tools.rules, settings), functools.partial(tools.reread, settings)
-    return Cassette(path, rules, reread, frozenset(settings.volatile), secrets)
+    return Cassette(path, rules, reread, Rules(volatile=settings.volatile, unordered=settings.unordered), secrets)
 
 
 class TaskContext:
@@ -76,22 +75,22 @@ class TaskContext:
         self.tools = tools
         self.setup = settings.setup and functools.partial(settings.setup, *hook_arguments)
         self.snapshot = settings.snapshot and functools.partial(settings.snapshot, *hook_arguments)
-        self.neighbours = neighbours
-        """The cassettes of the other tasks that use this backend."""
         self._root = root
         self._neighbourhood = neighbourhood
         pinned = task.clock or settings.clock
         # Adding to the epoch gives a time in UTC, and of the real class even under freezegun.
         self.clock: datetime | None = EPOCH + (settings.aware(pinned) - EPOCH) if pinned else None
         self.cassette = None if mode == "live" else self._open_cassette()
+        if self.cassette:
+            self.cassette.neighbours = neighbours
 
     @property
-    def backend_lock(self) -> BackendLock | None:
-        """None where trials need not take turns."""
+    def shared_backend(self) -> tuple[Path, str] | None:
+        """Names the backend at which trials take turns. None where each has its own."""
         if self.settings.isolated and (self.setup or self.mode == "live"):
             return None
         # Any `setup` in the project may reset what another suite is using. With none, only neighbours interfere.
-        return lock_for(self._root, "backend") if self.setup else lock_for(self._neighbourhood, "unreset")
+        return (self._root, "backend") if self.setup else (self._neighbourhood, "unreset")
 
     def no_cassette(self) -> SandboxError:
         return SandboxError(

@@ -47,6 +47,8 @@ class Tool:
             scope=options.scope,
             ignore=options.ignore,
             volatile=options.volatile,
+            unordered=options.unordered,
+            ids=tuple(options.ids.items()),
             incidental=tuple(incidental),
             parameters=tuple(each for each in parameters if each not in hidden) if source and parameters else None,
             source=source,

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from replaybox._cassette.echoes.retelling import Unproven
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Key
-from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import Answer, value_in
 from replaybox._cassette.rules import Query
 from replaybox._data.transcript import Call, Source
@@ -42,7 +43,20 @@ class Answerer(Protocol):
 class ToolCall:
     """A call of a function, an endpoint or an MCP tool. It alone writes its `record`."""
 
-    __slots__ = ("after", "arguments", "awaited", "entry", "invoke", "key", "loop", "query", "record", "step", "tool")
+    __slots__ = (
+        "after",
+        "arguments",
+        "awaited",
+        "entry",
+        "invoke",
+        "key",
+        "loop",
+        "query",
+        "record",
+        "step",
+        "tool",
+        "unproven",
+    )
 
     query: Query
     key: Key
@@ -59,6 +73,8 @@ class ToolCall:
         """What the transcript holds of it."""
         self.entry: Entry | None = None
         """The cassette line that answered it, if one did."""
+        self.unproven: tuple[Entry, Unproven] | None = None
+        """The line that would answer it, had the recordings shown what its ignored values change."""
         self.step: Step | None = None
         """Set for a write, and for a read whose answer changed."""
 

@@ -5,8 +5,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.history import Identity
-from replaybox._cassette.index import SNAPSHOT, Entry, Index
+from replaybox._cassette.index import Index
 from replaybox._cassette.lines import Line
 
 Question = tuple[Identity, int]
@@ -34,6 +35,8 @@ def reachable(start: Iterable[Entry], neighbours: Callable[[Entry], Iterable[Ent
 
 
 class Lineage:
+    """The lines of an index by what they follow, repeat or take their answer from."""
+
     def __init__(self, index: Index) -> None:
         self.index = index
         self.by_fingerprint: dict[str, Entry] = {}
@@ -81,6 +84,10 @@ def rewrite(cassette: Cassette, dropped: Collection[Entry], answers: Mapping[Ent
     replaced = {entry.fingerprint(): line for entry, line in answers.items()}
     lines = []
     for number, line in cassette.file.read():
+        if line.sample_of:
+            if line.sample_of not in gone and line.sample_of not in replaced:
+                lines.append(line)
+            continue
         name = "" if line.options is not None or line.started else Entry(number, line, SNAPSHOT, None).fingerprint()
         if name not in gone:
             lines.append(replaced.get(name, line))

@@ -1,30 +1,28 @@
 """Find the cassettes that no task has and the lines that no run needed, and delete them on request."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.file import CassetteFile
-from replaybox._cassette.index import SNAPSHOT, Entry
+from replaybox._cassette.lines import to_json
 from replaybox._errors import SandboxError
-from replaybox._files import disk_errors, shown
+from replaybox._files import cassette_path, disk_errors, shown
 from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.loading import cassettes_of
 from replaybox._running.suite import Suite
-from replaybox._running.task_contexts import cassette_path
 from replaybox._runs.store import Run
 from replaybox._trial.task_context import load_cassette
 from replaybox._upkeep.lineage import Lineage, Question, question_of, reachable, rewrite
-from replaybox._values.walk import leaves
-
-_WORD = re.compile(r"[^\W_]+")
 
 
 @dataclass
 class Pruning:
+    """What `prune` found."""
+
     orphans: list[Path] = field(default_factory=list)
     unused: dict[Path, list[Entry]] = field(default_factory=dict)
     spared: dict[str, list[str]] = field(default_factory=dict)
@@ -48,11 +46,12 @@ def prune(suite: Suite, runs: Sequence[Run], cassettes: Path | None, *, write: b
     found = Pruning(orphans=list(_orphans(folder, [*ids, *planned])))
     if retired := [id for id in planned if id not in ids and cassette_path(folder, id).exists()]:
         found.spared["not in the suite, but in a given run"] = retired
+    called = {call.tool for run in runs for trial in run.trials() for call in trial.calls}
     for task in suite.tasks if runs else ():
         if (path := cassette_path(folder, task.id)).exists():
             try:
                 used = _used(task.id, planned.get(task.id, {}))
-                if dropped := _prune_one(suite, secrets, path, used, write=write):
+                if dropped := _prune_one(suite, secrets, path, used, called, write=write):
                     found.unused[path] = dropped
             except _Spared as why:
                 found.spared.setdefault(str(why), []).append(task.id)
@@ -99,7 +98,9 @@ def _used(task_id: str, planned: dict[Run, int]) -> set[str]:
     return used
 
 
-def _prune_one(suite: Suite, secrets: Secrets, path: Path, used: set[str], *, write: bool) -> list[Entry]:
+def _prune_one(
+    suite: Suite, secrets: Secrets, path: Path, used: set[str], called: set[str], *, write: bool
+) -> list[Entry]:
     cassette = load_cassette(path, suite.settings, secrets, TOOLS)
     with cassette.writing() if write else nullcontext():
         lineage = Lineage(cassette.index)
@@ -107,14 +108,14 @@ def _prune_one(suite: Suite, secrets: Secrets, path: Path, used: set[str], *, wr
             raise _Spared("recording in progress, or cut off")
         if cassette.unusable or not used <= lineage.by_fingerprint.keys():
             raise _Spared("cassette changed since the run")
-        kept = _needed(lineage, used)
+        kept = _needed(lineage, used, called)
         dropped = [entry for entry in lineage.entries if entry not in kept]
         if write and dropped:
             rewrite(cassette, dropped, {}, has_setup=suite.settings.setup is not None)
         return dropped
 
 
-def _needed(lineage: Lineage, used: set[str]) -> set[Entry]:
+def _needed(lineage: Lineage, used: set[str], called: set[str]) -> set[Entry]:
     asked: set[Question] = set()
 
     def snapshots(step: Entry | None) -> list[Entry]:
@@ -130,20 +131,17 @@ def _needed(lineage: Lineage, used: set[str]) -> set[Entry]:
             yield from lineage.repeats[question]
 
     kept = reachable([*(lineage.by_fingerprint[name] for name in used), *snapshots(None)], needs)
-    return kept | reachable(_witnesses(lineage, kept), needs)
+    return kept | reachable(_evidence(lineage, kept, called), needs)
 
 
-def _witnesses(lineage: Lineage, kept: set[Entry]) -> Iterator[Entry]:
-    """Reads which show that text was there before any write. Without them it would pass for an ignored value's echo."""
-    wordings: dict[str, set[str]] = {}
-    for entry in kept:
-        for value in entry.query.free.values():
-            if isinstance(value, str):
-                rarest = min(_WORD.findall(value), key=lambda word: len(wordings.get(word, ())), default=value)
-                wordings.setdefault(rarest, set()).add(value)
-    for entry in lineage.children.get(None, ()) if wordings else ():
-        if not (entry.line.id or entry in kept):
-            texts = {value for _, value, _ in leaves(entry.line.data()) if isinstance(value, str)}
-            words = ((word, text) for text in texts for word in {text, *_WORD.findall(text)})
-            if any(wording in text for word, text in words for wording in wordings.get(word, ())):
-                yield entry
+def _evidence(lineage: Lineage, kept: set[Entry], called: set[str]) -> Iterator[Entry]:
+    """Lines without which an ignored value's echo would be a miss, or fixed text would pass for one."""
+    wordings = {to_json(value) for entry in kept for value in entry.query.free.values() if value and type(value) is str}
+    for entry in lineage.entries:
+        is_earlier_text = not (entry.worded or entry.line.id) and any(
+            each[1:-1] in entry.line.text() for each in wordings
+        )
+        # Another task's trials may rest on a second sample, if they call the same tool.
+        tool = (entry.parent or entry).query.tool if entry.query is SNAPSHOT else entry.query.tool
+        if is_earlier_text or (entry.samples and tool in called):
+            yield entry

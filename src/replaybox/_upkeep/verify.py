@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Ledger
-from replaybox._cassette.index import Entry
 from replaybox._data.task import Task
 from replaybox._errors import SandboxError
 from replaybox._files import shown
@@ -21,8 +21,8 @@ from replaybox._running.task_contexts import TaskContexts
 from replaybox._trial.task_context import load_cassette
 from replaybox._trial.tool import find_tool
 from replaybox._upkeep.lineage import Lineage
+from replaybox._upkeep.verifier import Verifier
 from replaybox._upkeep.verify_plan import Finding, Status
-from replaybox._upkeep.verify_tour import Verifier
 from replaybox._upkeep.verify_update import Update, take_answers
 
 Parameters = tuple[str, ...]

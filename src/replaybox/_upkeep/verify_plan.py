@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.history import Identity
-from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.lines import Line
-from replaybox._cassette.volatile import Difference
 from replaybox._upkeep.lineage import Lineage, question_of
 
 Status = Literal["unchecked", "fleeting", "same", "drifted"]
@@ -16,6 +16,8 @@ BY_WEIGHT: tuple[Status, ...] = ("unchecked", "fleeting", "same", "drifted")
 
 
 class Finding(NamedTuple):
+    """What checking one line came to."""
+
     status: Status
     reason: str = ""
     """Why it is unchecked."""
@@ -26,22 +28,24 @@ class Finding(NamedTuple):
 
 
 @dataclass(eq=False)
-class State:
-    parent: State | None = None
+class StateNode:
+    """One state of the backend, with the way to it and what was recorded in it."""
+
+    parent: StateNode | None = None
     step: Entry | None = None
     """None at the start, and for a poll after which nothing was recorded."""
     way: list[Entry] = field(default_factory=list)
     """The calls that lead here from the parent: polls, up to a write or a change."""
     checks: list[Entry] = field(default_factory=list)
     """The snapshot and the reads that were recorded here."""
-    children: list[State] = field(default_factory=list)
+    children: list[StateNode] = field(default_factory=list)
     is_polled: bool = False
 
-    def add(self, step: Entry | None, way: list[Entry], *, is_polled: bool) -> State:
-        self.children.append(State(self, step, way, is_polled=is_polled))
+    def add(self, step: Entry | None, way: list[Entry], *, is_polled: bool) -> StateNode:
+        self.children.append(StateNode(self, step, way, is_polled=is_polled))
         return self.children[-1]
 
-    def ancestors(self) -> list[State]:
+    def ancestors(self) -> list[StateNode]:
         """From the start down."""
         found, state = [], self.parent
         while state:
@@ -49,7 +53,7 @@ class State:
             state = state.parent
         return found[::-1]
 
-    def soon_after(self) -> Iterator[State]:
+    def soon_after(self) -> Iterator[StateNode]:
         """The states that the backend reaches from here by itself."""
         queue = [self]
         while queue:
@@ -58,9 +62,9 @@ class State:
             yield from later
 
 
-def plan(lineage: Lineage) -> State:
+def plan(lineage: Lineage) -> StateNode:
     """Polling moves the backend on, so it is a branch of its own, as a write is."""
-    start = State()
+    start = StateNode()
     queue = [start]
     changes = {entry for turns in lineage.turns.values() for entry in turns[1:]}
     while queue:

@@ -5,11 +5,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Ledger
-from replaybox._cassette.index import Entry
 from replaybox._upkeep.lineage import Lineage, is_write, question_of, reachable, rewrite
+from replaybox._upkeep.verifier import sees
 from replaybox._upkeep.verify_plan import Finding
-from replaybox._upkeep.verify_tour import sees
 
 
 class Update(NamedTuple):

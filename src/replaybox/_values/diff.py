@@ -9,6 +9,8 @@ Path = tuple[Any, ...]
 
 
 class _Missing:
+    """Stands for a field or an item that one side lacks."""
+
     def __repr__(self) -> str:
         return "(absent)"
 

@@ -1,62 +1,89 @@
-"""Visit encoded values by field name, seeing through the codec's tags."""
+"""Visit and replace the parts of encoded values, seeing through the codec's tags and into JSON that is held as text."""
 
-import re
-from collections.abc import Callable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from replaybox._values import Json
+import msgspec
 
-Fields = tuple[str, ...]
-"""The names of the fields that lead to a value. List positions and tags are left out."""
+from replaybox._values import json_layout
+from replaybox._values.diff import Path
+from replaybox._values.forms import Json
+
+KEY = "$key:"
+"""Starts the last step of the path to a mapping's key, as opposed to its value."""
+JSON_TEXT = "$json"
+"""The step from a text to the JSON that it holds."""
+
+type Leaf = tuple[Path, Any, Json]
+"""A scalar's path, the scalar, and the nearest mapping that holds it."""
 
 
-def leaves(data: Json, fields: Fields = (), holder: Json = None) -> Iterator[tuple[Fields, Any, Json]]:
-    """Each scalar, with the fields that lead to it and the mapping that holds it."""
+def json_in(value: Json) -> Json:
+    """The object or array that a text spells, else None."""
+    if type(value) is not str or value[:8].lstrip()[:1] not in ("{", "["):
+        return None
+    try:
+        return msgspec.json.decode(value)
+    except ValueError, RecursionError:
+        return None
+
+
+def leaves(data: Json, path: Path = (), row: Json = None, *, keys: bool = False) -> Iterator[Leaf]:
+    """Each scalar. With `keys`, each key too, because backends file records under their ids."""
     if isinstance(data, dict):
         for key, value in data.items():
-            if not key.startswith("$"):
-                yield from leaves(value, (*fields, key), data)
+            if key[:1] != "$":
+                if keys:
+                    yield (*path, KEY + key), key, None
+                yield from leaves(value, (*path, key), data, keys=keys)
             elif key != "$class":
-                yield from leaves(value, fields, holder)
+                yield from leaves(value, (*path, key), row, keys=keys)
     elif isinstance(data, list):
-        for value in data:
-            yield from leaves(value, fields, holder)
+        for position, value in enumerate(data):
+            yield from leaves(value, (*path, position), row, keys=keys)
+    elif parsed := json_in(data):
+        yield from leaves(parsed, (*path, JSON_TEXT), row, keys=keys)
     else:
-        yield fields, data, holder
+        yield path, data, row
 
 
-def rewrite(data: Json, change: Callable[[Fields, Any, Json], Json], fields: Fields = (), holder: Json = None) -> Json:
-    """A copy with each scalar passed through `change(fields, scalar, holder)`.
-
-    Keys are passed too, because backends file records under their ids. A key is its own holder.
-    """
-    if isinstance(data, dict):
-        copy = {}
-        for key, value in data.items():
-            if not key.startswith("$"):
-                copy[str(change(fields, key, key))] = rewrite(value, change, (*fields, key), data)
-            else:
-                copy[key] = value if key == "$class" else rewrite(value, change, fields, holder)
-        return copy
+def replaced(data: Json, changes: Mapping[Path, Json]) -> Json:
+    """A copy with a new part at each path. What does not change is shared, and JSON text keeps its layout."""
+    if not changes or () in changes:
+        return changes.get((), data)
+    below: dict[Any, dict[Path, Json]] = defaultdict(dict)
+    for path, value in changes.items():
+        below[path[0]][path[1:]] = value
     if isinstance(data, list):
-        return [rewrite(value, change, fields, holder) for value in data]
-    return change(fields, data, holder)
+        return [replaced(value, below[position]) for position, value in enumerate(data)]
+    if isinstance(data, dict):
+        return {str(replaced(key, below[KEY + key])): replaced(value, below[key]) for key, value in data.items()}
+    parsed = json_in(data)
+    return json_layout.write(replaced(parsed, below[JSON_TEXT]), json_layout.layout_of(data.encode(), parsed)).decode()
 
 
-def is_named(fields: Fields, names: Collection[str]) -> bool:
+def field_names(path: Path) -> tuple[str, ...]:
+    """A path without list positions and tags."""
+    return tuple(step for step in path if type(step) is str and step[:1] != "$")
+
+
+def last_name(path: Path) -> str:
+    """The name of the field that holds a value; a key has none."""
+    return "" if is_key(path) else "".join(field_names(path)[-1:])
+
+
+def is_key(path: Path) -> bool:
+    return bool(path) and str(path[-1]).startswith(KEY)
+
+
+def is_named(path: Path, names: Collection[str]) -> bool:
     """Whether one of `names` is a field on the way, or a dotted run of them."""
-    path = f".{'.'.join(fields)}."
-    return any(f".{name}." in path for name in names)
+    return bool(names) and _is_named(field_names(path), frozenset(names))
 
 
 @lru_cache(maxsize=4096)
-def words(name: str) -> frozenset[str]:
-    """The singular, lower-case words of a name: `refundIds` gives refund and id."""
-    found = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-    return frozenset(re.sub(r"ies$", "y", re.sub(r"(?<=[^se])s$|(?<=[^i]e)s$", "", word)) or word for word in found)
-
-
-def whole(text: str) -> str:
-    """A pattern for `text` where it is not part of a longer word."""
-    return rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+def _is_named(fields: tuple[str, ...], names: frozenset[str]) -> bool:
+    dotted = f".{'.'.join(fields)}."
+    return any(f".{name}." in dotted for name in names)

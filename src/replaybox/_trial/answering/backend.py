@@ -1,25 +1,26 @@
 """Answer a call that the cassette lacks: bring the backend to the trial's state, ask it, and store what it says."""
 
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import cast
 
+from replaybox._cassette.echoes.retelling import Unproven
+from replaybox._cassette.entry import SNAPSHOT
 from replaybox._cassette.history import START, Key, ReadKey
-from replaybox._cassette.lines import Line
-from replaybox._cassette.volatile import Ambiguous, Clash
-from replaybox._data.stops import Cause, Stop
+from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
 from replaybox._trial.backend.call_order import Ticket
-from replaybox._trial.backend.capture import Capture
-from replaybox._trial.backend.catch_up import CatchUp
+from replaybox._trial.backend.capture import CannotGoOn
 from replaybox._trial.backend.lock import Unavailable
+from replaybox._trial.backend.recorder import Recorder
+from replaybox._trial.backend.second_samples import SecondSamples
 from replaybox._trial.backend.session import BackendSession
-from replaybox._trial.backend.writer import note_write, store
+from replaybox._trial.backend.writer import store_sample
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.local_effects import LocalEffects
-from replaybox._trial.task_context import CannotCall, TaskContext
+from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool_call import Deferred, Reply, Step, ToolCall
 
 
@@ -36,8 +37,9 @@ class BackendAnswerer:
         self._cassette = cursor.cassette
         self._session = session
         self._local = local
-        self._capture = Capture(trial, session, local)
-        self._catch_up = CatchUp(trial, context, cursor, session, self._capture)
+        self._new_recorder = partial(Recorder, trial, context, session, local)
+        self._recorder = self._new_recorder(cursor.trail, cursor.writes)
+        self._catch_up = self._recorder.catch_up
         self._in_flight: list[Ticket] = []
         self._is_reserved = False
 
@@ -49,28 +51,42 @@ class BackendAnswerer:
 
     def offer(self, call: ToolCall) -> Deferred:
         self._in_flight.append(ticket := Ticket(call.record.write, self._in_flight, len(self._cursor.trail) - 1))
-        if not call.record.write:
-            self._cursor.polling_live.add(cast(ReadKey, call.key)[:2])
+        self._note_polling(call, is_live=call.unproven is None)
         return partial(self._answer, call, ticket)
+
+    async def complete(self, wait: Waiter) -> list[str]:
+        """Add what the trial's lines still lack: the snapshots of its start and end, and second samples.
+
+        Returns what the user should know of the samples.
+        """
+        cursor = self._cursor
+        with self._trial.lock:
+            key, step, position = cursor.history.snapshot_key(), cursor.tip, len(cursor.trail)
+            self._in_flight.append(ticket := Ticket(True, self._in_flight, position))
+        try:
+            if self._context.snapshot and not self._local.stubbed_writes and (self._lacks(START) or self._lacks(key)):
+                await self._take_backend(ticket, wait)
+                if self._lacks(START) and not self._catch_up.others_writes().total:
+                    await self._catch_up.advance(position, SNAPSHOT, wait)
+                await self._take_snapshot(key, step, position, ticket, wait)
+            if self._context.setup and any(call.query.free for call in cursor.trail):
+                return await self._take_second_samples(ticket, wait)
+        except Unavailable as why:
+            self._trial.stop("miss", f"the snapshot cannot be recorded truly: {why}")
+        except CannotGoOn as why:
+            self._trial.stop_with(why.stop)
+        finally:
+            self._finish(ticket)
+        return []
 
     async def _answer(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> Reply:
         try:
             await self._take_backend(ticket, wait)
-            # Whoever had the backend before may have recorded this very call.
-            if entry := self._cassette.index.answers.get(call.key):
-                with self._trial.lock:
-                    if not call.record.write:
-                        self._cursor.polling_live.discard(cast(ReadKey, call.key)[:2])
-                    reply = self._cursor.serve(call, entry, "cassette")
-            else:
-                self._catch_up.refuse_without_setup(call)
-                await self._catch_up.advance(ticket, wait)
-                ticket.mark_prepared()
-                reply = await self._record(call, ticket, wait)
-        except (Unavailable, CannotCall) as why:
+            reply = self._serve_if_known(call) or await self._go_live(call, ticket, wait)
+        except Unavailable as why:
             self._trial.stop("miss", f"{call.tool.name} cannot go live: {why}")
-        except Ambiguous as why:
-            self._stop_as_ambiguous(call.tool.name, why)
+        except CannotGoOn as why:
+            self._trial.stop_with(why.stop)
         except BaseException as error:
             self._give_up(call, error)
             if isinstance(error, SandboxError):  # A full disk is our error, not an answer for the agent to handle.
@@ -81,30 +97,82 @@ class BackendAnswerer:
         self._trial.check()
         return reply
 
-    async def complete_snapshots(self, wait: Waiter) -> None:
-        """Take the snapshots of the trial's start and end, if they are unknown and can be had."""
+    def _serve_if_known(self, call: ToolCall) -> Reply | None:
+        """Whoever had the backend before may have recorded this very call."""
+        if (entry := self._cassette.index.answers.get(call.key)) is None:
+            return None
         with self._trial.lock:
-            key, step = self._cursor.history.snapshot_key(), self._cursor.tip
-            if (
-                not self._context.snapshot
-                or self._local.stubbed_writes
-                or all(map(self._cassette.index.answers.get, (START, key)))
-            ):
-                return
-            self._in_flight.append(ticket := Ticket(True, self._in_flight, len(self._cursor.trail)))
+            self._note_polling(call, is_live=False)
+            return self._cursor.serve(call, entry, "cassette")
+
+    async def _go_live(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> Reply:
+        if call.unproven and call.unproven[1].contradiction:
+            self._trial.stop_with(misses.unproven(*call.unproven, self._cassette, can_record=False))
+        self._refuse_without_setup(call)
+        if call.unproven:
+            sample = await self._recorder.second_sample(call.unproven[0], call, ticket.position, ticket, wait)
+            entry, is_new = store_sample(self._cassette, call.unproven[0], sample), True
+        else:
+            entry, is_new = await self._recorder.record(call, ticket, wait)
+        self.new_calls += is_new and not call.tool.quiet
+        with self._trial.lock:
+            self._note_polling(call, is_live=is_new and call.unproven is None)
+            if (reply := self._cursor.serve(call, entry, "live")) is None:
+                assert call.unproven
+                self._trial.stop_with(misses.unproven(*call.unproven, self._cassette, can_record=True))
+            step, is_alone = call.step, self._in_flight == [ticket]
+        # The state after a read that changed is this trial's only if no other call has moved it too.
+        if self._context.snapshot and step and (call.record.write or (is_alone and step.parent is call.after)):
+            await self._take_snapshot(step.snapshot_key, step, ticket.position + 1, ticket, wait)
+        return reply
+
+    def _note_polling(self, call: ToolCall, *, is_live: bool) -> None:
+        """The trial that first records a read makes its repeats live."""
+        if not call.record.write:
+            question = cast(ReadKey, call.key)[:2]
+            (self._cursor.polling_live.add if is_live else self._cursor.polling_live.discard)(question)
+
+    def _lacks(self, key: Key) -> bool:
+        """Whether a snapshot is unknown, or would be known with a sample that has this trial's ignored values."""
+        if (entry := self._cassette.index.answers.get(key)) is None:
+            return True
         try:
-            await self._take_backend(ticket, wait)
-            if not all(map(self._cassette.index.answers.get, (START, key))) and self._catch_up.backend_is_ours():
-                await self._catch_up.advance(ticket, wait)
-                await self._record_snapshot(key, step, wait)
-        except (Unavailable, Ambiguous, CannotCall) as why:
-            self._stop_as_ambiguous("the snapshot", why)
-        finally:
-            self._finish(ticket)
+            self._cursor.answer(entry)
+        except Unproven as why:
+            return not why.contradiction
+        return False
+
+    async def _take_snapshot(self, key: Key, step: Step | None, position: int, ticket: Ticket, wait: Waiter) -> None:
+        if self._catch_up.others_writes().total or not self._lacks(key):
+            return
+        with self._trial.stopwatch.preparing():
+            if entry := self._cassette.index.answers.get(key):
+                store_sample(
+                    self._cassette, entry, await self._recorder.second_sample(entry, None, position, ticket, wait)
+                )
+            else:
+                await self._recorder.record_snapshot(key, step, position, ticket, wait)
+
+    async def _take_second_samples(self, ticket: Ticket, wait: Waiter) -> list[str]:
+        samples = SecondSamples(self._cassette, self._cursor.trail[: ticket.position])
+        if not samples.are_needed():
+            return []
+        await self._take_backend(ticket, wait)
+        recorder = self._new_recorder(samples.calls, samples.writes)
+        with self._trial.stopwatch.preparing():
+            notices = await samples.take(recorder, ticket, wait)
+            if recorder.catch_up.has_begun:
+                # Whoever looks at the backend afterwards should find the trial's values, not made-up ones.
+                self._catch_up.restart()
+                try:
+                    await self._catch_up.advance(ticket.position, SNAPSHOT, wait)
+                except CannotGoOn:
+                    self._catch_up.restart()
+        return notices
 
     async def _take_backend(self, ticket: Ticket, wait: Waiter) -> None:
         await ticket.wait_for_turn(wait)
-        if self._catch_up.is_behind(ticket):
+        if self._catch_up.has_writes_to_make(ticket.position):
             await ticket.wait_for_turn(wait, exclusive=True)
         self._trial.check()
         if not self._session.holds_backend:
@@ -129,50 +197,11 @@ class BackendAnswerer:
             with self._trial.lock:
                 self._cursor.history.forget_read(cast(ReadKey, call.key))
 
-    def _stop_as_ambiguous(self, subject: str, why: Exception) -> NoReturn:
-        cause: Cause = "miss" if isinstance(why, Clash | Unavailable | CannotCall) else "drift"
-        fix = "\n\nA `setup` that also resets the backend's counters leaves nothing to translate."
-        self._trial.stop(cause, f"{subject} cannot be recorded truly: {why}{fix * isinstance(why, Ambiguous)}")
-
-    async def _record(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> Reply:
-        trial, query, step, checker = self._trial, call.query, call.step, self._catch_up.checker
-        arguments = checker.live_arguments(call)
-        fields: dict[str, Any] = {"tool": query.tool, "args": query.args}
-        if step is None:
-            fields["repeat"] = cast(ReadKey, call.key)[2]
-        else:
-            fields["id"] = note_write(self._cassette, call)
-        self._catch_up.made.add(call)
-        call.begin("live")
-        live, awaited, seen = await self._capture.answer(call, arguments, wait)
-        if seen.read_folder:
-            fields["folder"] = self._local.folder.digest()
-        for stub in seen.stubs:
-            paths = trial.secrets.conceal(["/".join(scope) for scope in stub.scopes])
-            fields.setdefault("stubs", {}).setdefault(stub.tool, []).extend(paths)
-        about = checker.translation.subject_of_answer(query) if checker.translation.is_needed else ""
-        line = Line.of(checker.translation.to_recorded(live, about), awaited=awaited, **fields)
-        entry = store(self._cassette, call.key, call.after, line)
-        if entry.line is line:
-            self.new_calls += not call.tool.quiet
-        elif step and (found := checker.compare(query, self._cursor.answer(entry, query).data(), live)):
-            trial.stop_with(misses.drift(str(call.record), entry, found, self._cassette))
-        with trial.lock:
-            if step is None and entry.line is not line:
-                self._cursor.polling_live.discard(cast(ReadKey, call.key)[:2])
-            reply = self._cursor.serve(call, entry, "live")
-            moved = call.step if step or self._in_flight == [ticket] else None
-        if (
-            self._context.snapshot
-            and moved
-            and (step or moved.parent is call.after)
-            and self._catch_up.backend_is_ours()
-        ):
-            with trial.stopwatch.preparing():
-                await self._record_snapshot(moved.snapshot_key, moved, wait)
-        return reply
-
-    async def _record_snapshot(self, key: Key, step: Step | None, wait: Waiter) -> None:
-        if key not in self._cassette.index.answers:
-            live = await self._capture.snapshot(wait)
-            store(self._cassette, key, step, Line.of(self._catch_up.checker.translation.to_recorded(live, "")))
+    def _refuse_without_setup(self, call: ToolCall) -> None:
+        if self._context.setup:
+            return
+        if self._catch_up.others_writes().seen(call.query.scopes):
+            self._trial.stop_with(misses.needs_setup(call.query, self._cassette))
+        for neighbour in self._cassette.neighbours() if call.record.write else ():
+            if call.query.identity in neighbour.index.writes:
+                self._trial.stop_with(misses.needs_setup(call.query, neighbour))

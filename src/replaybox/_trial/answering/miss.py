@@ -18,7 +18,11 @@ class MissAnswerer:
         self._cursor = cursor
 
     def offer(self, call: ToolCall) -> NoReturn:
-        self._trial.stop_with(misses.unknown_call(call, self._cursor.cassette))
+        cassette, query = self._cursor.cassette, call.query
+        can_record = self._cursor.can_reset or not any(map(query.overlaps, cassette.index.writes.values()))
+        if call.unproven:
+            self._trial.stop_with(misses.unproven(*call.unproven, cassette, can_record=can_record))
+        self._trial.stop_with(misses.unknown_call(call, cassette, self._context.task.prompt, can_record=can_record))
 
 
 class NoCassetteAnswerer:

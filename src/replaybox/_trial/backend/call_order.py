@@ -18,6 +18,10 @@ class Ticket:
         self._prepared = Signal()
         self._done = Signal()
 
+    @property
+    def holds_back_later_calls(self) -> bool:
+        return self.write or not self._prepared.done()
+
     async def wait_for_turn(self, wait: Waiter, *, exclusive: bool = False) -> None:
         for ticket in self._earlier:
             signal = ticket._done if exclusive or self.write or ticket.write else ticket._prepared

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from replaybox._cassette.lines import from_json, to_json
+from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
 from replaybox._isolation.callers import LiveCall
 from replaybox._isolation.control import TrialControl
@@ -17,6 +18,13 @@ from replaybox._values import Json, Unstorable, decode, encode
 
 _WRONG_THREAD = "SQLite objects created in a thread"
 _PAUSES_BEFORE_RETRIES = (0.05, 0.25, 1.0)
+
+
+class CannotGoOn(Exception):
+    """The backend gave no answer, or cannot be asked or believed. A trial stops; `verify` notes it and goes on."""
+
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
 
 
 class Captured(NamedTuple):
@@ -48,7 +56,8 @@ class Capture:
                 break
             if (pause := next(pauses, None)) is None:
                 effect = "It may or may not have happened, so it was not retried" if call.record.write else "Retried"
-                trial.stop("outage", f"{name} failed ({outage})\n\n{effect}; nothing was stored as its answer.")
+                message = f"{name} failed ({outage})\n\n{effect}; nothing was stored as its answer."
+                raise CannotGoOn(Stop("outage", message))
             with trial.waiting():
                 await wait.sleep(pause)
         if trial.fault:

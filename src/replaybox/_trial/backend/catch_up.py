@@ -1,123 +1,186 @@
 """Bring the backend to a trial's state: run `setup`, and make again the calls that the trial has only replayed."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 
-from replaybox._cassette.history import START, Ledger
-from replaybox._cassette.index import SNAPSHOT
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.pairs import LIVE, RECORDED
+from replaybox._cassette.generated.rows import Thing, pair_things, things_in
+from replaybox._cassette.generated.staleness import signs_of
+from replaybox._cassette.history import START, History, Ledger
 from replaybox._cassette.lines import Line
-from replaybox._cassette.volatile import Ambiguous
+from replaybox._cassette.rules import Query
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
-from replaybox._redaction.secrets import MARK
-from replaybox._trial import misses
-from replaybox._trial.backend.call_order import Ticket
-from replaybox._trial.backend.capture import Capture
-from replaybox._trial.backend.checker import Checker, poll
+from replaybox._trial.backend.capture import CannotGoOn, Capture
+from replaybox._trial.backend.checker import Checker, Data, Writes, poll_pauses
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.writer import store
-from replaybox._trial.cursor import Cursor
 from replaybox._trial.task_context import CannotCall, TaskContext
-from replaybox._trial.tool_call import ToolCall
+from replaybox._trial.tool_call import Step, ToolCall
+from replaybox._values.diff import MISSING
 
 
 class CatchUp:
-    """Knows how far along the trial's calls the backend is."""
+    """Knows how far along a list of calls the backend is, and takes it further."""
 
     def __init__(
-        self, trial: TrialControl, context: TaskContext, cursor: Cursor, session: BackendSession, capture: Capture
+        self,
+        trial: TrialControl,
+        context: TaskContext,
+        session: BackendSession,
+        capture: Capture,
+        calls: list[ToolCall],
+        writes: Writes,
     ) -> None:
-        self.checker = Checker(trial, context, cursor.cassette, capture)
+        assert context.cassette
+        self.checker = Checker(trial, context, capture)
         self.has_begun = False
-        self.made: set[ToolCall] = set()
-        self._trial, self._context, self._cursor, self._session, self._capture = (
-            trial,
-            context,
-            cursor,
-            session,
-            capture,
-        )
-        self._cassette = cursor.cassette
-        self._position = 0
-        self._start_checked = False
+        self._trial = trial
+        self._context = context
+        self._cassette = context.cassette
+        self._session = session
+        self._capture = capture
+        self._calls = calls
+        self._writes = writes
         self._others_writes: Ledger | None = None
+        self.restart()
 
-    def is_behind(self, ticket: Ticket) -> bool:
-        return any(map(self._is_due, self._cursor.trail[self._position : ticket.position]))
+    def restart(self) -> None:
+        """Begin again from `setup`, the next time that the backend is needed."""
+        self.checker.forget_values()
+        self.made: set[ToolCall] = set()
+        """The calls that the backend has answered since `setup`."""
+        self._is_set_up = self._is_start_checked = False
+        self._position = 0
+        self._history = History()
+        self._unverified: dict[Entry, tuple[ToolCall, set[str]]] = {}
+        """The replayed reads that the backend has not given again, each with the words of its answer."""
+        self._unasked: dict[Entry, list[Thing]] = {}
+        """Other trials' reads of an earlier state that show ids, and that could not be made without those trials."""
+        vars(self).pop("_unseen", None)
 
-    def _is_due(self, call: ToolCall) -> bool:
-        if call in self.made or call.entry is None:
-            return False
-        return bool(call.step) or self._cassette.index.hands_out_generated_values(call.entry)
+    def has_writes_to_make(self, position: int) -> bool:
+        return any(call.step and call not in self.made for call in self._calls[self._position : position])
 
-    def backend_is_ours(self) -> bool:
-        return bool(self._context.setup) or not self._writes_of_others().total
-
-    def _writes_of_others(self) -> Ledger:
+    def others_writes(self) -> Ledger:
+        """What earlier trials have left on a backend that cannot be reset."""
         if self._others_writes is None or not self.has_begun:
             self._others_writes = Ledger()
-            for query in self._cassette.index.writes.values():
+            for query in self._cassette.index.writes.values() if not self._context.setup else ():
                 self._others_writes.add(query.scopes, 1)
         return self._others_writes
 
-    def _only_fetches_secret(self, call: ToolCall) -> bool:
-        assert call.entry
-        is_untouched = call.step is None and not self._writes_of_others().seen(call.query.scopes)
-        return is_untouched and MARK.encode() in call.entry.line.text()
-
-    def refuse_without_setup(self, call: ToolCall) -> None:
-        if self._context.setup:
-            return
-        if self._writes_of_others().seen(call.query.scopes):
-            self._trial.stop_with(misses.needs_setup(call, self._cassette))
-        for neighbour in self._context.neighbours() if call.record.write else ():
-            if call.query.identity in neighbour.index.writes:
-                self._trial.stop_with(misses.needs_setup(call, neighbour))
-
-    async def advance(self, ticket: Ticket, wait: Waiter) -> None:
+    async def advance(self, position: int, coming: Query, wait: Waiter) -> None:
+        """Go through the calls before `position`, and get ready for the one that is coming."""
         context = self._context
-        if self.has_begun and not self.is_behind(ticket) and (self._start_checked or not context.snapshot):
-            self._position = max(self._position, ticket.position)
-            return
+        # With no setup, other tasks may have moved the backend on. That matters once a snapshot depends on it.
+        start_matters = context.setup or not coming.rules.read_only or coming is SNAPSHOT
+        start_matters = start_matters or START not in self._cassette.index.answers
         with self._trial.stopwatch.preparing():
-            if not self.has_begun:
-                self._writes_of_others()
-                self.has_begun = True
+            if not self._is_set_up:
+                self.others_writes()
+                self.has_begun = self._is_set_up = True
                 await self._session.setup(wait)
-            matters = context.setup or ticket.write or START not in self._cassette.index.answers
-            if context.snapshot and matters and not self._start_checked and self.backend_is_ours():
-                self._start_checked = True
-                live = await self._capture.snapshot(wait)
-                entry = store(self._cassette, START, None, Line.of(live))
-                if found := self.checker.compare(SNAPSHOT, entry.line.data(), live):
-                    self._trial.stop_with(misses.drift("the snapshot at the start", entry, found, self._cassette))
-            while self._position < ticket.position:
-                call = self._cursor.trail[self._position]
-                if self._is_due(call) and (context.setup or self._only_fetches_secret(call)):
-                    await self._repeat(call, wait)
+            if context.snapshot and start_matters and not (self._is_start_checked or self.others_writes().total):
+                await self._check_start(wait)
+            while self._position < position:
+                await self._go_through(self._calls[self._position], wait)
                 self._position += 1
+            await self._make_reads(coming, not coming.rules.read_only, wait)
 
-    async def _repeat(self, call: ToolCall, wait: Waiter) -> None:
-        assert call.entry
-        recorded = self._cursor.answer(call.entry, call.query).data()
-        live = recorded
-
-        async def is_over() -> bool:
-            nonlocal live
-            live = (await self.checker.ask(call, wait)).data
-            return not (self.checker.compare(call.query, recorded, live) and call.step and not call.record.write)
-
-        await poll(is_over, wait)
-        if call.step is None:
+    def recognise_things(self, query: Query, live: Data) -> None:
+        """Give the things in a new answer the ids that other lines, recorded in other states, have for them."""
+        if query is SNAPSHOT or not (self._unseen or self._unasked):
             return
-        index = self._cassette.index
-        if not index.volatile:
-            pass
-        elif (snapshot := index.answers.get(call.step.snapshot_key)) and self._context.snapshot:
-            self.checker.compare(SNAPSHOT, self._cursor.answer(snapshot).data(), await self._capture.snapshot(wait))
-        elif call.record.write and not index.hands_out_generated_values(call.entry):
-            for entry in filter(index.hands_out_generated_values, index.reads_after.get(call.entry, ())):
-                with suppress(Ambiguous, CannotCall):
-                    answer = await self.checker.ask(self.checker.rebuild(entry), wait)
-                    self.checker.compare(entry.query, self._cursor.answer(entry, entry.query).data(), answer.data)
-        if found := self.checker.compare(call.query, recorded, live):
-            self._trial.stop_with(misses.drift(str(call.record), call.entry, found, self._cassette))
+        generated = self.checker.generated
+        generated.read_unchanged()
+        things = things_in(live, self._cassette.index.tolerance(query.rules))
+        if new := [thing for thing in things if thing.fields and not thing.is_paired(generated, LIVE)]:
+            # A write's answer shows what it has just made, which no line of another state can know.
+            lines = self._unasked | self._unseen if query.rules.read_only else self._unasked
+            known = (thing for entry, things in lines.items() if entry.query.overlaps(query) for thing in things)
+            pair_things(generated, query, new, known)
+
+    async def _check_start(self, wait: Waiter) -> None:
+        self._is_start_checked = True
+        live = await self._capture.snapshot(wait)
+        self._require_same(store(self._cassette, START, None, Line.of(live)), SNAPSHOT, live)
+
+    async def _go_through(self, call: ToolCall, wait: Waiter) -> None:
+        entry, step = call.entry, call.step
+        if entry and call not in self.made:
+            if step is None and not self.others_writes().seen(call.query.scopes):
+                self._unverified[entry] = call, signs_of(entry.line.data()) - signs_of(call.query.args)
+            elif step and self._context.setup:
+                await self._make_reads(call.query, True, wait)
+                await self._make_step(call, entry, step, wait)
+        if step and isinstance(call.key, int):
+            self._history.add_write(call.query, call.key)
+        elif step:
+            self._history.add_change(call.query, step.repeat)
+
+    async def _make_step(self, call: ToolCall, entry: Entry, step: Step, wait: Waiter) -> None:
+        checker, index, pauses = self.checker, self._cassette.index, poll_pauses()
+        live = (await checker.ask(call, wait)).data
+        while (found := checker.compare(entry, call.query, live, self._writes)) and not call.record.write:
+            if (pause := next(pauses, None)) is None:
+                break
+            await wait.sleep(pause)
+            live = (await checker.ask(call, wait)).data
+        # A write can generate values that its answer hides, or shows bare, and that the state has in a volatile field.
+        if index.shared.volatile and self._context.snapshot and (snapshot := index.answers.get(step.snapshot_key)):
+            checker.compare(snapshot, SNAPSHOT, await self._capture.snapshot(wait), self._writes)
+        if found:
+            self._require_same(entry, call.query, live)
+
+    def _require_same(self, entry: Entry, query: Query, live: Data) -> None:
+        if found := self.checker.compare(entry, query, live, self._writes):
+            raise CannotGoOn(self.checker.drift(entry, query, live, self._writes, found))
+
+    async def _make_reads(self, coming: Query, changes_state: bool, wait: Waiter) -> None:
+        """Make the reads that a call may depend on, and those that could not be compared once it has been made."""
+        index, signs = self._cassette.index, signs_of(coming.args) if self._unverified else set()
+        for entry, (call, words) in list(self._unverified.items()):
+            is_last_chance = changes_state and call.query.overlaps(coming)
+            if is_last_chance or not signs.isdisjoint(words) or index.hands_out_generated_values(entry):
+                await self._verify(call, entry, wait)
+                del self._unverified[entry]
+        # One thing must have one id in every line that a later trial can be given together with the new one.
+        for entry in self._reads_of_this_state():
+            things = self._unseen.pop(entry)
+            self.checker.generated.read_unchanged()
+            if not all(thing.is_paired(self.checker.generated, RECORDED) for thing in things):
+                self._unasked[entry] = things
+                with suppress(CannotCall, CannotGoOn):
+                    live = await self.checker.ask(self.checker.rebuild(entry), wait)
+                    self.checker.compare(entry, entry.query, live.data, self._writes)
+                    del self._unasked[entry]
+
+    async def _verify(self, call: ToolCall, entry: Entry, wait: Waiter) -> None:
+        checker = self.checker
+        try:
+            live = (await checker.ask(call, wait)).data
+        except CannotGoOn as why:
+            if why.stop.cause == "outage":
+                raise
+            checker.distrust(entry, [((), entry.line.data(), MISSING)], why.stop)
+            return
+        if found := checker.compare(entry, call.query, live, self._writes):
+            checker.distrust(entry, found, checker.drift(entry, call.query, live, self._writes, found))
+
+    def _reads_of_this_state(self) -> Iterator[Entry]:
+        for entry in list(self._unseen):
+            if entry.key == (entry.query.identity, self._history.seen(entry.query), 0):
+                yield entry
+
+    @cached_property
+    def _unseen(self) -> dict[Entry, list[Thing]]:
+        """The cassette's calls that show ids, and that have not been compared since `setup`."""
+        index, found = self._cassette.index, {}
+        for entry in index.entries if self._context.setup else ():
+            has_volatile = index.shared.volatile or entry.query.rules.volatile
+            if has_volatile and entry.query is not SNAPSHOT and index.hands_out_generated_values(entry):
+                found[entry] = list(things_in(entry.line.data(), index.tolerance(entry.query.rules)))
+        return {entry: things for entry, things in found.items() if things}

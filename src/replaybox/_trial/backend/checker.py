@@ -1,19 +1,23 @@
 """Make stored calls on the backend and compare the answers. Catching up and `verify` are both this one job."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator, Mapping
 
-from replaybox._cassette.cassette import Cassette
-from replaybox._cassette.generated import subject_of
-from replaybox._cassette.index import Entry, essentials
-from replaybox._cassette.lines import to_json
+from replaybox._cassette.echoes.wording import beyond_wording, changes_for, without_wording
+from replaybox._cassette.entry import Entry
+from replaybox._cassette.generated import staleness
+from replaybox._cassette.generated.learning import Difference, Generated
+from replaybox._cassette.generated.translation import Doubt, EarlierSample, Ids, to_live, to_recorded
+from replaybox._cassette.history import Key
+from replaybox._cassette.lines import Answer, to_json
 from replaybox._cassette.rules import Query
-from replaybox._cassette.volatile import Ambiguous, Difference, Translation
+from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._redaction.secrets import MARK
-from replaybox._trial.backend.capture import Capture, Captured
+from replaybox._trial import advice, misses
+from replaybox._trial.backend.capture import CannotGoOn, Capture, Captured
 from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.task_context import CannotCall, TaskContext
 from replaybox._trial.tool import Arguments
@@ -24,17 +28,25 @@ POLL_PATIENCE = 20
 """Seconds to wait for a polled answer to change as it did in the recording."""
 
 type Data = dict[str, Json]
+type Writes = Mapping[Key, Query]
+"""The writes that the backend has been sent, by key, with the ignored values that they had."""
 
 
 class Checker:
-    """Speaks to the backend from one `setup` on, in the generated values that it has today."""
+    """Speaks to the backend in the generated values that it has today, and never sends it one that is stale."""
 
-    def __init__(self, trial: TrialControl, context: TaskContext, cassette: Cassette, capture: Capture) -> None:
-        self.translation = Translation()
+    def __init__(self, trial: TrialControl, context: TaskContext, capture: Capture) -> None:
+        assert context.cassette
+        self.generated = Generated()
         self._trial = trial
         self._context = context
-        self._cassette = cassette
+        self._cassette = context.cassette
         self._capture = capture
+        self._stale: list[tuple[set[str], Stop]] = []
+
+    def forget_values(self) -> None:
+        """After another `setup` the values are new, but the places that hold them are the same."""
+        self.generated = Generated(self.generated.links)
 
     def rebuild(self, entry: Entry) -> ToolCall:
         """A stored call that can be made without the trial that made it. Raises `CannotCall` if there is none."""
@@ -59,39 +71,59 @@ class Checker:
 
     def live_arguments(self, call: ToolCall) -> Arguments:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
-        given, about = call.record.encoded_args, subject_of(call.query) if self.translation.is_needed else ""
-        wanted = self.translation.to_live(given, about)
-        if MARK.encode() in to_json(call.query.args):
-            try:
+        query, given, secrets = call.query, call.record.encoded_args, self._trial.secrets
+        for values, stop in self._stale:
+            if value := staleness.carried(given, values):
+                raise CannotGoOn(misses.stale_value(call, value, stop))
+        try:
+            wanted = to_live(self.generated, query, given, self._ids(query))
+            if MARK.encode() in to_json(query.args):
                 # The first raises where the call was matched under a secret that this machine lacks.
-                self._trial.secrets.reveal(self.translation.to_live(call.query.args, about))
-                wanted = self._trial.secrets.reveal(wanted)
-            except SandboxError as error:
-                raise CannotCall(str(error)) from None
+                secrets.reveal(to_live(self.generated, query, query.args, self._ids(query)))
+                wanted = secrets.reveal(wanted)
+        except Doubt as doubt:
+            raise CannotGoOn(misses.in_doubt(query, doubt, "was not sent")) from None
+        except SandboxError as error:
+            raise CannotGoOn(Stop("miss", f"{call.tool.name} cannot go live: {error}")) from None
         if wanted is given and call.entry is None:
             return call.arguments
         # The agent may have changed its objects since a call that is only now caught up.
         current = encode_arguments(call.tool, call.arguments)
-        stale = {name: value for name, value in wanted.items() if current.get(name) != value}
-        return {**call.arguments, **decode(stale)} if stale else call.arguments
+        changed = {name: value for name, value in wanted.items() if current.get(name) != value}
+        return {**call.arguments, **decode(changed)} if changed else call.arguments
 
-    def compare(self, query: Query, recorded: Data, live: Data) -> list[Difference]:
-        """Learn today's generated values from two answers to one call, and return what else differs."""
-        rules, translation = query.rules, self.translation
-        try:
-            about = translation.subject_of_answer(query)
-        except Ambiguous:
-            about = subject_of(query)
-        if rules.incidental:
-            # These are never compared, but a login that is made again sets a new session cookie.
-            translation.reconcile(recorded, live, (), about)
-        volatile = self._cassette.index.volatile_in(rules)
-        return translation.reconcile(essentials(recorded, rules), essentials(live, rules), volatile, about)
+    def compare(self, entry: Entry, query: Query, live: Data, writes: Writes) -> list[Difference]:
+        """Learn today's generated values from a line's live answer, and return what else differs."""
+        changes = changes_for(entry, query, writes)
+        recorded, live = without_wording(entry.line.data(), changes), without_wording(live, changes)
+        found = self.generated.compare(query, recorded, live, self._cassette.index.tolerance(query.rules))
+        return beyond_wording(found, changes)
+
+    def drift(self, entry: Entry, query: Query, live: Data, writes: Writes, found: list[Difference]) -> Stop:
+        changes = changes_for(entry, query, writes)
+        edit = advice.for_drift(self._cassette, entry, Answer.of(live), changes, found)
+        return misses.drift(query, entry, found, self._cassette, edit)
+
+    def distrust(self, entry: Entry, found: list[Difference], stop: Stop) -> None:
+        """Refuse from now on any call that carries what a read used to give, and gives no more."""
+        self.generated.read_unchanged()
+        # What the read was asked about, the agent knew already.
+        values = staleness.values_at_stake(entry.line.data(), found) - staleness.texts_of(entry.query.args)
+        self._stale.append((values - self.generated.sides[0].moved - staleness.words_of(entry.query.args), stop))
+
+    def recorded_form(self, query: Query, live: Data, earlier: EarlierSample | None = None) -> Data:
+        """A live answer with the ids by which the cassette knows its things. Raises `Doubt`."""
+        tolerance = self._cassette.index.tolerance(query.rules)
+        data: Data = to_recorded(self.generated, query, live, tolerance, self._ids(query), earlier)
+        return data
+
+    def _ids(self, query: Query) -> Ids:
+        return [*query.rules.ids, *self._context.settings.ids.items()]
 
 
-async def poll(is_over: Callable[[], Awaitable[bool]], wait: Waiter) -> None:
-    """Ask until the answer is there or patience runs out. How long a job takes is no part of its answer."""
+def poll_pauses() -> Iterator[float]:
+    """The seconds to sleep between attempts, until patience runs out. How long a job takes is no part of its answer."""
     give_up_at, pause = now() + POLL_PATIENCE, 0.001
-    while not await is_over() and now() < give_up_at:
+    while now() < give_up_at:
         pause = min(pause * 1.5, 1)
-        await wait.sleep(pause)
+        yield pause

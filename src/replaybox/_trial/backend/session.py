@@ -14,7 +14,7 @@ from replaybox._isolation.callers import LiveCall, Unintercepted, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
-from replaybox._trial.backend.lock import Turn, Unavailable
+from replaybox._trial.backend.lock import Turn, Unavailable, lock_for
 from replaybox._trial.backend.outage import causes, outage_in
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import Arguments
@@ -54,7 +54,7 @@ class BackendSession:
     def __init__(self, trial: TrialControl, context: TaskContext) -> None:
         self._trial = trial
         self._context = context
-        self._lock = context.backend_lock
+        self._lock = lock_for(*context.shared_backend) if context.shared_backend else None
         self._turn: Turn | None = None
         self._running = 0
         self._latest_start = 0.0

@@ -1,8 +1,8 @@
 """Add a trial's answers to its cassette, with the history that led to them."""
 
 from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Key
-from replaybox._cassette.index import Entry
 from replaybox._cassette.lines import Line, step_id
 from replaybox._trial.tool_call import Step, ToolCall
 
@@ -26,6 +26,13 @@ def store(cassette: Cassette, key: Key, after: Step | None, line: Line) -> Entry
             line.after = after.id if after else ""
             cassette.append([*lines, line])
         return cassette.index.answers[key]
+
+
+def store_sample(cassette: Cassette, entry: Entry, line: Line) -> Entry:
+    """Add a second sample of a line. Returns that line as the index now holds it."""
+    with cassette.writing():
+        cassette.append([line])
+        return cassette.index.answers[entry.key]
 
 
 def _lines_for_history(cassette: Cassette, step: Step | None) -> list[Line]:

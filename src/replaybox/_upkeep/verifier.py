@@ -7,16 +7,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.history import START, Ledger
-from replaybox._cassette.index import SNAPSHOT, Entry
 from replaybox._cassette.rules import Query
-from replaybox._cassette.volatile import Difference
-from replaybox._isolation.stopwatch import now
-from replaybox._trial.backend import checker
+from replaybox._trial.backend.checker import Data, poll_pauses
 from replaybox._trial.task_context import CannotCall, TaskContext
 from replaybox._upkeep.lineage import Lineage, Question, is_write, question_of, repeat_of
-from replaybox._upkeep.verify_calls import Caller, Data, Failed, Stuck
-from replaybox._upkeep.verify_plan import BY_WEIGHT, Finding, State, plan
+from replaybox._upkeep.verify_plan import BY_WEIGHT, Finding, StateNode, plan
+from replaybox._upkeep.verify_session import Failed, Stuck, VerifySession
 
 _MOST_OUTAGES = 3
 """In a row, before a tool is taken to be down. Each has already been retried."""
@@ -35,6 +34,8 @@ class _DeadEnd(Exception):
 
 
 class Verifier:
+    """Checks one cassette."""
+
     def __init__(
         self,
         task_context: TaskContext,
@@ -42,14 +43,14 @@ class Verifier:
         outages: Counter[str],
         suite_writes: Callable[[], Ledger],
     ) -> None:
-        """`outages` and `suite_writes`, the recorded writes of every task, are shared between a suite's tours."""
+        """`outages` and `suite_writes`, the recorded writes of every task, are shared between a suite's verifiers."""
         self._findings: dict[Entry, Finding] = {}
         self._task_context = task_context
         self._lineage = lineage
         self._outages = outages
         self._suite_writes = suite_writes
-        self._caller: Caller | None = None
-        self._at: State | None = None
+        self._session = VerifySession(task_context)
+        self._at: StateNode | None = None
         self._recorded_writes = Ledger()
         for query in () if task_context.setup else lineage.index.writes.values():
             self._recorded_writes.add(query.scopes, 1)
@@ -59,9 +60,9 @@ class Verifier:
         """Polls in which the backend is ahead of the recording."""
 
     def run(self) -> dict[Entry, Finding]:
-        stack: list[tuple[State, Finding | None]] = [(plan(self._lineage), None)]
+        stack: list[tuple[StateNode, Finding | None]] = [(plan(self._lineage), None)]
         stuck = None
-        try:
+        with self._session:
             while stack and self._lineage.entries:
                 state, excuse = stack.pop()
                 try:
@@ -75,27 +76,18 @@ class Verifier:
                     for entry in (*state.way, *state.checks):
                         self._findings.setdefault(entry, excuse)
                 stack += [(child, excuse) for child in reversed(state.children)]
-        finally:
-            self._leave()
         return dict(sorted(self._findings.items(), key=lambda pair: pair[0].number))
 
-    def _leave(self) -> None:
-        caller, self._caller = self._caller, None
-        if caller:
-            caller.close()
-
-    def _visit(self, state: State) -> None:
+    def _visit(self, state: StateNode) -> None:
         if self._at is None or self._at is not state.parent:
-            self._leave()
-            self._caller = Caller(self._task_context)
             self._skipped_writes, self._overtaken = Ledger(), {}
-            self._caller.begin()
+            self._session.set_up()
             for earlier in state.ancestors():
                 self._enter(earlier, again=True)
         self._enter(state, again=False)
         self._at = state
 
-    def _enter(self, state: State, *, again: bool) -> None:
+    def _enter(self, state: StateNode, *, again: bool) -> None:
         index = self._lineage.index
         for entry in state.way:
             is_poll = state.is_polled or question_of(entry) in self._lineage.turns
@@ -120,7 +112,7 @@ class Verifier:
             self._findings[entry] = finding
         return finding
 
-    def _check(self, entry: Entry, state: State, *, is_poll: bool = False) -> Finding:
+    def _check(self, entry: Entry, state: StateNode, *, is_poll: bool = False) -> Finding:
         query = entry.query
         if sees(self._recorded_writes, query):
             return Finding("unchecked", _NO_SETUP)
@@ -147,15 +139,16 @@ class Verifier:
             return Finding("unchecked", reason, finding.differences)
         return finding
 
-    def _compare(self, entry: Entry, state: State) -> Finding:
-        assert self._caller
-        live = self._caller.ask(entry)
-        if not (found := self._caller.differences(entry, live)):
+    def _compare(self, entry: Entry, state: StateNode) -> Finding:
+        live = self._session.ask(entry)
+        if not (found := self._session.differences(entry, live)):
             return _SAME
         later = () if is_write(entry) else (each for soon in state.soon_after() for each in soon.checks)
         if any(each.query.identity == entry.query.identity and self._matches(each, live) for each in later):
             return _FLEETING
         drift = self._drift(entry, live, found)
+        if not is_write(entry) and entry.query is not SNAPSHOT:
+            self._session.distrust(entry, found)
         if entry.key == START and self._is_reset:
             snapshots = (each for each in self._lineage.entries if each.query is SNAPSHOT)
             self._is_reset = not any(self._matches(each, live) for each in snapshots)
@@ -163,7 +156,6 @@ class Verifier:
 
     def _poll(self, entry: Entry) -> Finding:
         """How long a job takes is no part of its answer: wait for each change, and allow for having missed it."""
-        assert self._caller
         question = question_of(entry)
         assert question
         turns = self._lineage.turns.get(question, [entry])
@@ -171,14 +163,14 @@ class Verifier:
         if question in self._overtaken and not is_last:
             return _FLEETING
         is_awaited = len(turns) == 1 or repeat_of(entry) >= repeat_of(turns[1])
-        give_up_at, pause = now() + checker.POLL_PATIENCE, 0.001
-        while found := self._caller.differences(entry, live := self._caller.ask(entry)):
+        pauses = poll_pauses()
+        while found := self._session.differences(entry, live := self._session.ask(entry)):
             if not is_last and any(self._matches(each, live) for each in (turns[-1:] if is_awaited else turns[1:])):
                 self._overtaken[question] = entry.query
                 return _FLEETING
-            if not is_awaited or now() > give_up_at or self._has_drifted(question):
+            if not is_awaited or self._has_drifted(question) or (pause := next(pauses, None)) is None:
                 return self._drift(entry, live, found)
-            time.sleep(pause := min(pause * 1.5, 1))
+            time.sleep(pause)
         self._overtaken.pop(question, None)
         return _SAME
 
@@ -188,12 +180,10 @@ class Verifier:
         return bool(turns and self._findings.get(turns[-1], _SAME).status == "drifted")
 
     def _matches(self, entry: Entry, live: Data) -> bool:
-        assert self._caller
-        return not self._caller.differences(entry, live)
+        return not self._session.differences(entry, live)
 
     def _drift(self, entry: Entry, live: Data, found: list[Difference]) -> Finding:
-        assert self._caller
-        return Finding("drifted", "", found, self._caller.replacement(entry, live))
+        return Finding("drifted", "", found, self._session.replacement(entry, live))
 
 
 def sees(writes: Ledger, query: Query) -> bool:

@@ -1,0 +1,233 @@
+"""Find the parts of one recorded answer that may come from an ignored value. Whether they do is up to `retelling`."""
+
+import base64
+import hashlib
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from replaybox._cassette.echoes.wording import Source, is_empty, measures_of, worded_calls
+from replaybox._cassette.entry import Entry
+from replaybox._cassette.generated.shapes import TOKEN, is_value, whole
+from replaybox._cassette.lines import Line
+from replaybox._values import Json, canonical
+from replaybox._values.diff import Path
+from replaybox._values.walk import JSON_TEXT, is_key, json_in, last_name, leaves
+
+_NUMBER = re.compile(r"(?<![^\W_])(?<!\d[.:-])\d+(?![^\W_]|[.:-]\d)")
+_HASH = re.compile(r"[0-9a-f]{6,}")
+
+
+class Slot(NamedTuple):
+    """A place in an answer for an ignored argument, or for a measure of it."""
+
+    label: tuple[str, str]
+    measure: str = ""
+
+
+type Form = tuple[str | Slot | None, ...]
+"""Fixed text and slots. None stands for one of the call's other arguments."""
+type Filling = list[tuple[tuple[int, int] | None, Slot, list[Source]]]
+"""For each slot of a form, its span in a text (None for a whole value) and the sources that fit it."""
+
+
+class Trace(NamedTuple):
+    """A part of an answer that shows ignored values, or may derive from them."""
+
+    path: Path
+    value: Json
+    row: Json
+    sources: list[Source]
+    is_verbatim: bool
+    """Whether it holds a value itself, rather than a measure or another spelling of it."""
+
+
+class Recording:
+    """One answer with the ignored values behind it: a line of the cassette, or a second sample of it."""
+
+    def __init__(self, entry: Entry, sample: tuple[int, Line] | None = None) -> None:
+        self.entry = entry
+        self.number, self.line = sample or (entry.number, entry.line)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        given = self.line.ignored or {}
+        return [
+            Source(step, name, value)
+            for step in worded_calls(self.entry)
+            for name, value in (step.query.free | given.get("" if step is self.entry else step.line.id, {})).items()
+        ]
+
+    @cached_property
+    def parts(self) -> dict[Path, tuple[Json, Json]]:
+        """Each scalar and key with its row, and each list or mapping that is an ignored value."""
+        data, incidental = self.line.data(), self.entry.query.rules.incidental
+        # What is never compared, such as a length among HTTP headers, is no evidence either.
+        found = {
+            path: (value, row) for path, value, row in leaves(data, keys=True) if len(path) > 1 or not is_key(path)
+        }
+        found = {
+            path: part
+            for path, part in found.items()
+            if not (path[1:2] and path[1] in incidental and not self._is_link(part[0]))
+        }
+        if containers := {canonical(each.value) for each in self.sources if isinstance(each.value, dict | list)}:
+            for path, value in _containers(data, (), containers):
+                found = {at: part for at, part in found.items() if at[: len(path)] != path} | {path: (value, None)}
+        return found
+
+    def _is_link(self, value: Json) -> bool:
+        return type(value) is str and "://" in value
+
+    @cached_property
+    def traces(self) -> dict[Path, Trace]:
+        exact, derived = defaultdict(list), defaultdict(list)
+        texts, edges = [], []
+        for source in self.sources:
+            if not is_empty(source.value):
+                exact[canonical(source.value)].append(source)
+                if is_value(source.value):
+                    texts.append((str(source.value), source))
+                if not is_port(source):
+                    for sign in _derived_values(source.value):
+                        derived[sign].append(source)
+                    edges += [(squashed(value), source) for _, value, _ in leaves(source.value) if type(value) is str]
+        everything = squashed(" ".join(str(value) for value, _ in self.parts.values()))
+        texts = [(text, source) for text, source in texts if squashed(text) in everything]
+        edges = [
+            (text, source) for text, source in edges if text and (text[:5] in everything or text[-12:] in everything)
+        ]
+        found = {}
+        for path, (value, row) in self.parts.items():
+            verbatim, text = list(exact.get(canonical(value), ())), str(value)
+            others = [] if is_key(path) else list(derived.get(text, ()))
+            if type(value) is str and not (verbatim or is_key(path)):
+                verbatim = [source for each, source in texts if each in text and re.search(whole(each), text)]
+                signs = [*_NUMBER.findall(text), *(each[:6] for each in _HASH.findall(text))]
+                others += [source for sign in signs for source in derived.get(sign, ())]
+                others += [source for each, source in edges if _is_respelled(each, text)]
+            if (verbatim or others) and not self._is_another_argument(path, value):
+                found[path] = Trace(
+                    path, value, row, verbatim + [each for each in others if each not in verbatim], bool(verbatim)
+                )
+        for trace in list(found.values()):  # A file's size counts the text that the value was added to.
+            for name, value in trace.row.items() if trace.is_verbatim and trace.row else ():
+                if type(value) is int and value > 1 and value in measures_of(trace.value).values():
+                    path = (*trace.path[:-1], name)
+                    if path in self.parts and not self._is_another_argument(path, value):
+                        found.setdefault(path, Trace(path, value, trace.row, trace.sources, False))
+        return found
+
+    @cached_property
+    def arguments(self) -> set[tuple[str, str]]:
+        """The names and values of the arguments that are not ignored."""
+        calls = {self.entry, *(source.entry for source in self.sources)}
+        return {(last_name(path), str(value)) for call in calls for path, value, _ in leaves(call.query.matched)}
+
+    def _is_another_argument(self, path: Path, value: Json) -> bool:
+        return (last_name(path), str(value)) in self.arguments
+
+    @cached_property
+    def forms(self) -> dict[str, list[tuple[Form, Trace]]]:
+        """By the name of the field: the rule that each trace would follow, were it no coincidence."""
+        found: dict[str, list[tuple[Form, Trace]]] = defaultdict(list)
+        for trace in self.traces.values():
+            found[last_name(trace.path)] += [(form, trace) for form in self._forms_of(trace)]
+        return found
+
+    def _forms_of(self, trace: Trace) -> list[Form]:
+        slots: dict[str, dict[Slot, None]] = defaultdict(dict)
+        for source in trace.sources:
+            slots[str(source.value)][Slot(source.label)] = None
+            for name, measure in measures_of(source.value).items():
+                slots[str(measure)][Slot(source.label, name)] = None
+        if type(trace.value) is not str or trace.value in slots:
+            fitting = list(slots.get(str(trace.value), ()))
+            return [(fitting[0],)] if len({slot.label for slot in fitting}) == 1 else []
+        others = {value for _, value in self.arguments if value and value in trace.value}
+        pieces = re.split(f"({'|'.join(map(whole, sorted([*slots, *others], key=len, reverse=True)))})", trace.value)
+        form: list[str | Slot | None] = list(pieces)
+        for at in range(1, len(pieces), 2):
+            if len({slot.label for slot in slots[pieces[at]]}) > 1:
+                return []
+            form[at] = None if pieces[at] in others else next(iter(slots[pieces[at]]))
+        return [tuple(form)] if any(isinstance(part, Slot) for part in form) else []
+
+    def fill(self, form: Form, value: Json, sources: list[Source]) -> Filling | None:
+        """How a value of this answer follows a form, if it does."""
+        slots = [part for part in form if isinstance(part, Slot)]
+        spans: list[tuple[tuple[int, int] | None, Json]] = [(None, value)]
+        if len(form) > 1:
+            known = {
+                slot: {str(slot_value(slot, each.value)) for each in sources if each.label == slot.label}
+                for slot in slots
+            }
+            pattern = "".join(self._pattern(part, known) for part in form)
+            if type(value) is not str or not (found := re.fullmatch(pattern, value, re.DOTALL)):
+                return None
+            spans = [(found.span(group), found[group]) for group in range(1, len(slots) + 1)]
+        filling: Filling = []
+        for slot, (span, part) in zip(slots, spans, strict=True):
+            fitting = [
+                each for each in sources if each.label == slot.label and _is_same(slot_value(slot, each.value), part)
+            ]
+            if not fitting:
+                return None
+            filling.append((span, slot, fitting))
+        return filling
+
+    def _pattern(self, part: str | Slot | None, known: dict[Slot, set[str]]) -> str:
+        if isinstance(part, str):
+            return re.escape(part)
+        choices = {value for _, value in self.arguments} if part is None else known[part]
+        return f"({'?:' if part is None else ''}{'|'.join(map(re.escape, sorted(choices, key=len, reverse=True)))})"
+
+
+def slot_value(slot: Slot, value: Json) -> Json:
+    return measures_of(value or "").get(slot.measure) if slot.measure else value
+
+
+def is_port(source: Source) -> bool:
+    """Whether a source is the port of an endpoint with `:*`. A server's links name the port that it was asked on."""
+    return source.name == "port" and "url" in source.entry.query.args
+
+
+def squashed(text: str) -> str:
+    return "".join(TOKEN.findall(text)).casefold()
+
+
+def _is_same(one: Json, other: Json) -> bool:
+    return canonical(one) == canonical(other) or (type(other) is str and is_value(one) and str(one) == other)
+
+
+def _is_respelled(value: str, text: str) -> bool:
+    """Whether a text has a squashed value in another case or punctuation, or only its start or end."""
+    plain = squashed(text)
+    if len(value) < 8:
+        return value == plain or value in map(str.casefold, TOKEN.findall(text))
+    return value[:8] in plain or value[-12:] in plain or (len(plain) >= 5 and value.startswith(plain))
+
+
+def _derived_values(value: Any) -> Iterator[str]:
+    """The usual things that a backend works out from a value: its measures, digests and parts."""
+    yield from {str(measure) for measure in measures_of(value).values() if measure > 1}
+    if type(value) is str:
+        raw = value.encode(errors="replace")
+        yield from (hashlib.new(name, raw, usedforsecurity=False).hexdigest()[:6] for name in ("md5", "sha1", "sha256"))
+        yield from (str(zlib.crc32(raw)), f"{zlib.crc32(raw):08x}"[:6], base64.b64encode(raw).decode())
+    elif isinstance(value, dict | list):
+        yield from (str(part) for _, part, _ in leaves(value) if is_value(part))
+
+
+def _containers(data: Json, path: Path, wanted: set[bytes]) -> Iterator[tuple[Path, Json]]:
+    if isinstance(data, dict | list):
+        if path and canonical(data) in wanted:
+            yield path, data
+            return
+        for step, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _containers(value, (*path, step), wanted)
+    elif parsed := json_in(data):
+        yield from _containers(parsed, (*path, JSON_TEXT), wanted)

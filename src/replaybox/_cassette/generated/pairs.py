@@ -1,0 +1,126 @@
+"""Hold the pairs of recorded and live values, and find where a value mentions one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from replaybox._cassette.generated.shapes import TOKEN, is_time, is_unmistakable, whole
+from replaybox._cassette.rules import Query
+from replaybox._values.diff import Path
+from replaybox._values.walk import field_names, last_name
+
+RECORDED, LIVE = 0, 1
+_SHORTEST_FRAGMENT = 4
+_WORD = re.compile(r"[^\W_](?:[\w-]*[^\W_])?")
+
+
+class Pair(NamedTuple):
+    """One generated value, as it was recorded and as it is today."""
+
+    old: Any
+    new: Any
+    """None if the backend has not shown what became of it."""
+    query: Query
+    """The call whose answer showed it."""
+    place: Path
+    beside: frozenset[str] = frozenset()
+    """The other fields of its row."""
+
+    @property
+    def name(self) -> str:
+        return "" if self.place[-1:] == ("$part",) else last_name(self.place)
+
+    @property
+    def origin(self) -> tuple[str, Path]:
+        return self.query.tool, self.place
+
+    @property
+    def label(self) -> str:
+        """Its origin as the `ids` option names it."""
+        fields = field_names(self.place)
+        return ".".join((self.query.tool, fields[-1]) if self.query.tool else fields[-2:])
+
+    def is_from(self, label: str) -> bool:
+        return label == self.label or f".{'.'.join(field_names(self.place))}".endswith(f".{label}")
+
+
+class Mention(NamedTuple):
+    """A stretch of a value that is, or may be, a generated value that has changed."""
+
+    start: int
+    end: int
+    pairs: list[Pair]
+    is_fragment: bool = False
+    """Whether it has only the start or the end of the value, or spells it otherwise."""
+
+
+class Pairs:
+    """The pairs, by their recorded value or by their live one."""
+
+    def __init__(self, side: int) -> None:
+        self.by_value: dict[str, list[Pair]] = {}
+        self.moved: set[str] = set()
+        self._side = side
+        self._by_token: dict[str, set[str]] = defaultdict(set)
+        self._by_edge: dict[str, set[str]] = defaultdict(set)
+
+    def add(self, pair: Pair) -> bool:
+        """Returns whether it is new."""
+        text = str(pair[self._side])
+        pairs = self.by_value.setdefault(text, [])
+        if any((each.old, each.new, each.origin) == (pair.old, pair.new, pair.origin) for each in pairs):
+            return False
+        pairs.append(pair)
+        if pair.old != pair.new and text not in self.moved:
+            self.moved.add(text)
+            if tokens := TOKEN.findall(text):
+                self._by_token[min(tokens, key=lambda token: len(self._by_token.get(token, ())))].add(text)
+            if is_unmistakable(text) and not text.isdigit() and " " not in text:
+                for edge in _edges(_squashed(text)):
+                    self._by_edge[edge].add(text)
+        return True
+
+    def mentions(self, text: str) -> Iterator[Mention]:
+        if text in self.moved:
+            yield Mention(0, len(text), self.by_value[text])
+            return
+        inside = {each for token in set(TOKEN.findall(text)) for each in self._by_token.get(token, ()) if each in text}
+        position = 0
+        if inside:
+            for found in re.finditer("|".join(map(whole, sorted(inside, key=len, reverse=True))), text):
+                yield from self._fragments(text, position, found.start())
+                yield Mention(*found.span(), self.by_value[found[0]])
+                position = found.end()
+        yield from self._fragments(text, position, len(text))
+
+    def _fragments(self, text: str, start: int, end: int) -> Iterator[Mention]:
+        if not self._by_edge:
+            return
+        for word in _WORD.finditer(text, start, end):
+            if len(part := _squashed(word[0])) < _SHORTEST_FRAGMENT or word[0] in self.by_value:
+                continue
+            values = {value for edge in _edges(part) for value in self._by_edge.get(edge, ()) if _is_edge(part, value)}
+            # A prefix such as `ticket_` is in the recorded value and in the live one alike.
+            pairs = [pair for value in values for pair in self.by_value[value] if not _is_shared(part, pair)]
+            if pairs:
+                yield Mention(*word.span(), pairs, is_fragment=True)
+
+
+def _squashed(text: str) -> str:
+    return "".join(TOKEN.findall(text)).lower()
+
+
+def _edges(text: str) -> tuple[str, str]:
+    return text[:_SHORTEST_FRAGMENT], text[-_SHORTEST_FRAGMENT:]
+
+
+def _is_edge(part: str, value: str) -> bool:
+    squashed = _squashed(value)
+    return squashed.startswith(part) or (squashed.endswith(part) and not is_time(value))
+
+
+def _is_shared(part: str, pair: Pair) -> bool:
+    if pair.new is None:
+        return part.isalpha()
+    return _is_edge(part, str(pair.old)) and _is_edge(part, str(pair.new))

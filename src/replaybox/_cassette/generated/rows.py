@@ -1,0 +1,53 @@
+"""Recognise, in a live answer, a thing that another line of the cassette already knows by an id."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from replaybox._cassette.generated.alignment import Tolerance
+from replaybox._cassette.generated.learning import Generated
+from replaybox._cassette.generated.pairs import LIVE, RECORDED, Pair
+from replaybox._cassette.generated.shapes import is_time, is_unmistakable, is_value, place_of
+from replaybox._cassette.rules import Query
+from replaybox._values import Json
+from replaybox._values.diff import Path
+from replaybox._values.walk import is_named, last_name, leaves
+
+
+class Thing(NamedTuple):
+    """A generated id, with the fields of its row that do not depend on it."""
+
+    id: Any
+    path: Path
+    fields: frozenset[tuple[str, Any]]
+
+    def is_paired(self, generated: Generated, side: int) -> bool:
+        pairs = generated.sides[side].by_value.get(str(self.id), ())
+        return any(is_unmistakable(self.id) or pair.name == last_name(self.path) for pair in pairs)
+
+
+def things_in(data: Json, tolerance: Tolerance) -> Iterator[Thing]:
+    for path, id, row in leaves(data):
+        if is_value(id) and not is_time(id) and is_named(path, tolerance.volatile):
+            fields = {(name, value) for name, value in (row or {}).items() if is_value(value)}
+            fixed = {field for field in fields if not is_named((*path[:-1], field[0]), tolerance.volatile)}
+            yield Thing(id, path, frozenset(field for field in fixed if f"/{id}" not in str(field[1])))
+
+
+def pair_things(generated: Generated, query: Query, live: list[Thing], recorded: Iterable[Thing]) -> None:
+    """Pair ids whose rows agree, one row having all the fields of the other, if neither has another such partner."""
+    by_field: dict[tuple[str, Any], list[Thing]] = {}
+    for thing in recorded:
+        for field in thing.fields if not thing.is_paired(generated, RECORDED) else ():
+            by_field.setdefault(field, []).append(thing)
+    found = {}
+    for thing in live:
+        near = min((by_field[field] for field in thing.fields if field in by_field), key=len, default=[])
+        same = [each for each in near if each.fields <= thing.fields or thing.fields <= each.fields]
+        ids = {each.id for each in same if last_name(each.path) == last_name(thing.path)}
+        if len(ids) == 1 and not thing.is_paired(generated, LIVE):
+            found[thing.id, ids.pop()] = thing
+    partners = Counter(old for _, old in found)
+    for (new, old), thing in found.items():
+        if partners[old] == 1:
+            generated.add(Pair(old, new, query, place_of(thing.path)))

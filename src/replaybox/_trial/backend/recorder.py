@@ -1,0 +1,126 @@
+"""Ask the backend for an answer or a snapshot, and store it with the ids that the cassette already knows."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from replaybox._cassette.echoes.wording import changes_for
+from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.translation import Doubt, EarlierSample
+from replaybox._cassette.history import Key, ReadKey
+from replaybox._cassette.lines import Line
+from replaybox._cassette.rules import Query
+from replaybox._isolation.control import TrialControl
+from replaybox._isolation.waiting import Waiter
+from replaybox._trial import misses
+from replaybox._trial.backend.call_order import Ticket
+from replaybox._trial.backend.capture import CannotGoOn, Capture
+from replaybox._trial.backend.catch_up import CatchUp
+from replaybox._trial.backend.checker import Data, Writes
+from replaybox._trial.backend.session import BackendSession
+from replaybox._trial.backend.writer import note_write, store
+from replaybox._trial.local_effects import LocalEffects
+from replaybox._trial.task_context import TaskContext
+from replaybox._trial.tool_call import Step, ToolCall
+
+
+class Recorder:
+    """Records along one list of calls: a trial's own, or a copy of it with other ignored values.
+
+    Each method takes the position in that list of what it records, and first brings the backend there.
+    """
+
+    def __init__(
+        self,
+        trial: TrialControl,
+        context: TaskContext,
+        session: BackendSession,
+        local: LocalEffects,
+        calls: list[ToolCall],
+        writes: Writes,
+    ) -> None:
+        assert context.cassette
+        self._trial = trial
+        self._cassette = context.cassette
+        self._can_reset = context.setup is not None
+        self._local = local
+        self._writes = writes
+        self._capture = Capture(trial, session, local)
+        self.catch_up = CatchUp(trial, context, session, self._capture, calls, writes)
+
+    async def record(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> tuple[Entry, bool]:
+        """The call's line, and whether it is this one that was stored: the first answer under a key wins."""
+        query, checker = call.query, self.catch_up.checker
+        fields: dict[str, Any] = {"tool": query.tool, "args": query.args}
+        live: Data = {}
+
+        async def ask() -> Data:
+            nonlocal live
+            arguments = checker.live_arguments(call)
+            if call.record.write:
+                fields["id"] = note_write(self._cassette, call)
+            else:
+                fields["repeat"] = cast(ReadKey, call.key)[2]
+            self.catch_up.made.add(call)
+            call.begin("live")
+            live, fields["awaited"], seen = await self._capture.answer(call, arguments, wait)
+            if seen.read_folder:
+                fields["folder"] = self._local.folder.digest()
+            stubs: dict[str, list[str]] = {}
+            for stub in seen.stubs:
+                stubs.setdefault(stub.tool, []).extend("/".join(scope) for scope in stub.scopes)
+            fields["stubs"] = {tool: self._trial.secrets.conceal(paths) for tool, paths in stubs.items()} or None
+            self.catch_up.recognise_things(query, live)
+            return live
+
+        line = Line.of(await self._observe(query, ask, ticket.position, ticket, wait), **fields)
+        entry = store(self._cassette, call.key, call.after, line)
+        if (
+            entry.line is not line
+            and call.record.write
+            and (found := checker.compare(entry, query, live, self._writes))
+        ):
+            raise CannotGoOn(checker.drift(entry, query, live, self._writes, found))
+        return entry, entry.line is line
+
+    async def record_snapshot(self, key: Key, step: Step | None, position: int, ticket: Ticket, wait: Waiter) -> None:
+        data = await self._observe(SNAPSHOT, lambda: self._capture.snapshot(wait), position, ticket, wait)
+        store(self._cassette, key, step, Line.of(data))
+
+    async def second_sample(
+        self, entry: Entry, call: ToolCall | None, position: int, ticket: Ticket, wait: Waiter
+    ) -> Line:
+        """A line's answer to `call`, which has other ignored values. With no call, the line is a snapshot."""
+        query, checker = call.query if call else SNAPSHOT, self.catch_up.checker
+
+        async def ask() -> Data:
+            if call:
+                self.catch_up.made.add(call)
+            live = (await checker.ask(call, wait)).data if call else await self._capture.snapshot(wait)
+            checker.compare(entry, query, live, self._writes)
+            return live
+
+        data = await self._observe(query, ask, position, ticket, wait)
+        ignored: dict[str, dict[str, Any]] = {}
+        for (step, name), (_, value) in changes_for(entry, query, self._writes).items():
+            ignored.setdefault("" if step is entry else step.line.id, {})[name] = value
+        tool, awaited = entry.query.tool, entry.line.awaited
+        return Line.of(data, tool=tool, sample_of=entry.fingerprint(), ignored=ignored, awaited=awaited)
+
+    async def _observe(
+        self, query: Query, ask: Callable[[], Awaitable[Data]], position: int, ticket: Ticket, wait: Waiter
+    ) -> Data:
+        """An answer in the form to store. Where a number in it may be an id, a second `setup` shows whether it is."""
+        checker, earlier = self.catch_up.checker, None
+        while True:
+            await self.catch_up.advance(position, query, wait)
+            if not checker.generated.has_small_changes:
+                ticket.mark_prepared()  # Later reads may now run beside this call, which no reset will interrupt.
+            live = await ask()
+            try:
+                return checker.recorded_form(query, live, earlier)
+            except Doubt as doubt:
+                if earlier or not (self._can_reset and ticket.holds_back_later_calls):
+                    raise CannotGoOn(misses.in_doubt(query, doubt, "was not stored")) from None
+            earlier = EarlierSample(live, checker.generated)
+            await ticket.wait_for_turn(wait, exclusive=True)
+            self.catch_up.restart()
