@@ -81,7 +81,8 @@ def test_a_url_is_recorded_then_replayed_and_a_miss_exits_with_3(tape, shop, tmp
     setup = shlex.join([sys.executable, "-c", f"print('noise'); open({str(tmp_path / 'set-up')!r}, 'w')"])
     with shop.over_http() as url:
         options = ["--record", "--setup", setup, "--header", "Authorization: Bearer plum-tree-41-walks"]
-        recorded, code, _ = talk([*command, *options, "--", url], LOOK, REFUND, LOOK)
+        refund = ("refund", {"order_id": "A100", "reason": "broken"})
+        recorded, code, _ = talk([*command, *options, "--", url], LOOK, refund, LOOK)
     assert (code, shop.headers["authorization"]) == (0, "Bearer plum-tree-41-walks")
     assert (tmp_path / "set-up").exists() and "plum" not in tape.read_text()
 

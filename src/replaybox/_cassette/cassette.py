@@ -14,7 +14,7 @@ from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
 from replaybox._cassette.rules import Query, Rules
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._files import shown
 from replaybox._redaction.secrets import MARK, Secrets
 from replaybox._values import Json
@@ -145,7 +145,7 @@ class Cassette:
         for number, tool in former[:1]:
             self.unusable = (
                 f"{shown(self.file.path)} line {number}: {tool} was recorded as read_only and is now a write, so "
-                "there is no telling which answers it changed. Record again with --fresh."
+                f"there is no telling which answers it changed. Record again with {how_to.get().record_again}."
             )
 
     def _read(self, tool: str, args: dict[str, Json]) -> Query:

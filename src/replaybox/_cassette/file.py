@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, from_json, to_json
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._files import BriefLock, disk_errors, lock_path, replace_file, shown
 
 _parse_line = msgspec.json.Decoder(Line).decode
@@ -25,6 +25,8 @@ Numbered = list[tuple[int, Line]]
 
 
 class CassetteFile:
+    """A cassette on disk, and how much of it this process has read."""
+
     header: Header
 
     def __init__(self, path: Path) -> None:
@@ -45,7 +47,7 @@ class CassetteFile:
     def damaged(self, number: int, problem: str, fix: str = "Mend or delete that line") -> SandboxError:
         return SandboxError(
             f"{shown(self.path)} line {number}: {problem}. {fix}, restore the file from git, "
-            "or record again with --fresh."
+            f"or record again with {how_to.get().record_again}."
         )
 
     def is_stale(self) -> bool:

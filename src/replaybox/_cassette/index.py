@@ -6,7 +6,6 @@ without a new recording.
 
 from collections.abc import Callable
 
-from replaybox._cassette.echoes.wording import Changes, beyond_wording, changes_for, without_wording
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.generated.alignment import Tolerance
@@ -14,10 +13,9 @@ from replaybox._cassette.generated.learning import Difference, disagreements
 from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Answer, Line
 from replaybox._cassette.rules import Query, Rules
+from replaybox._cassette.wording import Changes, beyond_wording, changes_for, without_wording
 from replaybox._redaction.secrets import MARK
 from replaybox._values import Json
-
-__all__ = ["Entry", "Index"]
 
 _CURSORS = 64
 _WHOLE_ANSWER = frozenset({"result", "yields", "error", "snapshot"})

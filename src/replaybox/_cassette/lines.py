@@ -25,6 +25,8 @@ else:
 
 
 class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The first line of a cassette."""
+
     replaybox: int
     clock: Moment
     recorded: Moment

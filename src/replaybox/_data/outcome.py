@@ -11,7 +11,7 @@ import msgspec
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._copies.local_state import LocalState
 from replaybox._data.transcript import Call, Event
-from replaybox._errors import CassetteMiss, SandboxError
+from replaybox._errors import CassetteMiss, SandboxError, how_to
 from replaybox._values import Json, decode, describe
 from replaybox._values.diff import MISSING, differences, dotted
 
@@ -25,11 +25,15 @@ ReferenceCalls = Iterable[tuple[str, Mapping[str, Any]]]
 
 
 class Change(NamedTuple):
+    """A value at the start of a trial, and at its end."""
+
     before: Any
     after: Any
 
 
 class StoredState(msgspec.Struct, omit_defaults=True):
+    """A `State` as a stored trial holds it."""
+
     snapshot: msgspec.Raw = NOTHING
     local: msgspec.Raw = NOTHING
     files: Json = None
@@ -164,5 +168,7 @@ class Outcome(Mapping[str, Any]):
             raise self._missed[-1]
         snapshot = value_in(state.snapshot, lenient=True) if state.snapshot else {}
         if not isinstance(snapshot, Mapping):
-            raise SandboxError("The stored snapshot is not a mapping. Record the task again with --fresh.")
+            raise SandboxError(
+                f"The stored snapshot is not a mapping. Record the task again with {how_to.get().record_again}."
+            )
         return dict(snapshot)

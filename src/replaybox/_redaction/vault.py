@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._redaction import names, placeholders, shapes
 from replaybox._redaction.known import KnownValues, spellings
 from replaybox._redaction.names import Rule
@@ -142,7 +142,7 @@ class Vault:
         if name is None:
             raise SandboxError(
                 f"A live call needs the secret behind {placeholder}, which cassettes do not keep and this run has not "
-                "seen. Pass the real value, or record again with --fresh."
+                f"seen. Pass the real value, or record again with {how_to.get().record_again}."
             )
         fix = f'Add "{name}" to `redact`' if os.environ.get(name) else f"Set {name}"
         raise SandboxError(f"A live call needs the secret from the environment variable {name}. {fix}, or only replay.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from replaybox._cassette.index import Entry
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._data.outcome import Outcome, ReferenceCalls
 from replaybox._data.task import Task

@@ -56,7 +56,7 @@ def cassette_lines(path: Path, *, width: int | None, ascii_only: bool = False) -
 def _nodes(file: CassetteFile, stored: Numbered) -> dict[str, _Node]:
     nodes = {"": _Node()}
     for number, line in stored:
-        if line.options is not None:
+        if line.options is not None or line.sample_of:
             continue
         parent = nodes.get(line.after)
         if parent is None:
@@ -115,5 +115,6 @@ def _call(line: CassetteLine, width: int | None) -> str:
 
 def _options(rules: Rules) -> str:
     given = {"scope": rules.scope, "ignore": rules.ignore or None, "volatile": rules.volatile or None}
+    given["unordered"] = rules.unordered or None
     listed = [f"{name}={list(value)}" for name, value in given.items() if value is not None]
     return ", ".join(["read_only" if rules.read_only else "write", *listed])

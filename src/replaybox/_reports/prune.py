@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from replaybox._cassette.index import Entry
+from replaybox._cassette.entry import Entry
 from replaybox._files import shown
 from replaybox._listing import some_of
 from replaybox._reports.numbers import count

@@ -31,6 +31,8 @@ Agent = Callable[[Trial], Any]
 
 
 class Job(NamedTuple):
+    """One trial that is due to run."""
+
     task: str
     index: int  # type: ignore[assignment]  # Shadows tuple.index.
     earlier: bytes | None = None
@@ -38,6 +40,8 @@ class Job(NamedTuple):
 
 
 class Attempt:
+    """Plays a trial's agent, then grades what it did."""
+
     def __init__(
         self, agent: Agent, task_context: TaskContext, index: int, earlier: TrialRecord | None, then_live: bool = True
     ):

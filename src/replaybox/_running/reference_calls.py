@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from replaybox._cassette.index import Entry
+from replaybox._cassette.entry import Entry
 from replaybox._data.outcome import Outcome, ReferenceCalls
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
 from replaybox._isolation.waiting import BLOCKING, run_blocking

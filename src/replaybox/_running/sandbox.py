@@ -12,7 +12,7 @@ lazy import logging
 from replaybox._data.outcome import Outcome, State
 from replaybox._data.settings import MODES, Mode, SharedOptions, parse_settings
 from replaybox._data.task import Task
-from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
+from replaybox._errors import CassetteMiss, SandboxError, TrialStopped, how_to
 from replaybox._files import disk_errors, project_root, replace_file
 from replaybox._integrations.hooks import TOOLS, opened
 from replaybox._integrations.llm.keys import dummy_keys, providers_of_cassette
@@ -112,7 +112,9 @@ class Sandbox:
         if os.environ.get("CI", "").lower() in ("", "0", "false"):
             return "replay" if not self._fresh and is_finished(self.path) else "record"
         if self._fresh:
-            raise SandboxError('CI is set, so this Sandbox only replays. Remove fresh=True, or pass mode="record".')
+            raise SandboxError(
+                f"CI is set, so this Sandbox only replays. Remove fresh=True, or pass {how_to.get().record}."
+            )
         return "replay"
 
     async def _enter(self, wait: Waiter) -> Self:
@@ -187,7 +189,7 @@ def raise_why_stopped(trial: RunningTrial, error: BaseException | None) -> None:
                 f"The trial {stop.message}. If that is expected, raise `timeout` or `max_calls`."
             ) from None
         advice = f"\n\n  Suggestion: {stop.advice}" if stop.advice else ""
-        step = '\n\nThe real tool was not called. To record it, run once with mode="record".' * stop.recordable
+        step = f"\n\nThe real tool was not called. To record it, run once with {how_to.get().record}." * stop.recordable
         raise CassetteMiss(f"{stop.message}{advice}{step}", stop.cause).with_traceback(traceback) from None
 
 

@@ -18,6 +18,8 @@ Cause = Literal["", "grader", "agent-error", "timeout", "max-calls", "miss", "dr
 
 
 class Grade(msgspec.Struct, omit_defaults=True, gc=False):
+    """What one grader said of one trial."""
+
     grader: str
     """Its name, made unique within the task."""
     passed: bool | None
@@ -55,6 +57,8 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class TrialRecord(TrialSummary):
+    """A whole stored trial."""
+
     detail: str = ""
     """The whole message behind `reason`, or the agent's traceback."""
     notices: list[str] = []

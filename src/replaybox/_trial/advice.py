@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._cassette.echoes.wording import Changes, is_empty
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.alignment import is_reordering
 from replaybox._cassette.generated.learning import Difference
@@ -18,6 +17,7 @@ from replaybox._cassette.generated.staleness import texts_of
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import Answer, to_json
 from replaybox._cassette.rules import Query, Rules
+from replaybox._cassette.wording import Changes, is_empty
 from replaybox._values import Json
 from replaybox._values.walk import field_names, last_name, leaves
 

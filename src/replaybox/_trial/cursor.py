@@ -8,13 +8,13 @@ from typing import cast
 
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.echoes.retelling import Unproven
-from replaybox._cassette.echoes.wording import changes_for
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.rows import things_in
 from replaybox._cassette.generated.shapes import is_compound, is_unmistakable
 from replaybox._cassette.history import History, Identity, Key, ReadKey
 from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query, Rules
+from replaybox._cassette.wording import changes_for
 from replaybox._data.transcript import Source
 from replaybox._errors import SandboxError
 from replaybox._files import shown

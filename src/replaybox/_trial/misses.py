@@ -12,6 +12,7 @@ from replaybox._cassette.generated.translation import Clash, Doubt
 from replaybox._cassette.rules import Query
 from replaybox._data.stops import Stop
 from replaybox._data.transcript import call_text, difference_rows
+from replaybox._errors import how_to
 from replaybox._files import shown
 from replaybox._trial import advice
 from replaybox._trial.tool_call import Step, ToolCall
@@ -19,10 +20,6 @@ from replaybox._values.diff import differences
 
 _MOST_ROWS = 8
 _MOST_COMPARED = 200
-_NEEDS_SETUP = (
-    "  It cannot be recorded as things stand: the cassette holds writes, and a write must not happen twice.\n"
-    "  Pass a `setup` that resets the backend, or reset it yourself and record with --fresh."
-)
 
 
 def unknown_call(call: ToolCall, cassette: Cassette, prompt: object, *, can_record: bool) -> Stop:
@@ -52,7 +49,7 @@ def unknown_call(call: ToolCall, cassette: Cassette, prompt: object, *, can_reco
         message += f"\n\n  Nearest, in {_where(nearest, cassette)}:\n{_rows(changes[nearest], 'called with')}"
         if not _unshared(seen, _seen_by(nearest)):
             edit = advice.for_other_arguments(cassette, nearest, changes[nearest], prompt)
-    return Stop("miss", message if can_record else f"{message}\n{_NEEDS_SETUP}", edit, can_record)
+    return Stop("miss", message if can_record else f"{message}\n{_needs_setup()}", edit, can_record)
 
 
 def unproven(entry: Entry, why: Unproven, cassette: Cassette, *, can_record: bool) -> Stop:
@@ -73,13 +70,13 @@ def unproven(entry: Entry, why: Unproven, cassette: Cassette, *, can_record: boo
         f"  In {_where(entry, cassette)}, {finding}.\n"
         "  A second recording with another value shows the rule, and with a `setup`, `sandbox record` adds it."
     )
-    return Stop("miss", message if can_record else f"{message}\n{_NEEDS_SETUP}", recordable=can_record)
+    return Stop("miss", message if can_record else f"{message}\n{_needs_setup()}", recordable=can_record)
 
 
 def in_doubt(query: Query, doubt: Doubt, consequence: str) -> Stop:
     message = f"{_subject(query)} {consequence}: {doubt}"
     if isinstance(doubt, Clash):
-        return Stop("miss", f"{message}\n\n  Record this task again with --fresh.")
+        return Stop("miss", f"{message}\n\n  Record this task again with {how_to.get().record_again}.")
     owner = query.tool or "the suite"
     choices = [(f"ids={json.dumps({doubt.place: source})}", f"if it is {source}") for source in doubt.sources]
     choices.append((f"ids={{{json.dumps(doubt.place)}: None}}", "if it is no generated value"))
@@ -146,7 +143,7 @@ def other_files(query: Query, entry: Entry, cassette: Cassette) -> Stop:
     message = (
         f"{_text(query)} reads trial.dir, whose files are not as when it was recorded\n\n"
         f"  It is in {_where(entry, cassette)}. Pass it the path of what it reads, which is matched by\n"
-        "  its content, or mark it always_run=True. Then record again with --fresh."
+        f"  its content, or mark it always_run=True. Then record again with {how_to.get().record_again}."
     )
     return Stop("miss", message, f"{query.tool} reads trial.dir by itself; pass it the path, or mark it always_run")
 
@@ -159,7 +156,7 @@ def needs_setup(query: Query, cassette: Cassette) -> Stop:
         f"no recording of {_text(query)}, and it cannot go live without `setup`\n\n"
         f"  {shown(cassette.file.path)} holds the write {_text(write)},\n"
         "  so the backend is no longer in the starting state, and a write must not happen twice.\n"
-        "  Pass a `setup` that resets the backend, or reset it yourself and record with --fresh."
+        f"  Pass a `setup` that resets the backend, or reset it yourself and record with {how_to.get().record_again}."
     )
     return Stop("miss", message, "the backend cannot be reset; pass setup=")
 
@@ -169,7 +166,7 @@ def drift(query: Query, entry: Entry, found: list[Difference], cassette: Cassett
     message = (
         f"the backend has drifted: {subject} is not as recorded\n\n"
         f"  In {_where(entry, cassette)}:\n{_rows(found, 'live')}\n"
-        "  Declare what may differ, make `setup` undo every write, or record again with --fresh."
+        f"  Declare what may differ, make `setup` undo every write, or record again with {how_to.get().record_again}."
     )
     return Stop("drift", message, edit)
 
@@ -177,9 +174,17 @@ def drift(query: Query, entry: Entry, found: list[Difference], cassette: Cassett
 def held_answer(call: ToolCall, limit: str) -> Stop:
     message = (
         f"{limit} while polling {_text(call.query)} past its last recorded answer\n\n"
-        "  The real tool might have moved on. With a `setup`, record mode polls it further; else record with --fresh."
+        f"  The real tool might have moved on. With a `setup`, record mode polls it further; else "
+        f"record with {how_to.get().record_again}."
     )
     return Stop("miss", message, recordable=True)
+
+
+def _needs_setup() -> str:
+    return (
+        "  It cannot be recorded as things stand: the cassette holds writes, and a write must not happen twice.\n"
+        f"  Pass a `setup` that resets the backend, or reset it yourself and record with {how_to.get().record_again}."
+    )
 
 
 def _subject(query: Query) -> str:

@@ -12,7 +12,7 @@ from replaybox._cassette.rules import Query, Rules
 from replaybox._copies.local_state import LocalState
 from replaybox._data.settings import Mode, Settings
 from replaybox._data.task import Task
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._files import shown
 from replaybox._isolation.clock import ambient_now, real_now
 from replaybox._isolation.freezing import EPOCH
@@ -94,8 +94,8 @@ class TaskContext:
 
     def no_cassette(self) -> SandboxError:
         return SandboxError(
-            f"There is no cassette at {shown(self.path)} to replay. Record it with `sandbox record`, or with "
-            'mode="record" (when CI is set, a Sandbox only replays), and commit it.'
+            f"There is no cassette at {shown(self.path)} to replay. Record it with {how_to.get().record_first} "
+            "(when CI is set, a Sandbox only replays), and commit it."
         )
 
     def _open_cassette(self) -> Cassette | None:
@@ -113,7 +113,7 @@ class TaskContext:
         if self.clock not in (None, recorded):
             raise SandboxError(
                 f"{shown(self.path)} line 1: it was recorded at {recorded.isoformat()}, but the clock is pinned to "
-                f"{self.clock}. Pin the recorded time, or record again with --fresh."
+                f"{self.clock}. Pin the recorded time, or record again with {how_to.get().record_again}."
             )
         self.clock = recorded
         return cassette

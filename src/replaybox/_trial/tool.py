@@ -1,6 +1,7 @@
 """A tool of any kind: a function, an HTTP endpoint or an MCP server's."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from typing import Any
@@ -91,7 +92,7 @@ class Tool:
         stub = self.options.stub
         if not callable(stub):
             return deepcopy(stub)
-        wanted = inspect.signature(stub).parameters.values()
+        wanted = inspect.signature(stub, annotation_format=Format.FORWARDREF).parameters.values()
         named = [each for each in wanted if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
         if any(each.default is each.empty and each.name not in arguments for each in named):
             return stub(*arguments.values())

@@ -13,6 +13,8 @@ from replaybox._upkeep.verify_plan import Finding
 
 
 class Update(NamedTuple):
+    """What `--update` did to one cassette."""
+
     replaced: Set[Entry] = frozenset()
     dropped: Set[Entry] = frozenset()
     obstacle: str = ""

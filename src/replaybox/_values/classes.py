@@ -6,7 +6,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 
 # The attribute that marks a class made here in the likeness of another.
 STANDS_IN = "_stands_in"
@@ -32,7 +32,7 @@ class ClassNotLoaded(SandboxError):
         else:
             fix = (
                 f"A cassette never imports anything: add `import {module}` at the top of the file that defines the "
-                f"tool. If the {kind} was moved or renamed, record again with --fresh."
+                f"tool. If the {kind} was moved or renamed, record again with {how_to.get().record_again}."
             )
         super().__init__(f"The recorded value needs the {kind} {qualname} from {module}, which is not loaded. {fix}")
 

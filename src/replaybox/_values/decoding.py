@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._values import classes, exceptions, objects, records, scalars
 from replaybox._values.forms import ATOMS, Fields, Json
 
@@ -110,7 +110,7 @@ def decode(data: Json, *, lenient: bool = False) -> Any:
             return Described(_TOO_DEEP)
         raise SandboxError(
             f"A recorded value is malformed ({type(error).__name__}: {str(error)[:200]}). "
-            "Correct it in the cassette, or record again with --fresh."
+            f"Correct it in the cassette, or record again with {how_to.get().record_again}."
         ) from None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._values import classes, exceptions, http, records
 from replaybox._values.classes import inherits
 from replaybox._values.forms import ATOMS, Fields, Form, Refusal, Writer
@@ -39,7 +39,7 @@ def register_type[T](cls: type[T], encode: Callable[[T], Any], decode: Callable[
         except Exception as error:
             raise SandboxError(
                 f"The `decode` registered for {cls.__name__} cannot read the recorded value ({error!r}). "
-                "If its stored form has changed, record again with --fresh."
+                f"If its stored form has changed, record again with {how_to.get().record_again}."
             ) from error
 
     _registered[cls] = Form(lambda value, out: {"$value": out.value(encode(value))}, build)
@@ -167,7 +167,7 @@ def _enum_form(cls: type[Enum]) -> Form:
         if member is None or tags.get("$value", member._value_) != member._value_:
             raise SandboxError(
                 f"{classes.name_of(cls)} has no member {name} = {tags.get('$value')!r}, as it had when recorded. "
-                'Record again with --fresh, or correct "$member" and "$value" in the cassette.'
+                f'Record again with {how_to.get().record_again}, or correct "$member" and "$value" in the cassette.'
             )
         return member
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._values import classes
 from replaybox._values.forms import ATOMS, Fields, Form, Json, Writer
 
@@ -183,7 +183,8 @@ def _fit(cls: type, defaults: Defaults, fields: Fields, tags: Fields) -> Fields:
         instead = f" (it has {', '.join(map(repr, lost))}, which the class does not)" if lost else ""
         raise SandboxError(
             f"{classes.name_of(cls)} has changed since it was recorded: the recording has no field "
-            f"{', '.join(map(repr, unknown))}{instead}. Record again with --fresh, or add the field to the answer in "
+            f"{', '.join(map(repr, unknown))}{instead}. Record again with "
+            f"{how_to.get().record_again}, or add the field to the answer in "
             "the cassette."
         )
     return {

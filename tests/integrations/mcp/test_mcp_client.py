@@ -55,7 +55,7 @@ def run(tape, mode, agent, server, handshake="auto", **options):
 
 async def refund(client):
     before = await status(client)
-    await client.call_tool("refund", {"order_id": "A100"})
+    await client.call_tool("refund", {"order_id": "A100", "reason": "it came broken"})
     return before, await status(client)
 
 

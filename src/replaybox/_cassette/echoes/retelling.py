@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import chain
 
 from replaybox._cassette.echoes.traces import Filling, Recording, Slot, Trace, is_port, slot_value
-from replaybox._cassette.echoes.wording import Changes, Source, is_empty, measures_of
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.generated.shapes import DIGIT
 from replaybox._cassette.index import Index
+from replaybox._cassette.wording import Changes, Source, is_empty, measures_of
 from replaybox._values import Json, canonical
 from replaybox._values.diff import Path
 from replaybox._values.walk import field_names, is_key, is_named, last_name, leaves, replaced

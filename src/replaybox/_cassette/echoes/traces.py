@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from replaybox._cassette.echoes.wording import Source, is_empty, measures_of, worded_calls
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.generated.shapes import TOKEN, is_value, whole
 from replaybox._cassette.lines import Line
+from replaybox._cassette.wording import Source, is_empty, measures_of, worded_calls
 from replaybox._values import Json, canonical
 from replaybox._values.diff import Path
 from replaybox._values.walk import JSON_TEXT, is_key, json_in, last_name, leaves

@@ -8,6 +8,7 @@ tools by `rekey`, so changing the option needs no new recording.
 import inspect
 import re
 import weakref
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -198,7 +199,7 @@ def _scope_field(found: re.Match[str]) -> str:
 
 def _taking_fields(stub: Callable[..., Any]) -> Callable[..., Any]:
     """Let a stub name the request's arguments, or the fields of its path, body or query. What is absent is None."""
-    wanted = inspect.signature(stub).parameters.values()
+    wanted = inspect.signature(stub, annotation_format=Format.FORWARDREF).parameters.values()
 
     def answer(**arguments: Any) -> Any:
         known: Arguments = {}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._data.stops import Stop
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, how_to
 from replaybox._isolation.callers import LiveCall
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
@@ -63,7 +63,10 @@ class Capture:
         if trial.fault:
             trial.check()  # The tool swallowed a mistake in the suite, so its answer is not its true one.
         if done.error and any(_WRONG_THREAD in str(cause) for cause in causes(done.error)):
-            fix = "Trials run in threads: open it in the tool or with check_same_thread=False, then use --fresh."
+            fix = (
+                f"Trials run in threads: open it in the tool or with check_same_thread=False, "
+                f"then use {how_to.get().record_again}."
+            )
             trial.fail(SandboxError(f"Tool {name} uses another thread's SQLite connection. {fix}"))
         if why := call.tool.why_unrecordable(name, done.error or done.result):
             trial.fail(SandboxError(why))

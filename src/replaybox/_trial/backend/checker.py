@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from replaybox._cassette.echoes.wording import beyond_wording, changes_for, without_wording
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.generated import staleness
 from replaybox._cassette.generated.learning import Difference, Generated
@@ -10,6 +9,7 @@ from replaybox._cassette.generated.translation import Doubt, EarlierSample, Ids,
 from replaybox._cassette.history import Key
 from replaybox._cassette.lines import Answer, to_json
 from replaybox._cassette.rules import Query
+from replaybox._cassette.wording import beyond_wording, changes_for, without_wording
 from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
 from replaybox._isolation.control import TrialControl

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
-from replaybox._cassette.echoes.wording import changes_for
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.translation import Doubt, EarlierSample
 from replaybox._cassette.history import Key, ReadKey
 from replaybox._cassette.lines import Line
 from replaybox._cassette.rules import Query
+from replaybox._cassette.wording import changes_for
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses

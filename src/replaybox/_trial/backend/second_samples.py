@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.echoes.retelling import Unproven
-from replaybox._cassette.echoes.wording import Changes, changes_for
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.lines import Line
 from replaybox._cassette.rules import with_arguments
+from replaybox._cassette.wording import Changes, changes_for
 from replaybox._isolation.waiting import Waiter
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses

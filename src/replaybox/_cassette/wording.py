@@ -56,6 +56,9 @@ def changes_for(entry: Entry, query: Query, writes: Mapping[Key, Query]) -> Chan
     for step in worded_calls(entry):
         recorded, actual = step.query.free, (query if step is entry else writes.get(step.key, step.query)).free
         for name in recorded | actual:
+            # A cookie or a cache-busting parameter that the recorded request lacked has left nothing to rewrite.
+            if name not in recorded and name.startswith(("headers.", "query.")):
+                continue
             if canonical(old := recorded.get(name)) != canonical(new := actual.get(name)):
                 changes[step, name] = Source(step, name, old), new
     return changes
