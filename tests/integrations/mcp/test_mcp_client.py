@@ -126,7 +126,9 @@ def test_calls_keep_their_own_names_and_hints_say_which_are_writes(tape, url):
     _, outcome = run(tape, "record", refund, url)
 
     assert [call.tool for call in outcome.calls] == ["get_order", "refund", "get_order"]
-    assert [(call.tool, call.args) for call in outcome.writes] == [("refund", {"order_id": "A100", "reason": ""})]
+    assert [(call.tool, call.args) for call in outcome.writes] == [
+        ("refund", {"order_id": "A100", "reason": "it came broken"})
+    ]
     assert outcome.calls[0].result["content"][0]["json"] == {"status": "paid", "region": "eu"}
 
 
