@@ -143,8 +143,7 @@ class CatchUp:
         """Make the reads that a call may depend on, and those that could not be compared once it has been made."""
         index, signs = self._cassette.index, signs_of(coming.args) if self._unverified else set()
         for entry, (call, words) in list(self._unverified.items()):
-            is_last_chance = changes_state and call.query.overlaps(coming)
-            if is_last_chance or not signs.isdisjoint(words) or index.hands_out_generated_values(entry):
+            if changes_state or not signs.isdisjoint(words) or index.hands_out_generated_values(entry):
                 await self._verify(call, entry, wait)
                 del self._unverified[entry]
         # One thing must have one id in every line that a later trial can be given together with the new one.
