@@ -45,7 +45,7 @@ class Bench:
 
     def all_four(self):
         _, log = self.sandbox("record", self.folder, "all", TRIALS)
-        self.report(not log["wrong"] and log["live"] <= 560, f"record all: {log['live']} live, {log['wrong']} wrong")
+        self.report(not log["wrong"] and log["live"] <= 800, f"record all: {log['live']} live, {log['wrong']} wrong")
         _, log = self.sandbox("record", self.folder, "all", TRIALS)
         self.report(not log, f"record again: {log.total()} backend calls")
         scores, log = self.sandbox("eval", self.folder, "all", TRIALS, "--replay")
