@@ -11,6 +11,7 @@ from typing import Any
 
 from replaybox._errors import SandboxError
 from replaybox._isolation import patches
+from replaybox._isolation.always_running import always_running_for
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.live_hosts import is_listed, is_provider
@@ -53,11 +54,12 @@ def install() -> None:
 
 
 def _replaying() -> TrialControl | None:
+    """The replaying trial whose agent is running. An `always_run` tool is not held to replay."""
     here = caller.get()
     if here is None or isinstance(here, Unintercepted):
         return None
     trial = here.trial if isinstance(here, BareThread) else here
-    return trial if trial.mode == "replay" else None
+    return trial if trial.mode == "replay" and always_running_for.get() is not trial else None
 
 
 def check_connection(host: str, port: int) -> None:

@@ -15,6 +15,7 @@ lazy from multiprocessing.pool import ThreadPool
 
 from replaybox._data.settings import Settings
 from replaybox._isolation import patches
+from replaybox._isolation.always_running import always_running, always_running_for
 from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
 from replaybox._isolation.patches import Patch
 
@@ -110,7 +111,8 @@ def _inherited(here: Caller) -> Caller:
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
     here = caller.get()
     if thread.ident is None and (here is not None or patches.hold.get()):
-        thread.run = partial(_run_thread, thread, thread.run, _inherited(here), patches.Hold())
+        run = always_running(always_running_for.get())(thread.run)
+        thread.run = partial(_run_thread, thread, run, _inherited(here), patches.Hold())
     start(thread)
 
 
@@ -124,7 +126,7 @@ def _run_thread(thread: Any, run: Callable[[], None], inherited: Caller, hold: p
 
 def _without_caller(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call something that may start a pool's workers, which go on to serve other callers."""
-    with caller.set(None), patches.hold.set(None):
+    with caller.set(None), patches.hold.set(None), always_running_for.set(None):
         return function(*args, **kwargs)
 
 

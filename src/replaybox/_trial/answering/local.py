@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from replaybox._isolation.always_running import always_running, with_each_step_running
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial.backend.session import ToolResult
@@ -27,10 +28,13 @@ class LocalAnswerer:
         tool = call.tool
         call.begin("stub" if tool.is_stub else "always_run")
         try:
-            with self._local.allowing_changes():
+            with self._local.allowing_changes(), always_running(None if tool.is_stub else self._trial):
                 result = tool.stub_answer(call.arguments) if tool.is_stub else call.invoke(call.arguments)
                 if call.awaited or tool.is_stub:
                     result = await wait.settle(result, self._trial.loop)
         except Exception as error:
             return ToolResult(error=error).reply(call.record.source)
-        return ToolResult(result).reply(call.record.source)
+        reply = ToolResult(result).reply(call.record.source)
+        if not tool.is_stub:
+            reply.value = with_each_step_running(result, self._trial)
+        return reply

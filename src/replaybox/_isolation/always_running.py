@@ -1,0 +1,65 @@
+"""Say whether the running code is an `always_run` tool's, which may do for real what replay otherwise stops."""
+
+import inspect
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from replaybox._isolation.control import TrialControl
+
+always_running_for: ContextVar[TrialControl | None] = ContextVar("replaybox_always_running_for", default=None)
+"""The trial whose `always_run` tool is at work. It is no flag, so that a sandbox opened by the tool stays guarded."""
+
+
+@contextmanager
+def always_running(trial: TrialControl | None) -> Iterator[None]:
+    outer = always_running_for.get()
+    always_running_for.set(trial)
+    try:
+        yield
+    finally:
+        # A coroutine that is collected unfinished leaves in whichever context the collector runs in.
+        if always_running_for.get() is trial:
+            always_running_for.set(outer)
+
+
+def with_each_step_running(result: Any, trial: TrialControl) -> Any:
+    """A tool's result. A generator's body runs later, in turns with the agent's code, which must stay guarded."""
+    if inspect.isgenerator(result):
+        return _generate(result, trial)
+    return _generate_async(result, trial) if inspect.isasyncgen(result) else result
+
+
+def _generate(generator: Generator[Any, Any, Any], trial: TrialControl) -> Generator[Any, Any, Any]:
+    resume: Any = generator.send
+    given: Any = None
+    while True:
+        try:
+            with always_running(trial):
+                item = resume(given)
+        except StopIteration as end:
+            return end.value
+        try:
+            resume, given = generator.send, (yield item)
+        except BaseException as error:
+            resume, given = generator.throw, error
+
+
+async def _generate_async(generator: AsyncGenerator[Any, Any], trial: TrialControl) -> AsyncGenerator[Any, Any]:
+    resume: Any = generator.asend
+    given: Any = None
+    while True:
+        try:
+            with always_running(trial):
+                item = await resume(given)
+        except StopAsyncIteration:
+            return
+        try:
+            resume, given = generator.asend, (yield item)
+        except GeneratorExit:
+            with always_running(trial):
+                await generator.aclose()
+            raise
+        except BaseException as error:
+            resume, given = generator.athrow, error
