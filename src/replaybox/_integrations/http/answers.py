@@ -10,6 +10,7 @@ from replaybox._integrations.http import bodies
 from replaybox._integrations.http.bodies import Fields
 from replaybox._integrations.http.endpoints import INCIDENTAL
 from replaybox._integrations.http.messages import Headers, Request, Response, compress, decompress, without
+from replaybox._trial.backend.refusals import Outage, http_outage
 from replaybox._values import json_layout
 
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
@@ -40,6 +41,11 @@ def describe_response(response: Response) -> Fields:
         answer.update(text=body.decode("latin-1"), layout={"charset": "latin-1"})
     answer["headers"] = dict(headers) if len(named) == len(response.headers) else bodies.gather(headers)
     return answer
+
+
+def outage_of(answer: Mapping[str, Any]) -> Outage | None:
+    """The outage that a described response stands for, if any."""
+    return http_outage(answer["status"], answer["headers"].items(), answer.get("json", answer.get("text")))
 
 
 def from_stub(value: Any) -> Fields:

@@ -17,7 +17,7 @@ from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.llm import keys, recognition
 from replaybox._integrations.llm.fragments import rejoin_secrets
 from replaybox._isolation.network import unintercepted
-from replaybox._trial.backend.outage import Outage, is_outage_status
+from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.tool import Tool
 
@@ -99,15 +99,16 @@ class HttpCall:
             self.trial.check()
 
     def _describe(self, response: Response) -> Fields:
-        if is_outage_status(response.status):
-            outage = Outage(f"{self.request.label} answered {response.status} {response.reason}".rstrip())
+        answer = answers.describe_response(response)
+        if refusal := answers.outage_of(answer):
+            outage = refusal.of(self.request.label)
             if self._is_stored:
                 raise outage
             if self.trial:
                 self.trial.answering.backend_failures.append(outage)
         if not self._is_stored:
             self._sent = replace(response, headers=without(response.headers, "transfer-encoding"))
-        return answers.describe_response(response)
+        return answer
 
     def deliver(self, answer: Any) -> Any:
         if self._sent is not None:  # Nothing is stored, so the agent gets the server's own bytes.

@@ -14,7 +14,8 @@ from replaybox._integrations.llm.log import Record
 from replaybox._integrations.llm.recognition import Kind
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC, Failure
 from replaybox._isolation import stopwatch
-from replaybox._trial.backend.outage import causes, is_outage_status
+from replaybox._trial.backend.outage import causes
+from replaybox._trial.backend.refusals import is_outage_status
 from replaybox._trial.running_trial import RunningTrial
 
 # Only what a client acts on. The rest names the account, or differs every time.

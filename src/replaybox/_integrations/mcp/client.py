@@ -30,7 +30,7 @@ from mcp_types import JSONRPCRequest
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp import servers
 from replaybox._integrations.mcp.connection import HANDSHAKES, Connection
-from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, http_statuses, run_on, unintercepted
+from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, http_heads, run_on, unintercepted
 from replaybox._integrations.mcp.servers import Server, Transport
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
@@ -95,7 +95,7 @@ async def _http_exchange(exchange: Any, *args: Any, **kwargs: Any) -> AsyncItera
         with unintercepted(caller.get()):
             response = await stack.enter_async_context(exchange(*args, **kwargs))
         if response.request.method == "POST":
-            http_statuses.get([]).append(response.status_code)
+            http_heads.get([]).append((response.status_code, response.headers))
         yield response
 
 

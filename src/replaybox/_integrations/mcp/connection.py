@@ -20,7 +20,7 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.mcp import from_wrap, spelled_out
 from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
 from replaybox._integrations.mcp.catalog import SERVER, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, Catalog
-from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, Route, modern_version
+from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, Route, modern_version, unless_throttled
 from replaybox._integrations.mcp.restarts import Writes
 from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation.callers import caller
@@ -122,7 +122,8 @@ class Connection:
 
         async def invoke(given: Data) -> Data:
             own = {key: value for key, value in given.items() if key in params}
-            return to_answer(method, await self.route.send(state.trial, method, params | own, options))
+            sending = self.route.send(state.trial, method, params | own, options)
+            return to_answer(method, await unless_throttled(sending, state.trial, is_recorded=tool.recorded))
 
         tool = _method_tool(state.trial, name)
         if not tool.quiet:
@@ -159,7 +160,8 @@ class Connection:
             request = params | {"arguments": own} | arguments.get(_FOLLOW_UP, {})
             with self.route.questions(state.trial) as asked:
                 with_headers = _with_argument_headers(options, request, listing)
-                result = await self.route.send(state.trial, "tools/call", request, with_headers, write=is_write)
+                sending = self.route.send(state.trial, "tools/call", request, with_headers, write=is_write)
+                result = await unless_throttled(sending, state.trial, is_recorded=tool.recorded)
             answer = to_answer("tools/call", result)
             if asked:
                 answer[_ASKED] = asked

@@ -24,10 +24,11 @@ from mcp_types import METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
 
 from replaybox._integrations.mcp.servers import Server, Transport
 from replaybox._isolation.callers import Caller, Unintercepted, caller
-from replaybox._trial.backend.outage import Outage
+from replaybox._trial.backend.refusals import Outage, http_outage, mcp_outage
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 Data = dict[str, Any]
+Head = tuple[int, Mapping[str, str]]
 Send = Callable[[str, Data, CallOptions], Awaitable[Data]]
 
 _INITIALIZE_SECONDS = 60.0
@@ -38,8 +39,8 @@ _OTHER_LOOP_SECONDS = 60.0
 _moments = itertools.count()
 _reopened: TrialLocal[dict[Link, int]] = TrialLocal(lambda _: {})
 """The links that catching up opened for clients that had closed, each with the moment at which its client closed."""
-http_statuses: ContextVar[list[int]] = ContextVar("replaybox_mcp_statuses")
-"""Collects the statuses of one request's responses: the SDK reports a 503 as if it were the server's own answer."""
+http_heads: ContextVar[list[Head]] = ContextVar("replaybox_mcp_heads")
+"""Collects the heads of one request's responses: the SDK reports a 503 as if it were the server's own answer."""
 
 
 @dataclass
@@ -74,14 +75,16 @@ async def run_on[T](loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T
 
 async def send_or_outage(send: Send, method: str, params: Data, options: CallOptions) -> Data:
     """Send a request. An `MCPError` that comes out is the server's own answer; any other failure is an `Outage`."""
-    statuses: list[int] = []
+    heads: list[Head] = []
     try:
-        with http_statuses.set(statuses):
+        with http_heads.set(heads):
             return await send(method, params, options)
     except MCPError as error:
-        status = statuses[-1] if statuses else 200
-        if status in (401, 403, 408, 429) or status >= 500:
-            raise Outage(f"the MCP server answered {method} with HTTP {status}") from error
+        status, headers = heads[-1] if heads else (200, {})
+        # With a 403 the transport has refused, so no tool has answered.
+        if (refusal := http_outage(status, headers.items())) or status == 403:
+            wait = refusal.retry_after if refusal else 0
+            raise Outage(f"the MCP server answered {method} with HTTP {status}", wait) from error
         if isinstance(error, RequestTimeoutError) and method == "server/discover":
             raise MCPError(METHOD_NOT_FOUND, "Method not found") from error  # Some older servers just stay silent.
         if isinstance(error, ConnectionClosedError | RequestTimeoutError | SessionNotFoundError):
@@ -89,6 +92,25 @@ async def send_or_outage(send: Send, method: str, params: Data, options: CallOpt
         raise
     except Exception as error:
         raise Outage(f"the MCP server did not answer {method}: {_cause(error)}") from error
+
+
+async def unless_throttled(sending: Awaitable[Data], trial: RunningTrial, *, is_recorded: bool) -> Data:
+    """The server's reply, unless it says "not now" and would be stored. Otherwise the agent gets that too."""
+
+    def judge(reply: Data) -> None:
+        if refusal := mcp_outage(reply):
+            outage = refusal.of("the MCP server")
+            if is_recorded and trial.mode != "live":
+                raise outage
+            trial.answering.backend_failures.append(outage)
+
+    try:
+        result = await sending
+    except MCPError as error:
+        judge({"error": {"code": error.code, "message": error.message, "data": error.data}})
+        raise
+    judge(result)
+    return result
 
 
 class Link:

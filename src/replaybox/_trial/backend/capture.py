@@ -18,6 +18,7 @@ from replaybox._values import Json, Unstorable, decode, encode
 
 _WRONG_THREAD = "SQLite objects created in a thread"
 _PAUSES_BEFORE_RETRIES = (0.05, 0.25, 1.0)
+_LONGEST_PAUSE = 30
 
 
 class CannotGoOn(Exception):
@@ -54,12 +55,14 @@ class Capture:
             outage = outage_in(done.error) if done.error else outage_response(done.result)
             if outage is None:
                 break
-            if (pause := next(pauses, None)) is None:
-                effect = "It may or may not have happened, so it was not retried" if call.record.write else "Retried"
+            if (pause := next(pauses, None)) is None or outage.retry_after > _LONGEST_PAUSE:
+                effect = "Retried" if pause is None else f"The backend asked to wait {outage.retry_after:.0f} s"
+                if call.record.write:
+                    effect = "It may or may not have happened, so it was not retried"
                 message = f"{name} failed ({outage})\n\n{effect}; nothing was stored as its answer."
                 raise CannotGoOn(Stop("outage", message))
             with trial.waiting():
-                await wait.sleep(pause)
+                await wait.sleep(max(pause, outage.retry_after))
         if trial.fault:
             trial.check()  # The tool swallowed a mistake in the suite, so its answer is not its true one.
         if done.error and any(_WRONG_THREAD in str(cause) for cause in causes(done.error)):

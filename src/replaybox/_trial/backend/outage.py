@@ -1,7 +1,15 @@
-"""Tell a request that failed from an answer. No client library is imported."""
+"""Tell a request that failed from an answer. No client library is imported.
+
+What makes a reply an outage is in `refusals`.
+"""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
+lazy from email.message import Message
+
+from replaybox._trial.backend.refusals import Outage as Outage
+from replaybox._trial.backend.refusals import http_outage
 
 _TRANSPORT_ERRORS = {
     "builtins": {"ConnectionError", "TimeoutError"},
@@ -26,29 +34,21 @@ _TRANSPORT_ERRORS = {
 _UNREACHABLE = {errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN}
 
 
-class Outage(Exception):
-    """Raised by a way in whose request failed in a manner that says nothing about the world."""
-
-
-def is_outage_status(status: object) -> bool:
-    return isinstance(status, int) and (status in (401, 429) or 500 <= status <= 599)
-
-
-def outage_in(error: BaseException) -> str | None:
+def outage_in(error: BaseException) -> Outage | None:
     """The failed request behind an exception, if there is one."""
     for cause in causes(error):
         if isinstance(cause, Outage):
-            return str(cause)
-        if _is_transport_failure(cause) or is_outage_status(_status(cause)):
-            return f"{type(cause).__name__}: {cause}"
+            return cause
+        if (refusal := _refusal_in(cause)) or _is_transport_failure(cause):
+            return Outage(f"{type(cause).__name__}: {cause}", refusal.retry_after if refusal else 0)
     return None
 
 
-def outage_response(value: object) -> str | None:
+def outage_response(value: object) -> Outage | None:
     """The failure that an HTTP response returned by a tool stands for, if any."""
     if type(value).__name__.endswith(("Response", "addinfourl")) and hasattr(value, "headers"):
-        status = getattr(value, "status_code", None) or getattr(value, "status", None)
-        return f"HTTP {status}" if is_outage_status(status) else None
+        refusal = _refusal_among(value)
+        return refusal.of("HTTP") if refusal else None
     return None
 
 
@@ -71,9 +71,24 @@ def _is_transport_failure(error: BaseException) -> bool:
     )
 
 
-def _status(error: BaseException) -> object:
+def _refusal_in(error: BaseException) -> Outage | None:
     response = getattr(error, "response", None)
-    if isinstance(response, dict):  # botocore
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    places = ((holder, name) for holder in (error, response) for name in ("status_code", "status", "http_status"))
-    return next((found for holder, name in places if isinstance(found := getattr(holder, name, None), int)), None)
+    if not isinstance(response, dict):
+        return _refusal_among(error, response)
+    sent = response.get("ResponseMetadata", {})  # botocore
+    status = sent.get("HTTPStatusCode")
+    return http_outage(status, sent.get("HTTPHeaders", {}).items(), response) if isinstance(status, int) else None
+
+
+def _refusal_among(*holders: object) -> Outage | None:
+    """Apply the rule to the parts of a response, under the names that the clients and SDKs give them."""
+
+    def first(kind: Any, *names: str) -> Any:
+        values = (getattr(holder, name, None) for holder in holders for name in names)
+        return next((value for value in values if isinstance(value, kind)), None)
+
+    if (status := first(int, "status_code", "status", "http_status")) is None:
+        return None
+    headers = first(Mapping | Message, "headers") or {}
+    # Only a body that has already been read is looked at.
+    return http_outage(status, headers.items(), first(bytes | dict, "_content", "_body", "body", "json_body"))
