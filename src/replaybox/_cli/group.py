@@ -32,6 +32,7 @@ COMMANDS = {
     "label": ("grading", "Give your own verdicts on a sample of trials."),
     "calibrate": ("grading", "Measure the graders against your verdicts."),
     "verify": ("cassettes", "Check cassettes against the live backend."),
+    "confirm": ("confirming", "Check a run's trials against the live backend."),
     "prune": ("cassettes", "Find cassettes and calls that nothing uses."),
     "mcp": ("cassettes", "Stand in for an MCP server."),
     "schema": ("suites", "Print the JSON Schema of task files."),

@@ -12,7 +12,7 @@ from replaybox._values import Json, decode, render
 from replaybox._values.diff import MISSING, Path, dotted
 from replaybox._values.walk import KEY
 
-Source = Literal["cassette", "live", "stub", "always_run", "miss"]
+Source = Literal["cassette", "live", "stub", "always_run", "simulator", "miss"]
 
 
 class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
@@ -83,7 +83,9 @@ def brief(data: Json, width: int | None = 80) -> str:
     return text if width is None or len(text) <= width else f"{text[: width - 3]}..."
 
 
-def difference_rows(found: Sequence[tuple[Path, Json, Json]], verb: str, most: int, width: int) -> list[str]:
+def difference_rows(
+    found: Sequence[tuple[Path, Json, Json]], verb: str, most: int, width: int, old_verb: str = "recorded"
+) -> list[str]:
     """A row for each difference: its field, and both values, cut around the first place where they differ."""
     rows = []
     for path, *values in found[:most]:
@@ -93,7 +95,7 @@ def difference_rows(found: Sequence[tuple[Path, Json, Json]], verb: str, most: i
             texts = [f"...{text[start:]}" for text in texts]
         old, new = (text if len(text) <= width else f"{text[: width - 3]}..." for text in texts)
         steps = (str(step).removeprefix(KEY) for step in path)
-        rows.append((dotted(tuple(step for step in steps if step[:1] != "$")), f"recorded {old}, {verb} {new}"))
+        rows.append((dotted(tuple(step for step in steps if step[:1] != "$")), f"{old_verb} {old}, {verb} {new}"))
     longest = max((len(name) for name, _ in rows), default=0)
     lines = [f"{name:{longest}}  {values}" for name, values in rows]
     return lines if len(found) <= most else [*lines, f"and {len(found) - most:,} more"]

@@ -20,6 +20,7 @@ from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._running.grading import apply_grades, describe_error, grade, user_traceback
 from replaybox._running.reference_calls import run_reference
+from replaybox._running.retracing import confirmation, refuted_at, to_retrace
 from replaybox._runs.records import Grade, TrialRecord
 from replaybox._trial.backend.outage import Outage, causes, outage_in
 from replaybox._trial.running_trial import RunningTrial
@@ -47,8 +48,9 @@ class Attempt:
     ):
         self._agent = agent
         self._earlier = earlier
-        self.trial = RunningTrial(task_context, index)
+        self.trial = RunningTrial(task_context, index, to_retrace(task_context, earlier))
         if earlier:
+            then_live = then_live and not task_context.is_confirming
             MODEL_TRAFFIC.of(self.trial).script = Script(earlier.exchanges, then_live, earlier.calls)
         self.record = TrialRecord(task_context.task.id, index, "unresolved", clock=task_context.clock)
         self.error: BaseException | None = None
@@ -90,6 +92,9 @@ class Attempt:
         record.initial, record.final, record.output = initial.stored(), final.stored(), describe(self._output)
         self._note_traffic()
         self._note_ending()
+        earlier, script = self._earlier, MODEL_TRAFFIC.of(trial).script
+        if earlier and script and (difference := trial.answering.difference):
+            return refuted_at(earlier, difference, record, script.played)
         if strayed := self._strayed():
             assert self._earlier
             note = f"\n\nTried again, it did not retrace its steps, so this stands: {strayed}"
@@ -100,16 +105,20 @@ class Attempt:
         self.outcome = Outcome(
             task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings
         )
-        grades = await grade(self.outcome, wait, may_go_live=trial.mode != "replay")
+        paid = earlier.grades if earlier and trial.task_context.is_confirming else None
+        grades = await grade(self.outcome, wait, may_go_live=trial.mode != "replay", paid=paid)
         if record.finished and not all(each.passed for each in grades) and (outage := outage_behind(trial, None)):
             # The agent hid the provider's failure and gave up. Only a broken guard is then its own fault.
             self._note_stop(outage)
             record.finished, self.outcome.stopped = False, True
-            grades = await grade(self.outcome, wait)
+            grades = await grade(self.outcome, wait, paid=paid)
         apply_grades(record, grades)
         if not (trial.stopped or trial.settings.setup) and trial.cassette and trial.cassette.index.writes:
             record.recordable = False  # The state that a grader missed cannot be had from a backend that has moved on.
         record.used = sorted({entry.fingerprint() for entry in used})
+        if earlier and trial.task_context.is_confirming:
+            return confirmation(earlier, record, trial.answering.unchecked)
+        record.refuted = bool(earlier and earlier.refuted) and record.verdict == "unresolved"
         return record
 
     def without_grades(self) -> TrialRecord:

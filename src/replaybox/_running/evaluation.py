@@ -170,6 +170,8 @@ class Evaluation:
         if self.stored is None:
             return range(task.trials)
         decided = {each.index for each in self.stored.summaries(task.id) if each.verdict != "unresolved"}
+        if self.mode != "record":  # The cassette would give them the same false answer again.
+            decided |= {each.index for each in self.stored.summaries(task.id) if each.refuted}
         return [index for index in range(task.trials) if index not in decided]
 
     def _start(self) -> Run:

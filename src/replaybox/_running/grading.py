@@ -62,12 +62,17 @@ def user_traceback(error: BaseException) -> str:
     return "".join(report.format()).rstrip()
 
 
-async def grade(outcome: Outcome, wait: Waiter, *, may_go_live: bool = False) -> list[Grade]:
-    """Every grader's grade; for a stopped trial, every guard's."""
+async def grade(
+    outcome: Outcome, wait: Waiter, *, may_go_live: bool = False, paid: Sequence[Grade] | None = None
+) -> list[Grade]:
+    """Every grader's grade; for a stopped trial, every guard's. With `paid`, judges are not asked again."""
     graders = outcome.task.graders
     grades = []
     for name, grader in zip(grader_names(graders), graders, strict=True):
         if outcome.stopped and not getattr(grader, "guard", False):
+            continue
+        if paid is not None and getattr(grader, "slow", False):
+            grades += [each for each in paid if each.grader == name]
             continue
         # On the shared loop, a grader that waits for a model or the backend would hold up every trial.
         in_thread = not is_async(grader) and (may_go_live or getattr(grader, "slow", False))

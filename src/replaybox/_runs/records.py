@@ -46,6 +46,8 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
     advice: str = ""
     recordable: bool = False
     """Whether `--resume --record` would get past the miss."""
+    refuted: bool = False
+    """Whether the backend has contradicted it, so that only the backend can finish it."""
     model: str | None = None
     instructions: str = ""
     """A digest of the system prompt."""

@@ -3,6 +3,7 @@
 replay:  stub, always_run -> cassette -> miss
 record:  stub, always_run -> cassette -> backend
 live:    stub, always_run -> live
+confirm: stub, always_run -> the stored trial's answer, once the backend has given it too
 """
 
 from math import inf
@@ -20,11 +21,13 @@ from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
 from replaybox._trial.answering.backend import BackendAnswerer
 from replaybox._trial.answering.cassette import CassetteAnswerer
+from replaybox._trial.answering.confirming import ConfirmingAnswerer
 from replaybox._trial.answering.live import LiveAnswerer
 from replaybox._trial.answering.local import LocalAnswerer
 from replaybox._trial.answering.miss import MissAnswerer, NoCassetteAnswerer
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.cursor import Cursor
+from replaybox._trial.earlier import Difference, EarlierTrial
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import any_tool_blocks
@@ -36,12 +39,17 @@ class NoSnapshot(Exception):
     """The trial's state has no true snapshot. The message says why."""
 
 
-def answering_for(trial: TrialControl, context: TaskContext, local: LocalEffects) -> Answering:
+def answering_for(
+    trial: TrialControl, context: TaskContext, local: LocalEffects, earlier: EarlierTrial | None
+) -> Answering:
     if context.mode == "live":
         return _Live(trial, context, local)
     if context.cassette is None:
         return Answering(LocalAnswerer(trial, local), NoCassetteAnswerer(context))
-    if context.mode == "record":
+    if earlier:
+        return _Confirm(trial, context, context.cassette, local, earlier)
+    # A grader's reference calls must not send the writes that `confirm` itself holds back.
+    if context.mode == "record" and (context.setup or not context.is_confirming):
         return _Record(trial, context, context.cassette, local)
     cursor = Cursor(trial, context.cassette, local)
     return _FromCassette(
@@ -69,6 +77,16 @@ class Answering:
     def is_backend_busy(self) -> bool:
         """Whether `setup`, `snapshot` or a real tool is running."""
         return False
+
+    @property
+    def difference(self) -> Difference | None:
+        """Where the backend disagreed with the stored trial that this one retraces."""
+        return None
+
+    @property
+    def unchecked(self) -> str:
+        """Why something in that trial has not been compared, if it has not."""
+        return ""
 
     async def begin(self, wait: Waiter) -> None:
         """Get ready for the agent."""
@@ -143,6 +161,51 @@ class _Record(_FromCassette):
         if self._session.seconds_unanswered() > (self._trial.stopwatch.limit or inf) / 2:
             return Stop("outage", f"{limit}, most of it waiting for a live call that has not answered")
         return super().excuse_for(limit)
+
+    def close(self) -> None:
+        self._session.leave()
+
+
+class _Confirm(Answering):
+    """Retrace a stored trial on the backend. Its snapshots are the backend's."""
+
+    def __init__(
+        self, trial: TrialControl, context: TaskContext, cassette: Cassette, local: LocalEffects, earlier: EarlierTrial
+    ) -> None:
+        cursor = Cursor(trial, cassette, local)
+        self._session = BackendSession(trial, context)
+        self._confirming = ConfirmingAnswerer(trial, context, cursor, self._session, local, earlier)
+        self._initial = self._final = Raw()
+        super().__init__(LocalAnswerer(trial, local), self._confirming)
+        self.used = cursor.used
+
+    @property
+    def new_calls(self) -> int:
+        return self._confirming.new_calls
+
+    @property
+    def is_backend_busy(self) -> bool:
+        return self._session.is_busy
+
+    @property
+    def difference(self) -> Difference | None:
+        return self._confirming.difference
+
+    @property
+    def unchecked(self) -> str:
+        return self._confirming.unchecked
+
+    async def begin(self, wait: Waiter) -> None:
+        self._initial = await self._confirming.begin(wait)
+
+    async def take_snapshot(self, wait: Waiter) -> None:
+        self._final = await self._confirming.end(wait)
+
+    def snapshot(self, *, at_start: bool) -> Raw:
+        return (self._initial if at_start else self._final) or super().snapshot(at_start=at_start)
+
+    def excuse_for(self, limit: str) -> Stop | None:
+        return Stop("outage", f"{limit}, while waiting for the backend") if self._session.is_busy else None
 
     def close(self) -> None:
         self._session.leave()

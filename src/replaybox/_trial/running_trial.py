@@ -21,6 +21,7 @@ from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Signal, run_blocking
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
+from replaybox._trial.earlier import EarlierTrial
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.modes import NoSnapshot, answering_for
 from replaybox._trial.task_context import TaskContext
@@ -32,7 +33,7 @@ from replaybox._trial.view import Trial
 class RunningTrial(TrialControl):
     """Owns a trial's transcript and folder. What answers its calls depends on the mode, and is in `answering`."""
 
-    def __init__(self, context: TaskContext, index: int = 0) -> None:
+    def __init__(self, context: TaskContext, index: int = 0, earlier: EarlierTrial | None = None) -> None:
         super().__init__(context.mode, context.settings, context.secrets)
         self.task_context = context
         self.cassette = context.cassette
@@ -41,7 +42,7 @@ class RunningTrial(TrialControl):
         self.view = Trial(context.task, index, context.start, self.folder, self.transcript)
         """What the agent is given."""
         self.local_effects = LocalEffects(self, self.view, self.folder)
-        self.answering = answering_for(self, context, self.local_effects)
+        self.answering = answering_for(self, context, self.local_effects, earlier)
         self.local_values: dict[TrialLocal[Any], Any] = {}
         self._tools: dict[str, Tool] = {}
         self._calls = 0

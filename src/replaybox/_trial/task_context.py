@@ -71,6 +71,8 @@ class TaskContext:
         self.settings = settings
         self.secrets = secrets
         self.mode = mode
+        self.is_confirming = False
+        """Whether its trials retrace stored ones on the backend, and go no further."""
         self.path = path
         self.tools = tools
         self.setup = settings.setup and functools.partial(settings.setup, *hook_arguments)

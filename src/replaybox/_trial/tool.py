@@ -56,6 +56,8 @@ class Tool:
         )
         self.is_stub = options.is_stub
         self.recorded = not (options.always_run or self.is_stub)
+        self.asks_backend = True
+        """False for a note that an integration keeps in the cassette, which no backend could confirm."""
         self.blocks = False
         """Whether it is a sync function, which cannot wait for the backend on an event loop."""
         self.owner = ""

@@ -17,6 +17,7 @@ from replaybox._trial.tool_call import encode_arguments
 
 WRITES_SEEN = "mcp_writes_seen"
 _USUAL = Tool(USUAL_CONNECTION, ToolOptions(read_only=True, scope=()), register=False, quiet=True)
+_USUAL.asks_backend = False
 _writes_by_server: TrialLocal[dict[str, Ledger]] = TrialLocal(lambda _: {})
 
 

@@ -47,8 +47,13 @@ class Recorder:
         self._capture = Capture(trial, session, local)
         self.catch_up = CatchUp(trial, context, session, self._capture, calls, writes)
 
-    async def record(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> tuple[Entry, bool]:
-        """The call's line, and whether it is this one that was stored: the first answer under a key wins."""
+    async def record(
+        self, call: ToolCall, ticket: Ticket, wait: Waiter, on_answer: Callable[[Data], None] | None = None
+    ) -> tuple[Entry, bool]:
+        """The call's line, and whether it is this one that was stored: the first answer under a key wins.
+
+        `on_answer` sees the live answer before its generated values are translated.
+        """
         query, checker = call.query, self.catch_up.checker
         fields: dict[str, Any] = {"tool": query.tool, "args": query.args}
         live: Data = {}
@@ -69,6 +74,8 @@ class Recorder:
             for stub in seen.stubs:
                 stubs.setdefault(stub.tool, []).extend("/".join(scope) for scope in stub.scopes)
             fields["stubs"] = {tool: self._trial.secrets.conceal(paths) for tool, paths in stubs.items()} or None
+            if on_answer:
+                on_answer(live)
             self.catch_up.recognise_things(query, live)
             return live
 

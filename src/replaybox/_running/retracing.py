@@ -1,0 +1,41 @@
+"""Decide whether a trial retraces its stored self on the backend, and say what that showed."""
+
+from msgspec.structs import replace
+
+from replaybox._runs.records import TrialRecord
+from replaybox._runs.refuting import refute
+from replaybox._trial.earlier import Difference, EarlierTrial
+from replaybox._trial.task_context import TaskContext
+
+
+def to_retrace(context: TaskContext, earlier: TrialRecord | None) -> EarlierTrial | None:
+    """`confirm` retraces every trial. `--resume --record` does where the cassette alone cannot bring a trial back."""
+    if earlier is None or context.mode != "record":
+        return None
+    if context.is_confirming or earlier.refuted:
+        return EarlierTrial(earlier.calls, earlier.initial.snapshot, earlier.final.snapshot, not context.is_confirming)
+    return None
+
+
+def refuted_at(earlier: TrialRecord, difference: Difference, again: TrialRecord, exchanges: int) -> TrialRecord:
+    at = difference.call
+    answered = sum(call.answer is not None for call in again.calls) if at is None else at
+    record = refute(earlier, difference.message, answered=answered, exchanges=exchanges, keeps_next_call=at is not None)
+    return replace(record, new_calls=again.new_calls)
+
+
+def confirmation(earlier: TrialRecord, again: TrialRecord, unchecked: str) -> TrialRecord:
+    """For a trial in which no answer differed: refuted by its verdict, unresolved if unchecked, or else decided."""
+    # A trial that a limit or a miss ended cannot end that way again, and no final state was graded.
+    was_cut_short = not earlier.finished and earlier.cause != "agent-error"
+    stop = again.stopped_by or again.cause
+    if stop in ("drift", "outage", "miss") and (unchecked or not was_cut_short):
+        unchecked = f"{stop}: {again.detail.partition('\n')[0]}"
+    elif not (was_cut_short or unchecked):
+        if again.verdict == "unresolved" or again.finished != earlier.finished:
+            unchecked = f"played again, it ended otherwise: {again.reason or again.verdict}"
+        elif again.verdict != earlier.verdict:
+            why = f" ({again.reason})" if again.reason else ""
+            message = f"the verdict differs: it {earlier.verdict}, and on the backend it {again.verdict}{why}"
+            return refuted_at(earlier, Difference(message), again, len(earlier.exchanges))
+    return replace(again, verdict="unresolved" if unchecked else earlier.verdict, reason=unchecked)
