@@ -414,3 +414,78 @@ def test_a_hash_in_a_log_is_translated_whole_or_shortened_and_never_sent_stale(c
     with nullcontext() if is_sent else pytest.raises(CassetteMiss, match="may or may not"):
         after_catching_up(cassette, log, lambda text: show(shorten(text.split()[-5])), setup=setup)
     assert sent == ([shorten(commits["Second"])] if is_sent else [])
+
+
+@pytest.mark.parametrize("answers", [("Saved note 1", "Sent mail 2"), ("saved", "sent"), ("17", "4")])
+def test_a_volatile_text_is_never_taken_for_another_calls_answer(cassette, project, answers):
+    calls = [tool(lambda text=text: {"type": "text", "text": text}, name=f"call_{text}") for text in answers]
+    look = tool(lambda: {"type": "text", "text": answers[1]}, name="look", read_only=True)
+    for call in (calls[0], look):
+        with Sandbox(cassette, mode="record", setup=list, volatile=["text"]):
+            answer = call()
+    assert answer["text"] == answers[1]
+
+
+def test_the_suggested_declaration_leaves_a_quantity_in_the_same_statement_alone(cassette, project):
+    ids, sent = itertools.count(1), []
+    insert = tool(lambda: {"id": next(ids)}, name="insert", volatile="id")
+    run = tool(lambda sql: sent.append(sql), name="run")
+    with pytest.raises(CassetteMiss) as stop:
+        after_catching_up(cassette, insert, lambda row: run(f"DELETE FROM orders WHERE id = {row['id']}"))
+    declared = ast.literal_eval(re.findall(r"(?m)^    ids=(.*})  if", str(stop.value))[0])
+    assert declared == {"id = {}": "insert.id"}
+    with pytest.raises(CassetteMiss, match=r'"quantity = {}": None'):
+        after_catching_up(cassette, insert, lambda row: run("UPDATE orders SET quantity = 1"), ids=declared)
+    assert sent == []
+
+
+@pytest.mark.parametrize(
+    ("field", "source", "expected"),
+    [("id", "list_orders.id", []), ("id", "misspelt", []), ("id", "id", [2]), ("note_id", "order_id", [1])],
+)
+def test_an_id_from_another_tool_than_the_declared_one_is_not_sent_stale(cassette, project, field, source, expected):
+    ids, sent = itertools.count(1), []
+    create = tool(lambda: {field: next(ids)}, name="create", volatile=field)
+    ship = tool(lambda order: sent.append(order), name="ship", ids={"order": source})
+    with nullcontext() if expected else pytest.raises(CassetteMiss, match=f"declared to hold {source}"):
+        after_catching_up(cassette, create, lambda row: ship(row[field]))
+    assert sent == expected
+
+
+@pytest.mark.parametrize("source", ["result", "labels.result"])
+def test_a_declaration_may_name_a_volatile_field_around_the_id(cassette, project, source):
+    tracker = Tracker(itertools.count(1), volatile="result")
+    with Sandbox(cassette, mode="record", setup=tracker.setup):
+        tracker.labels()
+    with Sandbox(cassette, mode="record", setup=tracker.setup, ids={"label_id": source}):
+        tracker.add(tracker.id_of("docs"))
+    assert tracker.received == ["docs"]
+
+
+LISTINGS = {
+    "tuples": list,
+    "keys": dict,
+    "keys of rows": lambda rows: {id: {"name": name} for id, name in rows},
+    "links": lambda rows: [{"url": f"/labels/{id}", "name": name} for id, name in rows],
+    "columns": lambda rows: {"ids": [id for id, _ in rows], "names": [name for _, name in rows]},
+}
+
+
+@pytest.mark.parametrize("show", LISTINGS.values(), ids=LISTINGS)
+def test_an_id_that_now_names_another_row_is_not_sent(cassette, project, show):
+    names, sent = ["bug", "docs"], []
+    labels = tool(lambda: show(list(enumerate(names, 1))), name="labels", read_only=True)
+    add = tool(lambda label: sent.append(label), name="add")
+    with pytest.raises(CassetteMiss, match="has not given again"):
+        after_catching_up(cassette, labels, lambda _: add(2), setup=names.reverse)
+    assert sent == []
+
+
+@pytest.mark.parametrize("pack", [str, lambda key: {key: True}], ids=["as a value", "as a key"])
+def test_a_key_without_digits_that_is_gone_is_not_sent(cassette, project, pack):
+    keys, sent = ["qwzk", "pfvx"], []
+    labels = tool(lambda: {keys[0]: "bug"}, name="labels", read_only=True)
+    add = tool(lambda label: sent.append(label), name="add")
+    with pytest.raises(CassetteMiss, match="has not given again"):
+        after_catching_up(cassette, labels, lambda rows: add(pack(*rows)), setup=keys.reverse)
+    assert sent == []

@@ -98,7 +98,9 @@ def for_drift(cassette: Cassette, entry: Entry, live: Answer, changes: Changes, 
     if left and remaining(volatile, unordered):
         return ""
     # A link differs only because an id does, and a name only because the rows have changed places.
-    for name in list(volatile):
+    # Two times that are equal now may be a second apart after the next `setup`, so both stay.
+    times = {last_name(path) for path, old, _ in found if is_time(old)}
+    for name in [each for each in volatile if each not in times]:
         if not remaining(fewer := [each for each in volatile if each != name], unordered):
             volatile = fewer
     if len(volatile) > _MOST_FIELDS or not (volatile or unordered):

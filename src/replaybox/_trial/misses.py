@@ -81,7 +81,7 @@ def in_doubt(query: Query, doubt: Doubt, consequence: str) -> Stop:
     choices = [(f"ids={json.dumps({doubt.place: source})}", f"if it is {source}") for source in doubt.sources]
     choices.append((f"ids={{{json.dumps(doubt.place)}: None}}", "if it is no generated value"))
     lines = [
-        f"  Say what that place holds, in the options of {owner}:",
+        f"  Say what that place holds, in the options of {owner}{' or of the suite' if query.tool else ''}:",
         *(f"    {ids}  {when}" for ids, when in choices),
     ]
     if not doubt.sources:

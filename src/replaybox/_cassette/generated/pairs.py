@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from replaybox._cassette.generated.shapes import TOKEN, is_time, is_unmistakable, whole
 from replaybox._cassette.rules import Query
 from replaybox._values.diff import Path
-from replaybox._values.walk import field_names, last_name
+from replaybox._values.walk import field_names, is_named, last_name
 
 RECORDED, LIVE = 0, 1
 _SHORTEST_FRAGMENT = 4
@@ -42,7 +42,8 @@ class Pair(NamedTuple):
         return ".".join((self.query.tool, fields[-1]) if self.query.tool else fields[-2:])
 
     def is_from(self, label: str) -> bool:
-        return label == self.label or f".{'.'.join(field_names(self.place))}".endswith(f".{label}")
+        """Whether a label names its field or one around that, with or without the tool."""
+        return label == self.label or is_named(self.place, {label, label.removeprefix(f"{self.query.tool}.")})
 
 
 class Mention(NamedTuple):

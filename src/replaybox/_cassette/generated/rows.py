@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from replaybox._cassette.generated.alignment import Tolerance
 from replaybox._cassette.generated.learning import Generated
 from replaybox._cassette.generated.pairs import LIVE, RECORDED, Pair
-from replaybox._cassette.generated.shapes import is_time, is_unmistakable, is_value, place_of
+from replaybox._cassette.generated.shapes import DIGIT, is_time, is_unmistakable, is_value, place_of
 from replaybox._cassette.rules import Query
 from replaybox._values import Json
 from replaybox._values.diff import Path
@@ -25,6 +25,13 @@ class Thing(NamedTuple):
         pairs = generated.sides[side].by_value.get(str(self.id), ())
         return any(is_unmistakable(self.id) or pair.name == last_name(self.path) for pair in pairs)
 
+    @property
+    def is_recognisable(self) -> bool:
+        """Whether its row could identify it. A volatile sentence says more than an id, and `type: "text"` is a tag."""
+        text = str(self.id)
+        is_id = len(text.split()) == 1 and (bool(DIGIT.search(text)) or is_unmistakable(text))
+        return is_id and any(value != last_name(self.path) for _, value in self.fields)
+
 
 def things_in(data: Json, tolerance: Tolerance) -> Iterator[Thing]:
     for path, id, row in leaves(data):
@@ -38,14 +45,15 @@ def pair_things(generated: Generated, query: Query, live: list[Thing], recorded:
     """Pair ids whose rows agree, one row having all the fields of the other, if neither has another such partner."""
     by_field: dict[tuple[str, Any], list[Thing]] = {}
     for thing in recorded:
-        for field in thing.fields if not thing.is_paired(generated, RECORDED) else ():
-            by_field.setdefault(field, []).append(thing)
+        if thing.is_recognisable and not thing.is_paired(generated, RECORDED):
+            for field in thing.fields:
+                by_field.setdefault(field, []).append(thing)
     found = {}
     for thing in live:
         near = min((by_field[field] for field in thing.fields if field in by_field), key=len, default=[])
         same = [each for each in near if each.fields <= thing.fields or thing.fields <= each.fields]
         ids = {each.id for each in same if last_name(each.path) == last_name(thing.path)}
-        if len(ids) == 1 and not thing.is_paired(generated, LIVE):
+        if len(ids) == 1 and thing.is_recognisable and not thing.is_paired(generated, LIVE):
             found[thing.id, ids.pop()] = thing
     partners = Counter(old for _, old in found)
     for (new, old), thing in found.items():

@@ -17,6 +17,9 @@ from replaybox._values.walk import field_names, is_key, is_named, last_name, lea
 type Ids = Sequence[tuple[str, str | None]]
 
 _SHORTEST_HASH = 7
+_MOST_CONTEXT = 60
+_LAST_WORD = re.compile(r"[^\W\d]\w*[\W\d]*$")
+_FIRST_WORD = re.compile(r"[\W\d]*\w+")
 
 
 class Doubt(Exception):
@@ -60,8 +63,7 @@ class _Spot(NamedTuple):
         place = last_name(self.path) or "".join(field_names(self.path)[-1:])
         where = f"`{place}`"
         if not self.is_whole:
-            before = self.text[: self.mention.start]
-            place, where = re.search(r"\S*\s*\S*$", before[-40:])[0] + "{}", f"{self.text!r:.200}"  # type: ignore[index]
+            place, where = self._surroundings(), f"{self.text!r:.200}"
         pairs = [pair for pair in self.mention.pairs if pair.new is not None]
         if not pairs:
             label = self.mention.pairs[0].label
@@ -69,6 +71,14 @@ class _Spot(NamedTuple):
             return Doubt(problem, place)
         sources = list(dict.fromkeys(pair.label for pair in pairs))
         return Doubt(f"{self.found} in {where} may or may not be the generated {' or '.join(sources)}", place, sources)
+
+    def _surroundings(self) -> str:
+        """The spot with the word nearest to it. Less, such as `= {}`, would also declare a quantity to be an id."""
+        before, after = self.text[: self.mention.start][-_MOST_CONTEXT:], self.text[self.mention.end :][:_MOST_CONTEXT]
+        if found := _LAST_WORD.search(before):
+            return found[0] + "{}"
+        found = _FIRST_WORD.match(after)
+        return before + "{}" + (found[0] if found else after)
 
 
 def to_live(generated: Generated, query: Query, args: dict[str, Json], ids: Ids) -> dict[str, Json]:
@@ -157,7 +167,7 @@ def _beyond_doubt(spot: _Spot, query: Query, ids: Ids) -> list[Pair] | None:
     name = _name_at(spot, query)
     for place, source in ids:
         if place == name or _is_at(spot, place):
-            return [pair for pair in pairs if source and pair.is_from(source)]
+            return _as_declared(spot, pairs, place, source) if source else []
     if spot.mention.is_fragment:
         return pairs if is_prefix and len(found) >= _SHORTEST_HASH and is_unmistakable(found) else None
     named = [pair for pair in pairs if name and _plain(pair.name) == _plain(name)]
@@ -166,6 +176,22 @@ def _beyond_doubt(spot: _Spot, query: Query, ids: Ids) -> list[Pair] | None:
     if is_compound(name) or not found.isdigit():
         return [pair for pair in named if not _is_about_another(pair, query)] or None
     return None
+
+
+def _as_declared(spot: _Spot, pairs: list[Pair], place: str, source: str) -> list[Pair]:
+    """The pairs that a place holds by the user's word. One id can come from many tools, and the user named one."""
+    if declared := [pair for pair in pairs if pair.is_from(source)]:
+        return declared
+    if is_unmistakable(spot.found):
+        return pairs
+    field = source.rpartition(".")[2]
+    # `note_id` is not `order_id`, but an `id` from another tool may be either.
+    others = [pair for pair in pairs if pair.name == field or not (is_compound(field) and is_compound(pair.name))]
+    if not others:
+        return []
+    labels = " or ".join(dict.fromkeys(pair.label for pair in others))
+    problem = f"`{place}` is declared to hold {source}, but {spot.found} is known only as the generated {labels}"
+    raise Doubt(problem, place, [field if pair.name == field else pair.label for pair in others[:1]])
 
 
 def _name_at(spot: _Spot, query: Query) -> str:
