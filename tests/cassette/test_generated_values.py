@@ -489,3 +489,11 @@ def test_a_key_without_digits_that_is_gone_is_not_sent(cassette, project, pack):
     with pytest.raises(CassetteMiss, match="has not given again"):
         after_catching_up(cassette, labels, lambda rows: add(pack(*rows)), setup=keys.reverse)
     assert sent == []
+
+
+def test_an_id_that_the_agent_takes_out_of_a_volatile_link_is_translated(cassette, project):
+    made, sent = [], []
+    create = tool(lambda: made.append(str(uuid.uuid4())) or {"url": f"/a/{made[-1]}"}, name="create", volatile="url")
+    close = tool(lambda id: sent.append(id), name="close")
+    after_catching_up(cassette, create, lambda ticket: close(ticket["url"].rpartition("/")[2]))
+    assert sent == [made[1]]

@@ -150,10 +150,13 @@ def _pairs_in(match: Match, query: Query, tolerance: Tolerance, rows: dict[Path,
 
 
 def _parts(old: str, new: str) -> Iterator[tuple[str, str | None]]:
-    """The generated words of a sentence, and the numbers inside a word such as `ORD-17` or `/tickets/17`."""
+    """The generated words of a sentence, the segments of a link, and the numbers inside a word such as `ORD-17`."""
     for one, other in changed_words(old, new):
         if other is not None or not one.isalpha():
             yield one, other
+        olds, news = one.split("/"), (other or "").split("/")
+        if len(olds) == len(news) > 1:
+            yield from ((then, now) for then, now in zip(olds, news, strict=True) if then and then != now)
         olds, news = TOKEN.findall(one), TOKEN.findall(other or "")
         if len(olds) > 1 and not is_time(one) and not _CLOCK.search(one):
             for at, token in enumerate(olds):

@@ -50,7 +50,8 @@ def _containers(data: Json, path: Path) -> Iterator[tuple[Json, Any]]:
 
 def _beside(data: Json, path: Path, *, is_gone: bool) -> Iterator[str]:
     """The other values of the rows that a part is in, and the keys that those rows may be filed under."""
-    containers, before = list(_containers(data, path)), None
+    containers = list(_containers(data, path))
+    before: object = None
     for container, step in containers:
         if isinstance(container, dict):
             yield from (str(value) for name, value in container.items() if is_value(value) and name != step)
