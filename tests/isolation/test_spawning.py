@@ -55,7 +55,7 @@ def replay(tmp_path, monkeypatch):
         with monkeypatch.context() as patch, Sandbox(cassette, mode="record", clock="2020-01-01T12:00Z"):
             patch.setenv("ANSWER", answer)
             source()
-        return Sandbox(cassette, mode="replay")
+        return Sandbox(cassette, mode="replay", allow="python")
 
     return open_sandbox
 

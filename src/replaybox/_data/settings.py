@@ -1,5 +1,6 @@
 """The options that `Suite` and `Sandbox` share."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import MAXYEAR, MINYEAR, datetime
@@ -54,6 +55,7 @@ class SharedOptions(TypedDict, total=False):
     clock: str | datetime | None
     timezone: str
     live_hosts: str | Sequence[str]
+    allow: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
     redact: str | re.Pattern[str] | Sequence[str | re.Pattern[str]]
     timeout: float | None
     max_calls: int | None
@@ -76,6 +78,8 @@ class Settings(BaseModel):
     clock: Clock | None = None
     timezone: str = "UTC"
     live_hosts: Names = ()
+    allow: Names = ()
+    """The programs, SQLite files and provider-hosted tools that stay live in replay."""
     redact: tuple[Any, ...] = ()
     timeout: Annotated[float, Field(gt=0)] | None = 900
     max_calls: Annotated[int, Field(ge=0)] | None = 5000
@@ -91,6 +95,14 @@ class Settings(BaseModel):
         if not isinstance(value, Mapping):
             return value
         return {name: parse_options(options, f"mcp[{name!r}]") for name, options in value.items()}
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _parse_allow(cls, value: Any) -> Any:
+        items = value if isinstance(value, list | tuple | set | frozenset) else (value,)
+        if not all(isinstance(item, str | os.PathLike) and item for item in items):
+            raise ValueError('give the names of programs, SQLite files or hosted tools, such as ["git", "cache.db"]')
+        return [os.fspath(item) for item in items]
 
     @field_validator("redact", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from replaybox._cassette.rules import Query, Rules
 from replaybox._data.settings import Settings
 from replaybox._integrations import http, mcp
 from replaybox._integrations.http.endpoints import endpoints_of, rekey
+from replaybox._integrations.unrecorded import processes, sqlite_writes
 from replaybox._isolation import network, patches, spawning
 from replaybox._isolation.clock import zone
 from replaybox._trial.task_context import CannotCall, RecordedTools
@@ -28,6 +29,8 @@ def opened(settings: Settings) -> Iterator[None]:
 def _install() -> None:
     spawning.install()
     network.install()
+    processes.install()
+    sqlite_writes.install()
     http.install()
     mcp.install()
 

@@ -6,10 +6,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._isolation.control import TrialControl
+from replaybox._isolation.ownership import resumed_for
 
 always_running_for: ContextVar[TrialControl | None] = ContextVar("replaybox_always_running_for", default=None)
 """The trial whose `always_run` tool is at work. It is no flag, so that a sandbox opened by the tool stays guarded."""
+
+
+def replaying_trial() -> TrialControl | None:
+    """The replaying trial whose agent is running. An `always_run` tool is not held to replay."""
+    here = caller.get()
+    if here is None or isinstance(here, Unintercepted):
+        return None
+    trial = here.trial if isinstance(here, BareThread) else here
+    return trial if trial.mode == "replay" and always_running_for.get() is not trial else None
 
 
 @contextmanager
@@ -24,34 +35,40 @@ def always_running(trial: TrialControl | None) -> Iterator[None]:
             always_running_for.set(outer)
 
 
-def with_each_step_running(result: Any, trial: TrialControl) -> Any:
+def with_each_step_running(result: Any, trial: TrialControl, tool: str) -> Any:
     """A tool's result. A generator's body runs later, in turns with the agent's code, which must stay guarded."""
     if inspect.isgenerator(result):
-        return _generate(result, trial)
-    return _generate_async(result, trial) if inspect.isasyncgen(result) else result
+        return _generate(result, trial, tool)
+    return _generate_async(result, trial, tool) if inspect.isasyncgen(result) else result
 
 
-def _generate(generator: Generator[Any, Any, Any], trial: TrialControl) -> Generator[Any, Any, Any]:
+def _generate(generator: Generator[Any, Any, Any], trial: TrialControl, tool: str) -> Generator[Any, Any, Any]:
     resume: Any = generator.send
     given: Any = None
     while True:
         try:
-            with always_running(trial):
+            with resumed_for(trial, tool), always_running(trial):
                 item = resume(given)
         except StopIteration as end:
             return end.value
         try:
             resume, given = generator.send, (yield item)
+        except GeneratorExit:
+            with always_running(trial):
+                generator.close()
+            raise
         except BaseException as error:
             resume, given = generator.throw, error
 
 
-async def _generate_async(generator: AsyncGenerator[Any, Any], trial: TrialControl) -> AsyncGenerator[Any, Any]:
+async def _generate_async(
+    generator: AsyncGenerator[Any, Any], trial: TrialControl, tool: str
+) -> AsyncGenerator[Any, Any]:
     resume: Any = generator.asend
     given: Any = None
     while True:
         try:
-            with always_running(trial):
+            with resumed_for(trial, tool), always_running(trial):
                 item = await resume(given)
         except StopAsyncIteration:
             return

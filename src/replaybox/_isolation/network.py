@@ -11,8 +11,8 @@ from typing import Any
 
 from replaybox._errors import SandboxError
 from replaybox._isolation import patches
-from replaybox._isolation.always_running import always_running_for
-from replaybox._isolation.callers import BareThread, Unintercepted, caller
+from replaybox._isolation.always_running import replaying_trial
+from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.live_hosts import is_listed, is_provider
 from replaybox._isolation.patches import Patch
@@ -53,18 +53,9 @@ def install() -> None:
     patches.register("sqlalchemy", "2.1", _sqlalchemy_patches)
 
 
-def _replaying() -> TrialControl | None:
-    """The replaying trial whose agent is running. An `always_run` tool is not held to replay."""
-    here = caller.get()
-    if here is None or isinstance(here, Unintercepted):
-        return None
-    trial = here.trial if isinstance(here, BareThread) else here
-    return trial if trial.mode == "replay" and always_running_for.get() is not trial else None
-
-
 def check_connection(host: str, port: int) -> None:
     """Stop the trial if it is replaying and may not reach this address."""
-    if (trial := _replaying()) is not None:
+    if (trial := replaying_trial()) is not None:
         _check(trial, (host, port))
 
 
@@ -92,7 +83,7 @@ def _as_text(host: object) -> str:
 
 def _guards(owner: Any, names: str, address: Address) -> list[Patch]:
     def guard(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (trial := _replaying()) is not None:
+        if (trial := replaying_trial()) is not None:
             _check(trial, address(*args, **kwargs))
         return original(*args, **kwargs)
 

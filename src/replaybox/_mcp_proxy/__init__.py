@@ -1,6 +1,7 @@
 """Stand in for MCP servers, for agents that run in another process or are written in another language."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -19,6 +20,7 @@ def mcp_config(servers: Mapping[str, Any]) -> dict[str, Any]:
             with `command`, `args`, `env` and `cwd`, or `url` and `headers`. A whole `{"mcpServers": ...}` will do.
     """
     require_sdk()
+    import_module("mcp")  # In a sandbox this imports our patches, which must not find our own modules half loaded.
     return configuration(servers)
 
 

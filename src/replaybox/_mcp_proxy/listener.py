@@ -19,6 +19,7 @@ from typing import Any
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp.live import unintercepted
 from replaybox._integrations.mcp.servers import Server, proxied_servers
+from replaybox._integrations.unrecorded.processes import expect_child_agent
 from replaybox._isolation.callers import caller
 from replaybox._mcp_proxy import relay
 from replaybox._mcp_proxy.stand_in import MAX_MESSAGE_BYTES, define, named, stand_in
@@ -43,6 +44,7 @@ def configuration(definitions: Mapping[str, Any]) -> dict[str, Any]:
         port = _listen(trial, by_token)
     # A client in this very process is sandboxed already, and goes straight to the real server.
     proxied_servers.of(trial).update(by_token)
+    expect_child_agent(trial)
     return {
         "mcpServers": {
             name: {

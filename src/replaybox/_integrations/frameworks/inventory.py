@@ -12,6 +12,7 @@ from replaybox._data.options import ToolOptions, parse_options
 from replaybox._errors import SandboxError
 from replaybox._integrations.functions.decorator import tool
 from replaybox._integrations.mcp import spelled_out, with_options
+from replaybox._integrations.unrecorded.hosted_tools import accepted_by_wrap
 from replaybox._trial.tool import Tool
 
 Function = Callable[..., Any]
@@ -133,6 +134,7 @@ class Inventory:
         """Note a tool that cannot be intercepted."""
         self._found.add(name)
         if name in self._options and self._options[name].always_run:
+            accepted_by_wrap.add(name)
             return
         if self._finished:
             raise _cannot_intercept({name: reason})

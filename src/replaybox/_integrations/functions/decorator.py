@@ -17,8 +17,10 @@ from replaybox._integrations.functions.injected import (
     is_injected,
     why_unrecordable,
 )
+from replaybox._integrations.functions.late_start import given_its_maker
 from replaybox._isolation import spawning
-from replaybox._isolation.callers import caller
+from replaybox._isolation.callers import Caller, caller
+from replaybox._isolation.ownership import resumed_for
 from replaybox._isolation.waiting import is_async, running_loop
 from replaybox._trial import dispatch
 from replaybox._trial.tool import Arguments, Invoke, Tool
@@ -116,21 +118,24 @@ class _FunctionTool:
                 return function(*args, **kwargs)
             # A sync decorator hands on the coroutine. One that runs it to its end could not do so on a running loop.
             if wraps_async and running_loop():
-                return acall(*args, **kwargs)
+                return acall(caller.get(), *args, **kwargs)
             arguments = bind(*args, **kwargs)
             answer = dispatch.call(tool, arguments, prepare(arguments, args, kwargs))
             return attach(answer, self._contexts(arguments)) if self._injected else answer
 
-        async def acall(*args: Any, **kwargs: Any) -> Any:
+        async def acall(maker: Caller, /, *args: Any, **kwargs: Any) -> Any:
             arguments = bind(*args, **kwargs)
-            answer = await dispatch.acall(tool, arguments, prepare(arguments, args, kwargs))
+            with resumed_for(maker, tool.name):
+                answer = await dispatch.acall(tool, arguments, prepare(arguments, args, kwargs))
             return attach(answer, self._contexts(arguments)) if self._injected else answer
 
-        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            return (yield from call(*args, **kwargs))
+        def generate(maker: Caller, /, *args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            with resumed_for(maker, tool.name):
+                answer = call(*args, **kwargs)
+            return (yield from answer)
 
-        async def agenerate(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            answer = await acall(*args, **kwargs)
+        async def agenerate(maker: Caller, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            answer = await acall(maker, *args, **kwargs)
             if hasattr(answer, "__aiter__"):
                 async for item in answer:
                     yield item
@@ -139,10 +144,10 @@ class _FunctionTool:
                     yield item
 
         if inspect.isasyncgenfunction(function):
-            return agenerate
+            return given_its_maker(agenerate)
         if inspect.isgeneratorfunction(function):
-            return generate
-        return acall if is_async(function) else call
+            return given_its_maker(generate)
+        return given_its_maker(acall) if is_async(function) else call
 
     def _invoker(self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invoke:
         def invoke(given: Arguments) -> Any:

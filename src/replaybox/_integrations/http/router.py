@@ -13,6 +13,7 @@ from replaybox._integrations.http.messages import Request, with_readable_encodin
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.llm.recognition import Kind, classify
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
+from replaybox._integrations.unrecorded.hosted_tools import check_model_request
 from replaybox._isolation import spawning, stopwatch
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._isolation.network import check_connection, unintercepted
@@ -78,6 +79,8 @@ def _route(request: Request, adapter: Adapter) -> HttpCall | _NotACall:
         return HttpCall(request, adapter, trial, *endpoints.call_for(arguments))
     if kind == "housekeeping":
         return _NotACall()
+    if kind == "model" and not trial.settings.record_model:
+        check_model_request(request.path, arguments.get("json"))
     exchange = ModelExchange(trial, request, arguments, kind)
     if trial.settings.record_model and trial.mode != "live" and exchange.stored is None:
         return StoredModelCall(request, adapter, trial, exchange)
@@ -95,6 +98,8 @@ def _route_without_trial(
     is_declared = any(endpoints_of(each).declares(request.method, arguments["url"]) for each in settings)
     if kind == "tool" or is_declared or (kind == "model" and is_offline):
         return HttpCall(request, adapter, starter, *Endpoints().call_for(arguments))
+    if kind == "model":
+        check_model_request(request.path, arguments.get("json"))
     return _NotACall(trial=starter if kind == "model" else None)
 
 

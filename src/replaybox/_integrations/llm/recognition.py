@@ -45,13 +45,16 @@ _SHAPES: list[tuple[re.Pattern[str], tuple[tuple[str, ...], ...]]] = [
 ]
 # A survey has responses too, and a task can be completed.
 _EVERYDAY_PATH = re.compile(r"(?<!/chat)/(responses|completions?|complete)/?$")
-_CHAT_PATH = re.compile(r"/(messages(/count_tokens)?|chat|invocations)/?$")
+_MODEL_API_PATH = re.compile(r"/(messages/count_tokens|invocations)/?$")
+_CHAT_PATH = re.compile(r"/(v1/messages|chat)/?$")
+_ROW_IN_PATH = re.compile(r"/\d+/\w+/?$")
 _STORED_RESPONSE = re.compile(r"/v1/responses/resp_\w+")
 _SAMPLING = frozenset({"max_tokens", "max_completion_tokens", "temperature", "top_p", "stream", "tools"})
 _CHAT_FIELDS = _SAMPLING | {
     *("model", "messages", "system", "stop", "stop_sequences", "seed", "n", "user", "metadata", "top_k", "thinking"),
     *("tool_choice", "parallel_tool_calls", "response_format", "stream_options", "reasoning_effort", "options"),
 }
+_OLLAMA_FIELDS = frozenset({"format", "keep_alive", "think"})
 _MODEL_FIELDS = _CHAT_FIELDS | {
     *("input", "prompt", "instructions", "previous_response_id", "conversation", "include", "store", "text"),
     *("reasoning", "max_output_tokens", "max_tokens_to_sample", "n_predict", "truncation", "background", "logprobs"),
@@ -89,13 +92,23 @@ def _is_conversation(messages: Any) -> bool:
     )
 
 
+def _asks_for_a_turn(path: str, body: dict[str, Any]) -> bool:
+    """A backend that saves chats is also sent a model's name and messages, often at a path that ends alike."""
+    if _MODEL_API_PATH.search(path):
+        return True
+    if _ROW_IN_PATH.search(path):
+        return False
+    samples, has_only_chat_fields = not _SAMPLING.isdisjoint(body), body.keys() <= _CHAT_FIELDS | _OLLAMA_FIELDS
+    if _CHAT_PATH.search(path):
+        return samples or has_only_chat_fields
+    return samples and (has_only_chat_fields or (path.rstrip("/").endswith("/messages") and "max_tokens" in body))
+
+
 def _has_model_shape(path: str, body: dict[str, Any]) -> bool:
     if _is_conversation(body.get("messages")):
         if path.rstrip("/").endswith("/chat/completions") or (path.endswith("/v1/messages") and "max_tokens" in body):
             return True
-        if isinstance(body.get("model"), str) and (
-            _CHAT_PATH.search(path) or (body.keys() <= _CHAT_FIELDS and not _SAMPLING.isdisjoint(body))
-        ):
+        if isinstance(body.get("model"), str) and _asks_for_a_turn(path, body):
             return True
     present = {*body, "model"} if _OPTIONAL_MODEL in path else set(body)
     for ending, bodies in _SHAPES:

@@ -36,5 +36,5 @@ class LocalAnswerer:
             return ToolResult(error=error).reply(call.record.source)
         reply = ToolResult(result).reply(call.record.source)
         if not tool.is_stub:
-            reply.value = with_each_step_running(result, self._trial)
+            reply.value = with_each_step_running(result, self._trial, tool.name)
         return reply
