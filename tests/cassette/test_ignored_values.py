@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import time
+from html import escape
+from urllib.parse import quote
 
 import pytest
 
@@ -192,6 +195,8 @@ RESHAPING = {
     "upper case": lambda text: {"title": text.upper()},
     "a slug": lambda text: {"slug": text.replace(" ", "-")},
     "its start": lambda text: {"preview": text[:10]},
+    "a link": lambda text: {"link": f"/search?q={quote(text)}"},
+    "a list of its words": lambda text: {"tags": text.split()},
     "a digest": lambda text: {"etag": hashlib.sha256(text.encode()).hexdigest()},
 }
 
@@ -295,4 +300,44 @@ def test_a_made_up_value_that_the_backend_refuses_is_no_evidence(cassette, proje
     for reason in ("late", "lost"):
         with Sandbox(cassette, mode="record", setup=list):
             assert note("A1", reason) == f"Noted: {reason}"
-    assert "refused a made-up value" in caplog.text and "resampled" not in cassette.read_text()
+    assert "refused a made-up value" in caplog.text and "Second sample" not in cassette.read_text()
+
+
+@pytest.mark.parametrize(
+    ("answer", "recorded", "given"),
+    [
+        (lambda text: {"preview": text[:80]}, OLD, "word " * 30),
+        (lambda text: f"<p>{escape(text)}</p>", OLD, "nuts & bolts"),
+        (lambda text: f"/search?q={quote(text)}", "damaged", NEW),
+        (lambda text: {"topic": text.split()[0]}, "damaged", NEW),
+    ],
+    ids=["cut short", "markup", "a link", "its first word"],
+)
+def test_what_only_looks_like_an_echo_for_the_recorded_value_is_not_served(cassette, project, answer, recorded, given):
+    with Sandbox(cassette, mode="record", setup=list):
+        noting(answer)("A1", recorded)
+    with pytest.raises(CassetteMiss, match="`reason` of note"), Sandbox(cassette, mode="replay"):
+        noting(answer)("A1", given)
+
+
+def test_two_words_in_a_link_show_nothing_about_a_space(cassette):
+    note = noting(lambda text: f"/search?q={quote(text)}")
+    with Sandbox(cassette, mode="record"):
+        note("A1", "damaged"), note("A2", "late")
+    with Sandbox(cassette, mode="replay"):
+        assert note("A1", "lost") == "/search?q=lost"
+    with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay"):
+        note("A1", NEW)
+
+
+@pytest.mark.parametrize("answer", ["ok".format, "Noted: {}".format, lambda text: {"reason": text}])
+def test_a_reworded_write_costs_no_more_in_a_long_trial(project, answer):
+    def seconds_for_each(count):
+        for mode, reason in [("record", OLD), ("replay", NEW)]:
+            note, start = noting(answer), time.process_time()
+            with Sandbox(f"{count}.jsonl", mode=mode):
+                for order in range(count):
+                    assert note(order, f"{reason} {order}") == answer(f"{reason} {order}")
+        return (time.process_time() - start) / count
+
+    assert seconds_for_each(600) < 4 * seconds_for_each(50)

@@ -54,14 +54,26 @@ def changes_for(entry: Entry, query: Query, writes: Mapping[Key, Query]) -> Chan
     """How the values behind a line differ from those of a trial, given the trial's call and its writes by key."""
     changes: Changes = {}
     for step in worded_calls(entry):
-        recorded, actual = step.query.free, (query if step is entry else writes.get(step.key, step.query)).free
-        for name in recorded | actual:
-            # A cookie or a cache-busting parameter that the recorded request lacked has left nothing to rewrite.
-            if name not in recorded and name.startswith(("headers.", "query.")):
-                continue
-            if canonical(old := recorded.get(name)) != canonical(new := actual.get(name)):
-                changes[step, name] = Source(step, name, old), new
+        changes |= own_changes(step, query if step is entry else writes.get(step.key, step.query))
     return changes
+
+
+def own_changes(entry: Entry, query: Query) -> Changes:
+    """How a call's ignored values differ from those of its line."""
+    changes: Changes = {}
+    recorded, actual = entry.query.free, query.free
+    for name in recorded | actual if recorded is not actual else ():
+        # A cookie or a cache-busting parameter that the recorded request lacked has left nothing to rewrite.
+        if name not in recorded and name.startswith(("headers.", "query.")):
+            continue
+        if canonical(old := recorded.get(name)) != canonical(new := actual.get(name)):
+            changes[entry, name] = Source(entry, name, old), new
+    return changes
+
+
+def fills_in(changes: Changes) -> bool:
+    """Whether a value was recorded empty. It has left no trace, so any later answer may be one that shows it."""
+    return any(is_empty(source.value) for source, _ in changes.values())
 
 
 def is_empty(value: Json) -> bool:

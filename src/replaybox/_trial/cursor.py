@@ -14,7 +14,7 @@ from replaybox._cassette.generated.shapes import is_compound, is_unmistakable
 from replaybox._cassette.history import History, Identity, Key, ReadKey
 from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query, Rules
-from replaybox._cassette.wording import changes_for
+from replaybox._cassette.wording import fills_in, own_changes
 from replaybox._data.transcript import Source
 from replaybox._errors import SandboxError
 from replaybox._files import shown
@@ -54,7 +54,7 @@ class Cursor:
         self._given_secrets: set[str] = set()
         self._last_under_key: dict[tuple[Identity, int], Entry] = {}
         self._last_since_write: dict[tuple[Identity, int], Entry] = {}
-        self._reworded = False
+        self._reworded = self._has_filled_in = False
         self.writes: dict[Key, Query] = {}
         """The trial's writes that have ignored arguments."""
         self._generated: dict[tuple[str, object], ToolCall] = {}
@@ -116,6 +116,7 @@ class Cursor:
             trial.stop_with(misses.other_files(call.query, entry, self.cassette))
         if call.record.write and entry.query.free != call.query.free:
             self._reworded = True
+            self._has_filled_in = self._has_filled_in or fills_in(own_changes(entry, call.query))
         try:
             answer = self.answer(entry, call.query)
         except Unproven as why:
@@ -150,8 +151,10 @@ class Cursor:
         """A line's answer with this trial's ignored values. Raises `Unproven`."""
         line = entry.line
         is_reworded = self._reworded or entry.reworded or entry.query.free != query.free
-        if is_reworded and (changes := changes_for(entry, query, self.writes)):
-            return Answer.of(self.cassette.echoes.retell(entry, changes), awaited=line.awaited)
+        if is_reworded:
+            echoes = self.cassette.echoes
+            if changes := echoes.changes_for(entry, query, self.writes, has_filled_in=self._has_filled_in):
+                return Answer.of(echoes.retell(entry, changes), awaited=line.awaited)
         return Answer(
             result=line.result, yields=line.yields, error=line.error, snapshot=line.snapshot, awaited=line.awaited
         )

@@ -1,23 +1,32 @@
 """Decide, from other recordings with other ignored values, what each trace in an answer is, and rewrite the echoes."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 
-from replaybox._cassette.echoes.traces import Filling, Recording, Slot, Trace, is_port, slot_value
+from replaybox._cassette.echoes.signs import Signs, is_port
+from replaybox._cassette.echoes.traces import Filling, Recording, Slot, Trace, slot_value
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.generated.shapes import DIGIT
+from replaybox._cassette.history import Key
 from replaybox._cassette.index import Index
-from replaybox._cassette.wording import Changes, Source, is_empty, measures_of
+from replaybox._cassette.rules import Query
+from replaybox._cassette.wording import Changes, Source, changes_for, is_empty, measures_of, own_changes
 from replaybox._values import Json, canonical
 from replaybox._values.diff import Path
 from replaybox._values.walk import field_names, is_key, is_named, last_name, leaves, replaced
 
 _FIXED: Filling = []
-_NEEDS_ESCAPING = set("\"'\\\n")
+_ESCAPED_AFTER = {
+    **dict.fromkeys("'\"", re.compile(r"[\"'\\\n]")),
+    ">": re.compile(r"[<>&\"']"),
+    **dict.fromkeys("/=", re.compile(r"[^\w.~-]", re.ASCII)),
+}
+"""By the character before a value, what a backend may escape there: in quotes, in markup and in a link."""
 
 
 class Unproven(Exception):
@@ -40,11 +49,50 @@ class Echoes:
         self._recordings: dict[tuple[Entry, int], Recording] = {}
         self._contradictions: dict[Recording, list[Difference]] = {}
         self._existing: set[tuple[str, str]] = set()
-        self._entries_read = 0
+        self._answers_read = self._entries_read = 0
+        self._signs = Signs()
+        self._has_containers = False
+        self._alone: dict[Entry, Recording | None] = {}
+
+    def changes_for(self, entry: Entry, query: Query, writes: Mapping[Key, Query], *, has_filled_in: bool) -> Changes:
+        """The changes that could show in a line's answer. `has_filled_in` says that a write `fills_in` a value."""
+        if has_filled_in or entry.reworded or self._alone_recording(entry) is None:
+            return changes_for(entry, query, writes)
+        return own_changes(entry, query)
+
+    def _alone_recording(self, entry: Entry) -> Recording | None:
+        """The line without the writes before it, if none of them has a part in its answer.
+
+        Most answers are such, and to go through those writes for each would make a long trial quadratic.
+        """
+        if entry.samples or not entry.sees_writes:
+            return None
+        if entry not in self._alone:
+            self._read_new_entries()
+            alone = Recording(entry, is_alone=True)
+            sources = (source for each in alone.sightings(self._signs) for source in each.verbatim + each.derived)
+            is_alone = not self._has_containers and all(source.entry is entry for source in sources)
+            self._alone[entry] = alone if is_alone else None
+        if (found := self._alone[entry]) and any(self._contradicting_samples(found, is_traced=bool(found.traces))):
+            return None
+        return found
+
+    def _read_new_entries(self) -> None:
+        count = len(self.index.entries)
+        for entry in self.index.entries[self._entries_read : count]:
+            for name, value in entry.query.free.items():
+                self._signs.add(Source(entry, name, value))
+                self._has_containers = self._has_containers or isinstance(value, dict | list)
+        self._entries_read = count
+
+    def _base(self, entry: Entry, changes: Changes) -> Recording:
+        """The recording of a line that has the sources of these changes."""
+        is_own = all(step is entry for step, _ in changes)
+        return (self._alone_recording(entry) if is_own else None) or self._of(entry)[0]
 
     def retell(self, entry: Entry, changes: Changes) -> dict[str, Json]:
         """The line's answer with the changed values. Raises `Unproven`."""
-        own, *samples = self._of(entry)
+        own, samples = self._base(entry, changes), self._of(entry)[1:]
         for sample in samples:
             if (found := self.contradiction(sample)) and (source := _varied(own, sample, changes)):
                 raise Unproven(source, found[0][0], found, sample.number)
@@ -65,7 +113,7 @@ class Echoes:
 
     def lacks_evidence(self, entry: Entry, changes: Changes) -> bool:
         """Whether a second sample with these changes would show something that is not known yet."""
-        own, *samples = self._of(entry)
+        own, samples = self._base(entry, changes), self._of(entry)[1:]
         if any(_varied(own, sample, changes) for sample in samples):
             return False
         try:
@@ -106,9 +154,11 @@ class Echoes:
                     yield from echoes._of(entry)
 
     def _retell(self, base: Recording, changes: Changes) -> dict[str, Json]:
-        near = [each for each in self._of(base.entry) if each is not base]
+        near = [each for each in self._of(base.entry) if each.line is not base.line]
         traces = {path: trace for path, trace in base.traces.items() if self._may_change(base, trace, changes)}
-        sources = base.sources + [source for source, _ in changes.values() if source not in base.sources]
+        sources = list(
+            {each[:2]: each for each in (*(source for source, _ in changes.values()), *base.sources)}.values()
+        )
         for source, _ in changes.values():
             if is_empty(source.value):
                 traces |= self._traces_of_empty(base, source, sources, near)
@@ -143,10 +193,10 @@ class Echoes:
     def _existed(self, trace: Trace) -> bool:
         """Whether the field had this value before any ignored value was sent."""
         count = len(self.index.entries)
-        for entry in self.index.entries[self._entries_read : count]:
+        for entry in self.index.entries[self._answers_read : count]:
             if not entry.worded:
                 self._existing.update((last_name(path), str(value)) for path, value, _ in leaves(entry.line.data()))
-        self._entries_read = count
+        self._answers_read = count
         return (last_name(trace.path), str(trace.value)) in self._existing
 
     def _plain_echo(self, trace: Trace, changes: Changes) -> Filling | None:
@@ -189,14 +239,22 @@ class Echoes:
 
     def _refuse_known_dependence(self, base: Recording, changes: Changes, *, is_traced: bool) -> None:
         """A field that a second sample of another call showed to depend on the argument is in doubt here too."""
-        names = {last_name(path) for path in base.parts}
+        for own, sample, path in self._contradicting_samples(base, is_traced=is_traced):
+            if source := _varied(own, sample, changes):
+                raise Unproven(source, path)
+
+    def _contradicting_samples(
+        self, base: Recording, *, is_traced: bool
+    ) -> Iterator[tuple[Recording, Recording, Path]]:
+        """The tool's lines whose second samples differ beyond any rule in a field that this answer has too."""
         for echoes in chain([self], self._others() if is_traced else ()):
             for entry in echoes.index.sampled.get(base.entry.query.tool, ()):
                 own, *samples = echoes._of(entry)
                 for sample in samples:
-                    paths = [path for path, _, _ in echoes.contradiction(sample) if last_name(path) in names]
-                    if paths and (source := _varied(own, sample, changes)):
-                        raise Unproven(source, paths[0])
+                    for path, _, _ in echoes.contradiction(sample):
+                        if any(last_name(each) == last_name(path) for each in base.parts):
+                            yield own, sample, path
+                            break
 
 
 class _Decision:
@@ -212,17 +270,21 @@ class _Decision:
         """How the trace echoes its sources, an empty list if it is fixed, or None if no witness tells."""
         changed, query = _changed(trace, self._changes), self._base.entry.query
         for witness in witnesses:
-            if not all(_has_other_value(witness, source, is_near) for source in changed):
+            has_other_values = all(_has_other_value(witness, source, is_near) for source in changed)
+            if is_near and not has_other_values:
                 continue
             filling = self._by_forms(trace, witness)
             fixed = self._times_fixed(trace, witness)
+            if not fixed and filling:
+                return filling
+            # A later call of the same trial has our value behind it too. It can show an echo, but nothing to be fixed.
+            if not has_other_values:
+                continue
             is_same_call = witness.entry.query.identity == query.identity or all(
                 each.entry is self._base.entry for each in changed
             )
             if fixed >= self._counts[_sign(trace.path, trace.value)] and (is_near or (is_same_call and not filling)):
                 return _FIXED
-            if not fixed and filling:
-                return filling
             if fixed and is_near and self._is_in_place(trace, witness):
                 return _FIXED if witness.parts[trace.path][0] == trace.value else filling
         return None
@@ -316,9 +378,10 @@ def _filled(trace: Trace, filling: Filling, changes: Changes) -> Json:
         new, old = news[0], slot_value(slot, sources[0].value)
         if span is None:
             return str(new) if type(value) is str and type(old) is not str else new
-        # No recording shows how the text around it treats an empty value, another type, or a quote within quotes.
-        is_quoted = value[span[0] - 1 : span[0]] in ("'", '"') and not _NEEDS_ESCAPING.isdisjoint(str(new))
-        if new != old and (is_empty(new) or is_quoted or (type(new) is not type(old) and not is_empty(old))):
+        # No recording shows how the text around it treats an empty value, another type, or a character to escape.
+        escaped = _ESCAPED_AFTER.get(value[span[0] - 1 : span[0]])
+        may_be_escaped = escaped and escaped.search(str(new)) and not escaped.search(str(old))
+        if new != old and (is_empty(new) or may_be_escaped or (type(new) is not type(old) and not is_empty(old))):
             raise Unproven(sources[0], trace.path)
         value = value[: span[0]] + str(new) + value[span[1] :]
     return value

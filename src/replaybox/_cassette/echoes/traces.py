@@ -1,24 +1,19 @@
 """Find the parts of one recorded answer that may come from an ignored value. Whether they do is up to `retelling`."""
 
-import base64
-import hashlib
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from replaybox._cassette.echoes.signs import Sighting, Signs
 from replaybox._cassette.entry import Entry
-from replaybox._cassette.generated.shapes import TOKEN, is_value, whole
+from replaybox._cassette.generated.shapes import is_value, whole
 from replaybox._cassette.lines import Line
-from replaybox._cassette.wording import Source, is_empty, measures_of, worded_calls
+from replaybox._cassette.wording import Source, measures_of, worded_calls
 from replaybox._values import Json, canonical
 from replaybox._values.diff import Path
 from replaybox._values.walk import JSON_TEXT, is_key, json_in, last_name, leaves
-
-_NUMBER = re.compile(r"(?<![^\W_])(?<!\d[.:-])\d+(?![^\W_]|[.:-]\d)")
-_HASH = re.compile(r"[0-9a-f]{6,}")
 
 
 class Slot(NamedTuple):
@@ -48,8 +43,10 @@ class Trace(NamedTuple):
 class Recording:
     """One answer with the ignored values behind it: a line of the cassette, or a second sample of it."""
 
-    def __init__(self, entry: Entry, sample: tuple[int, Line] | None = None) -> None:
+    def __init__(self, entry: Entry, sample: tuple[int, Line] | None = None, *, is_alone: bool = False) -> None:
+        """With `is_alone`, the ignored values of earlier writes are left out."""
         self.entry = entry
+        self._is_alone = is_alone
         self.number, self.line = sample or (entry.number, entry.line)
 
     @cached_property
@@ -57,7 +54,7 @@ class Recording:
         given = self.line.ignored or {}
         return [
             Source(step, name, value)
-            for step in worded_calls(self.entry)
+            for step in ([self.entry] if self._is_alone else worded_calls(self.entry))
             for name, value in (step.query.free | given.get("" if step is self.entry else step.line.id, {})).items()
         ]
 
@@ -82,37 +79,17 @@ class Recording:
     def _is_link(self, value: Json) -> bool:
         return type(value) is str and "://" in value
 
+    def sightings(self, signs: Signs) -> Iterator[Sighting]:
+        for each in signs.sightings({path: value for path, (value, _) in self.parts.items()}):
+            if not self._is_another_argument(each.path, self.parts[each.path][0]):
+                yield each
+
     @cached_property
     def traces(self) -> dict[Path, Trace]:
-        exact, derived = defaultdict(list), defaultdict(list)
-        texts, edges = [], []
-        for source in self.sources:
-            if not is_empty(source.value):
-                exact[canonical(source.value)].append(source)
-                if is_value(source.value):
-                    texts.append((str(source.value), source))
-                if not is_port(source):
-                    for sign in _derived_values(source.value):
-                        derived[sign].append(source)
-                    edges += [(squashed(value), source) for _, value, _ in leaves(source.value) if type(value) is str]
-        everything = squashed(" ".join(str(value) for value, _ in self.parts.values()))
-        texts = [(text, source) for text, source in texts if squashed(text) in everything]
-        edges = [
-            (text, source) for text, source in edges if text and (text[:5] in everything or text[-12:] in everything)
-        ]
         found = {}
-        for path, (value, row) in self.parts.items():
-            verbatim, text = list(exact.get(canonical(value), ())), str(value)
-            others = [] if is_key(path) else list(derived.get(text, ()))
-            if type(value) is str and not (verbatim or is_key(path)):
-                verbatim = [source for each, source in texts if each in text and re.search(whole(each), text)]
-                signs = [*_NUMBER.findall(text), *(each[:6] for each in _HASH.findall(text))]
-                others += [source for sign in signs for source in derived.get(sign, ())]
-                others += [source for each, source in edges if _is_respelled(each, text)]
-            if (verbatim or others) and not self._is_another_argument(path, value):
-                found[path] = Trace(
-                    path, value, row, verbatim + [each for each in others if each not in verbatim], bool(verbatim)
-                )
+        for path, verbatim, derived in self.sightings(Signs(self.sources)):
+            sources = list({source[:2]: source for source in verbatim + derived}.values())
+            found[path] = Trace(path, *self.parts[path], sources, bool(verbatim))
         for trace in list(found.values()):  # A file's size counts the text that the value was added to.
             for name, value in trace.row.items() if trace.is_verbatim and trace.row else ():
                 if type(value) is int and value > 1 and value in measures_of(trace.value).values():
@@ -190,36 +167,8 @@ def slot_value(slot: Slot, value: Json) -> Json:
     return measures_of(value or "").get(slot.measure) if slot.measure else value
 
 
-def is_port(source: Source) -> bool:
-    """Whether a source is the port of an endpoint with `:*`. A server's links name the port that it was asked on."""
-    return source.name == "port" and "url" in source.entry.query.args
-
-
-def squashed(text: str) -> str:
-    return "".join(TOKEN.findall(text)).casefold()
-
-
 def _is_same(one: Json, other: Json) -> bool:
     return canonical(one) == canonical(other) or (type(other) is str and is_value(one) and str(one) == other)
-
-
-def _is_respelled(value: str, text: str) -> bool:
-    """Whether a text has a squashed value in another case or punctuation, or only its start or end."""
-    plain = squashed(text)
-    if len(value) < 8:
-        return value == plain or value in map(str.casefold, TOKEN.findall(text))
-    return value[:8] in plain or value[-12:] in plain or (len(plain) >= 5 and value.startswith(plain))
-
-
-def _derived_values(value: Any) -> Iterator[str]:
-    """The usual things that a backend works out from a value: its measures, digests and parts."""
-    yield from {str(measure) for measure in measures_of(value).values() if measure > 1}
-    if type(value) is str:
-        raw = value.encode(errors="replace")
-        yield from (hashlib.new(name, raw, usedforsecurity=False).hexdigest()[:6] for name in ("md5", "sha1", "sha256"))
-        yield from (str(zlib.crc32(raw)), f"{zlib.crc32(raw):08x}"[:6], base64.b64encode(raw).decode())
-    elif isinstance(value, dict | list):
-        yield from (str(part) for _, part, _ in leaves(value) if is_value(part))
 
 
 def _containers(data: Json, path: Path, wanted: set[bytes]) -> Iterator[tuple[Path, Json]]:

@@ -15,7 +15,7 @@ from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.lines import Line
 from replaybox._cassette.rules import with_arguments
-from replaybox._cassette.wording import Changes, changes_for
+from replaybox._cassette.wording import Changes, changes_for, fills_in, own_changes
 from replaybox._isolation.waiting import Waiter
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
@@ -29,6 +29,10 @@ from replaybox._values.walk import last_name, leaves, replaced
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _KEY = re.compile(r"(?=.*[A-Za-z])(?=.*\d)[\w-]+", re.ASCII)
+_PROSE = (
+    "Second sample no{} by replaybox and long enough to show whether the backend cuts a text short "
+    "or keeps the whole of it as it was given"
+)
 
 
 class _Candidate(NamedTuple):
@@ -84,10 +88,13 @@ class SecondSamples:
         return notices
 
     def _candidates(self) -> Iterator[_Candidate]:
+        has_filled_in = False
         for position, call in enumerate(self.calls):
-            answers = self._cassette.index.answers
-            if (entry := answers.get(call.key)) and (changes := changes_for(entry, call.query, self.writes)):
-                yield _Candidate(position, entry, call, changes)
+            answers, echoes = self._cassette.index.answers, self._cassette.echoes
+            if entry := answers.get(call.key):
+                has_filled_in = has_filled_in or fills_in(own_changes(entry, call.query))
+                if changes := echoes.changes_for(entry, call.query, self.writes, has_filled_in=has_filled_in):
+                    yield _Candidate(position, entry, call, changes)
             snapshot = answers.get(call.step.snapshot_key) if call.step else None
             if snapshot and (changes := changes_for(snapshot, SNAPSHOT, self.writes)):
                 yield _Candidate(position + 1, snapshot, None, changes)
@@ -124,13 +131,9 @@ class SecondSamples:
             return str(uuid.uuid4())
         if _KEY.fullmatch(value):
             return secrets.token_hex(len(value))[: len(value) - 1] + ("b" if value.endswith("a") else "a")
-        number = next(self._numbers)
-        if value.isalpha():
-            word = "resampled" + "x" * number
-            return word if len(word) != len(value) else word + "x"
-        if value and " " not in value:
+        if value and " " not in value and not value.isalpha():
             return value
-        text = f"Second sample no{number} by replaybox"
+        text = _PROSE.format(next(self._numbers))
         while len(text) == len(value) or len(text.split()) == len(value.split()):
             text += " again"
         return text
