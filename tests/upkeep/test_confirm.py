@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from mcp import Client
+from openai import OpenAI
+from scripted_model import Call, ScriptedModel
 from support.mcp_shop import Shop, status
 from support.upkeep_suites import Store, Upkeep, until_done
 
@@ -81,6 +83,32 @@ def test_a_trial_that_differs_is_unresolved_until_it_is_continued_on_the_backend
     assert upkeep.suite.run("replay", resume=run).unresolved == 2
     assert upkeep.suite.run("record", resume=run).failed == 2
     assert "2 of 2 trials agree" in upkeep.confirm(run, code=0)
+
+
+def test_the_model_is_played_back_and_is_asked_again_only_after_the_difference(upkeep, store, tools):
+    def script(chat):
+        return Call("look", item="ab"[chat.turn]) if chat.turn < 2 else " ".join(chat.results)
+
+    def agent():
+        messages = [{"role": "user", "content": "Go."}]
+        while True:
+            message = client.chat.completions.create(model="m", messages=messages).choices[0].message
+            if not message.tool_calls:
+                return message.content
+            [call] = message.tool_calls
+            result = json.dumps(tools.look(**json.loads(call.function.arguments)))
+            messages += [message, {"role": "tool", "tool_call_id": call.id, "content": result}]
+
+    with ScriptedModel(script) as model, OpenAI(base_url=model.openai_url, api_key="none") as client:
+        run = upkeep.replayed(agent, agent)
+        model.requests.clear()
+        upkeep.confirm(run, code=0)
+        upkeep.define(setup=lambda task: (store.reset(), store.stock.update(b=3)), snapshot=store.state)
+        assert "look(item='b') differs" in upkeep.confirm(run, code=1)
+        assert model.requests == []
+
+        assert upkeep.suite.run("record", resume=run).passed == 2
+        assert [json.loads(each["messages"][-1]["content"])["left"] for each in model.requests] == [3, 3]
 
 
 def test_a_false_scope_is_found_though_every_recorded_line_is_true(upkeep, store):
