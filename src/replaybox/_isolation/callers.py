@@ -16,6 +16,8 @@ class LiveCall:
 
     tool: str
     read_only: bool
+    may_ask_model: bool = True
+    """False if its answer is to be stored, and the user has not said that a model's may be part of it."""
     read_folder: bool = False
     """Whether it asked for `trial.dir`."""
     stubs: list[Query] = field(default_factory=list)

@@ -1,24 +1,13 @@
 """Say which hosts a replaying trial may reach: the providers of models, and those that the user lists. Pure."""
 
-import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-_PROVIDER_HOST = re.compile(
-    r"""
-    (\w+\.)?api\.openai\.com | .+\.openai\.azure\.com | .+\.(models|services)\.ai\.azure\.com | models\.github\.ai
-    | api\.anthropic\.com | generativelanguage\.googleapis\.com | ([\w-]+-)?aiplatform\.googleapis\.com
-    | bedrock-(runtime|mantle)(-fips)?\.[\w-]+\.(amazonaws\.com(\.cn)?|api\.aws)
-    | api\.(mistral|x|fireworks|cerebras|moonshot|sambanova|voyageai|together|cohere)\.(ai|com|xyz)
-    | api\.(groq|deepseek|deepinfra)\.com | openrouter\.ai | router\.huggingface\.co
-    """,
-    re.VERBOSE,
-)
+from replaybox._isolation.providers import provider_at
 
 
-@lru_cache(maxsize=1024)
 def is_provider(host: str) -> bool:
-    return _PROVIDER_HOST.fullmatch(host.rstrip(".")) is not None
+    return provider_at(host) is not None
 
 
 @lru_cache(maxsize=1024)

@@ -57,7 +57,7 @@ def kind_of(method, url, body=None, live_hosts=()):
     ("method", "url", "body"),
     [
         ("GET", "https://api.openai.com/v1/models", None),
-        ("POST", "https://api.anthropic.com/v1/anything-new", {}),
+        ("POST", "https://api.anthropic.com/v1/sessions", {}),
         ("POST", "https://bedrock-runtime.eu-west-1.amazonaws.com/model/x/invoke", {"text": "hi"}),
         ("POST", "http://gpu.test:8000/v1/chat/completions", CHAT),
         ("POST", "http://gateway.test/openai/deployments/x/chat/completions?api-version=1", {"messages": HELLO}),

@@ -16,4 +16,5 @@ def install() -> None:
     patches.register("urllib3", "2.8", f"{__name__}.clients.urllib3:list_patches")
     patches.register("botocore.auth", "1.45", f"{__name__}.signing:aws_signer_patches")
     patches.register("botocore.credentials", "1.45", f"{__name__}.signing:aws_credential_patches")
+    patches.register("google.auth._helpers", "2.63", f"{__name__}.signing:google_patches")
     patches.register("jwt", "2.16", f"{__name__}.signing:jwt_patches")

@@ -33,7 +33,7 @@ _INCIDENTAL_HEADER = re.compile(
     | x-amz-(content-sha256|security-token)
     | x-amz-checksum-(crc|sha).* | (x-(amz-|ms-|goog-)?)?date | (.*-)?(timestamp|nonce|signature(-256|-input)?)
     | traceparent | tracestate | baggage | b3 | x-b3-.* | x-datadog-.* | (sentry|langsmith)-trace | newrelic
-    | x-cloud-trace-context | (.*-)?(request|correlation|trace|span)-?id
+    | .*-telemetry | x-cloud-trace-context | (.*-)?(request|correlation|trace|span)-?id
     """,
     re.VERBOSE,
 )

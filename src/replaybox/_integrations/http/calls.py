@@ -8,15 +8,17 @@ from typing import Any
 
 from replaybox._data.options import ToolOptions
 from replaybox._errors import SandboxError
-from replaybox._integrations.http import answers
+from replaybox._integrations.http import answers, sign_in
 from replaybox._integrations.http.arguments import amend
 from replaybox._integrations.http.bodies import Fields
 from replaybox._integrations.http.endpoints import endpoints_of
+from replaybox._integrations.http.frozen_models import which_is_it
 from replaybox._integrations.http.messages import Request, Response, without
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.llm import keys, recognition
 from replaybox._integrations.llm.fragments import rejoin_secrets
 from replaybox._isolation.network import unintercepted
+from replaybox._isolation.waiting import BLOCKING, run_blocking
 from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.tool import Tool
@@ -48,6 +50,10 @@ class Adapter(ABC):
     @abstractmethod
     def build(self, response: Response) -> Any:
         """Make the client's own response."""
+
+    def send_again(self, request: Request) -> Any:
+        """Fetch a whole `Response`, whatever has become of the client."""
+        return self.send(request, True, lambda: None)
 
     def failure(self, kind: str) -> Exception:
         """Make the client's own error for a "timeout" or a failed "connection"."""
@@ -106,7 +112,9 @@ class HttpCall:
                 raise outage
             if self.trial:
                 self.trial.answering.backend_failures.append(outage)
-        if not self._is_stored:
+        if self._is_stored and self.trial:
+            sign_in.note_live(self.arguments, answer, self.trial.secrets)
+        elif not self._is_stored:
             self._sent = replace(response, headers=without(response.headers, "transfer-encoding"))
         return answer
 
@@ -117,6 +125,7 @@ class HttpCall:
             response = answers.make_response(answers.from_stub(answer) if self.tool.is_stub else answer, self.request)
             if self.request.method == "POST" and self.tool.recorded:
                 self._refuse_hidden_model(answer)
+                sign_in.note_replayed(self.request, self.arguments, answer, self.adapter.send_again)
         except SandboxError as error:
             assert self.trial
             self.trial.fail(error)
@@ -128,11 +137,7 @@ class HttpCall:
         if not recognition.is_model_reply(self.arguments, answer):
             return
         if not (self.trial and endpoints_of(self.trial.settings).declares("POST", request.address)):
-            raise SandboxError(
-                f"{request.label} answers like a model, but was not recognised as one, and replaying it would make "
-                f"every trial the same. If it is the agent's model, add {request.origin.authority!r} to live_hosts. "
-                f"If it is a tool, declare it: http={{'POST {request.path}': {{'read_only': True}}}}."
-            )
+            raise which_is_it(request, "answers like a model, but was not recognised as one")
 
 
 class StoredModelCall(HttpCall):
@@ -145,7 +150,9 @@ class StoredModelCall(HttpCall):
     def _amend(self, arguments: Fields) -> Request:
         # The model sees what the agent saw, placeholders and recorded ids included.
         unchanged = {"method": self.request.method}
-        return amend(self.request, unchanged, unchanged)
+        assert self.trial
+        signed_in = run_blocking(sign_in.with_real_credentials(self.request, self.trial, BLOCKING))
+        return amend(signed_in, unchanged, unchanged)
 
     def _describe(self, response: Response) -> Fields:
         assert self.trial

@@ -9,7 +9,7 @@ import inspect
 import re
 import weakref
 from annotationlib import Format
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -30,6 +30,9 @@ _PARTS = ("json", "query", "form", "headers")
 _OPTIONAL_PARTS = ("query", "headers")
 _IDEMPOTENCY_KEYS = ("headers.idempotency-key", "headers.x-idempotency-key")
 
+_GRANT = "OAUTH"
+"""Stands for the method in the name of a request for a token that uses nothing up."""
+_REPEATABLE_GRANTS = ("client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer")
 _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
 _URL = re.compile(r"([^:/]+)://(\[[^\]]*\]|[^:/]*)(?::([^/]*))?(.*)")
 _BLANK = r"(?:[\s,\ufeff]|#[^\r\n]*+)*+"
@@ -63,10 +66,11 @@ class Endpoints:
     def _name_and_arguments(self, arguments: Arguments) -> tuple[str, Arguments]:
         """The name of a request's tool, and its arguments with what that tool's options refer to."""
         method = arguments["method"]
+        verb = _GRANT if method == "POST" and _grant_type(arguments) in _REPEATABLE_GRANTS else method
         if not self.entries:
-            return _plain_name(method, arguments["url"].split("/", 3)[2]), arguments
+            return _plain_name(verb, arguments["url"].split("/", 3)[2]), arguments
         scheme, host, port, path = _split(arguments["url"])
-        name = f"{method} {host}"
+        name = f"{verb} {host}"
         added: Arguments = {}
         for endpoint in self.entries:
             found = endpoint.match(method, host, port, path)
@@ -90,6 +94,10 @@ class Endpoints:
             return known
         named = _TOOL_NAME.fullmatch(name)
         method = named[1] if named else None
+        if method == _GRANT:
+            # A client keeps its token, so only some trials ask for one. That must not change what the others see.
+            options = ToolOptions(read_only=True, scope=())
+            return self._tools.setdefault(name, _make_tool(name, "POST", options, self.entries))
         for endpoint in self.entries:
             is_default_name = method and endpoint.method in (None, method) and endpoint.tool_name(method) == name
             if endpoint.options.name == name or is_default_name:
@@ -126,6 +134,16 @@ def whole_url(arguments: Arguments) -> str:
     for name, value in arguments.get("fields", {}).items():
         url = url.replace(f"{{{name}}}", quote(str(value), safe=":@"))
     return url
+
+
+def is_grant(arguments: Mapping[str, Any]) -> bool:
+    """Whether a request asks for an OAuth token in a way that works more than once."""
+    return _grant_type(arguments) in (*_REPEATABLE_GRANTS, "refresh_token")
+
+
+def _grant_type(arguments: Mapping[str, Any]) -> object:
+    body = arguments.get("form") or arguments.get("json")
+    return body.get("grant_type") if isinstance(body, dict) else None
 
 
 def _is_mutation(arguments: Arguments) -> bool:

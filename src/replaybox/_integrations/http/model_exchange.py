@@ -10,8 +10,11 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.http import answers, bodies
 from replaybox._integrations.http.messages import Headers, Request, Response, header
 from replaybox._integrations.llm import replies
+from replaybox._integrations.llm.conversations import refuse_shared
+from replaybox._integrations.llm.failures import is_providers_failure
 from replaybox._integrations.llm.log import Record
-from replaybox._integrations.llm.recognition import Kind
+from replaybox._integrations.llm.recognition import Kind, conversation_of
+from replaybox._integrations.llm.script import ONE_WAY
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC, Failure
 from replaybox._isolation import stopwatch
 from replaybox._trial.backend.outage import causes
@@ -53,6 +56,9 @@ class ModelExchange:
             trial.secrets.conceal(arguments.get("headers"))  # They are not kept, but an error may quote the key.
             self.stored = traffic.playback.take(self._asked) if traffic.playback else None
             """The exchange of a stored trial that answers this one."""
+            conversation = conversation_of(request.method, request.path, arguments.get("json"))
+            if conversation and kind == "model" and self.stored is None and not trial.settings.record_model:
+                refuse_shared(trial, conversation)
             self._number = len(traffic.exchanges)
             self._record = traffic.add_exchange(self._asked)
             self._failed_before = set(traffic.failures)
@@ -186,6 +192,9 @@ class ModelExchange:
             traffic.unfinished.remove(self.abandon)
             if answer:
                 self._record["answer"] = self.trimmed(answer)
+                is_empty = answer["status"] < 300 and not any(map(answer.get, bodies.BODY_FIELDS))
+                if is_empty and self._kind == "live host" and self._request.method != "GET" and not failure:
+                    self._record[ONE_WAY] = True
             if failure:
                 self._record["failure"] = failure
             if outage := _outage(self._request, answer, failure, reply):
@@ -208,7 +217,7 @@ class ModelExchange:
 
 
 def _outage(request: Request, answer: Record | None, failure: Record | None, reply: replies.Reply) -> str | None:
-    if answer and is_outage_status(answer["status"]):
+    if answer and is_providers_failure(answer):
         return f"{request.label} answered {answer['status']}"
     if failure:
         return f"{request.label} failed: {failure['message']}"

@@ -9,9 +9,10 @@ from replaybox._integrations.http.arguments import describe_request
 from replaybox._integrations.http.bodies import Fields
 from replaybox._integrations.http.calls import Adapter, HttpCall, StoredModelCall
 from replaybox._integrations.http.endpoints import Endpoints, endpoints_of
+from replaybox._integrations.http.frozen_models import kind_of
 from replaybox._integrations.http.messages import Request, with_readable_encodings
 from replaybox._integrations.http.model_exchange import ModelExchange
-from replaybox._integrations.llm.recognition import Kind, classify
+from replaybox._integrations.http.sign_in import with_real_credentials
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._integrations.unrecorded.hosted_tools import check_model_request
 from replaybox._isolation import spawning, stopwatch
@@ -74,7 +75,7 @@ def _route(request: Request, adapter: Adapter) -> HttpCall | _NotACall:
         return _route_without_trial(request, adapter, trial, arguments)
     credentials.note_unnamed_keys(arguments, trial)
     endpoints = endpoints_of(trial.settings)
-    kind = _kind_of(request, arguments, trial.settings.live_hosts)
+    kind = kind_of(request, arguments, trial.settings.live_hosts)
     if kind == "tool" or endpoints.declares(request.method, arguments["url"]):
         return HttpCall(request, adapter, trial, *endpoints.call_for(arguments))
     if kind == "housekeeping":
@@ -92,7 +93,7 @@ def _route_without_trial(
 ) -> HttpCall | _NotACall:
     """A bare thread may reach the model and `live_hosts`. Anything else becomes a call, which is refused."""
     settings = [starter.settings] if starter else spawning.open_settings()
-    kind = _kind_of(request, arguments, tuple(host for each in settings for host in each.live_hosts))
+    kind = kind_of(request, arguments, tuple(host for each in settings for host in each.live_hosts))
     is_played_back = starter and starter.running and MODEL_TRAFFIC.of(starter).script
     is_offline = is_played_back or any(each.record_model for each in settings)
     is_declared = any(endpoints_of(each).declares(request.method, arguments["url"]) for each in settings)
@@ -101,11 +102,6 @@ def _route_without_trial(
     if kind == "model":
         check_model_request(request.path, arguments.get("json"))
     return _NotACall(trial=starter if kind == "model" else None)
-
-
-def _kind_of(request: Request, arguments: Fields, live_hosts: tuple[str, ...]) -> Kind:
-    origin = request.origin
-    return classify(request.method, origin.host, origin.port, request.path, arguments.get("json"), live_hosts)
 
 
 async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: Waiter) -> Any:
@@ -117,6 +113,7 @@ async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: W
             if trial and (limiter := trial.settings.model_limiter) and (delay := limiter.delay()) > 0:
                 with trial.waiting():
                     await _sleep(delay, route, wait)
+            request = await with_real_credentials(request, trial, wait) if trial else request
             outgoing = signing.renew(replace(request, headers=with_readable_encodings(request.headers)))
             with unintercepted():
                 return await wait.settle(adapter.forward(outgoing, exchange))

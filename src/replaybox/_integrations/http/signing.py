@@ -92,6 +92,11 @@ def aws_credential_patches(credentials: Any) -> Iterator[Patch]:
     yield Patch(credentials.RefreshableCredentials, "_seconds_remaining", at_real_time)
 
 
+def google_patches(helpers: Any) -> Iterator[Patch]:
+    """google-auth dates its assertions, and judges when its tokens expire, by this one function."""
+    yield Patch(helpers, "utcnow", at_real_time)
+
+
 def at_real_time(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     with nullcontext() if caller.get() is None else real_time():
         return original(*args, **kwargs)

@@ -11,20 +11,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._isolation import patches
+from replaybox._isolation import patches, providers
 
 PROVIDERS = "providers"
 """The field of a trial's first exchange, or of an answer in a cassette, that lists the providers that had a key."""
 MODEL_TOOL = "model"
 
 _DUMMY = "unused"
-_VARIABLES = {
-    name: (f"{name.upper()}_API_KEY",)
-    for name in (
-        *("anthropic", "azure_openai", "cerebras", "co", "deepseek", "fireworks", "gemini", "google", "groq"),
-        *("mistral", "openai", "openrouter", "together", "xai"),
-    )
-} | {"aws": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+_VARIABLES = {each.name: each.keys for each in providers.PROVIDERS if each.keys}
 
 _lock = threading.Lock()
 _borrowers: Counter[str] = Counter()
@@ -46,9 +40,9 @@ def providers_of_cassette(cassette: Cassette) -> Iterable[str]:
 
 
 @contextmanager
-def dummy_keys(providers: Iterable[str]) -> Iterator[None]:
+def dummy_keys(names: Iterable[str]) -> Iterator[None]:
     """SDKs refuse to work without a key, though no request will leave the process. Blocks may overlap."""
-    variables = {variable for name in providers for variable in _VARIABLES.get(name, ())}
+    variables = {variable for name in names for variable in _VARIABLES.get(name, ())}
     patches.register("agents.tracing.processors", "0.30", _trace_exporter_patches)
     with _lock:
         lent = [name for name in variables if _borrowers[name] or not os.environ.get(name)]

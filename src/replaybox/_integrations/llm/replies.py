@@ -9,19 +9,32 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from replaybox._integrations.llm.failures import is_transient
 from replaybox._integrations.llm.frames import Frame, parse, read_frames
 
 UNFINISHED = "unfinished"
 EVENT = re.compile(r"^(?:data:)? ?(\{.*)", re.MULTILINE)
-_INPUT = ("prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens", "prompt_eval_count")
+_INPUT = (
+    *("prompt_tokens", "input_tokens", "promptTokenCount", "inputTokens", "prompt_eval_count", "total_input_tokens"),
+    *("prompt_token_count", "inputTokenCount", "inputTextTokenCount"),
+)
 # Anthropic and Bedrock count cached input apart; the others include it.
 _CACHED = ("cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-_OUTPUT = ("completion_tokens", "output_tokens", "candidatesTokenCount", "outputTokens", "eval_count")
-_THINKING = ("thoughtsTokenCount",)
-_TRANSIENT = re.compile(
-    r"overloaded|api_error|server_?error|rate_?limit|throttl|unavailable|timeout|\b(429|5\d\d)\b", re.I
+_OUTPUT = (
+    *("completion_tokens", "output_tokens", "candidatesTokenCount", "outputTokens", "eval_count"),
+    *("total_output_tokens", "generation_token_count", "outputTokenCount"),
 )
-_REPLY_FIELDS = frozenset({"stop_reason", "eval_count", "tokens_predicted", "generated_text"})
+_THINKING = ("thoughtsTokenCount", "total_thought_tokens")
+# Cohere gives what it bills, and then what the model read and wrote.
+_USAGE_PATHS = (
+    *((name, part) for name in ("usage", "meta") for part in ("billed_units", "tokens")),
+    *((name,) for name in ("usage", "usageMetadata", "amazon-bedrock-invocationMetrics")),
+)
+_COUNTED_HEADERS = {
+    "x-amzn-bedrock-input-token-count": "inputTokenCount",
+    "x-amzn-bedrock-output-token-count": "outputTokenCount",
+}
+_REPLY_FIELDS = frozenset({"stop_reason", "eval_count", "tokens_predicted", "generated_text", "finish_reason"})
 _STREAM_BEGINS = re.compile(r'"(choices|message_start|response\.created)"')
 _STREAM_ENDS = re.compile(
     r'''\[DONE\]|"(finish_reason|stop_reason)": ?"|"(message_stop|error|response\.(completed|failed|incomplete))"'''
@@ -30,10 +43,18 @@ _TEXT_PATHS: tuple[tuple[str | int, ...], ...] = (
     *(("choices", 0, name) for name in ("message", "delta", "text")),
     ("candidates", 0, "content"),
     ("output", "message"),
-    *((name,) for name in ("content", "content_block", "delta", "output", "message", "response")),
+    ("delta", "message"),
+    ("results", 0, "outputText"),
+    *((name,) for name in ("content", "content_block", "delta", "output", "message", "response", "step", "steps")),
+    *((name,) for name in ("outputs", "generation", "generations", "outputText", "completion", "text")),
 )
 """Where an event may hold its text. The first that is not empty counts."""
-_ROLES = {"model": "assistant", "developer": "system"}
+_TEXT_TYPES = (
+    *("text", "input_text", "output_text", "text_delta", "message"),
+    *("model_output", "user_input", "message.input", "message.output"),
+)
+_ROLES = {"model": "assistant", "developer": "system", "chatbot": "assistant"}
+_ROLE_OF_STEP = {"user_input": "user", "model_output": "assistant"}
 
 
 @dataclass(slots=True)
@@ -50,20 +71,23 @@ class Reply:
 
 def read_reply(answer: Mapping[str, Any]) -> Reply:
     reply, pieces = Reply(), []
-    counts: dict[str, int] = {}
+    headers = {name.lower(): str(value) for name, value in answer.get("headers", {}).items()}
+    counts = {
+        count: int(headers[name]) for name, count in _COUNTED_HEADERS.items() if headers.get(name, "").isdecimal()
+    }
     for event in _events(answer):
         pieces.append(_text_of_event(event))
-        for holder in (event, event.get("message"), event.get("response")):
+        for holder in (event, *map(event.get, ("message", "response", "interaction", "delta"))):
             if not isinstance(holder, dict):
                 continue
             if isinstance(model := holder.get("model") or holder.get("modelVersion"), str):
                 reply.model = model
-            if (error := holder.get("error")) and _TRANSIENT.search(str(error)):
+            if (error := holder.get("error")) and is_transient(error):
                 reply.failure = str(_at(error, "message") or error)
-            usage = holder.get("usage") or holder.get("usageMetadata") or holder
-            if isinstance(usage, dict):  # A stream's counts are running totals.
-                counts.update((name, count) for name, count in usage.items() if type(count) is int and count)
-        if event.get("type") == "error" and _TRANSIENT.search(str(event.get("code"))):
+            for usage in (holder, *(_at(holder, *path) for path in _USAGE_PATHS if path[0] in holder)):
+                if isinstance(usage, dict):  # A stream's counts are running totals.
+                    counts.update((name, int(n)) for name, n in usage.items() if type(n) in (int, float) and n)
+        if event.get("type") == "error" and is_transient(event.get("code")):
             reply.failure = str(event.get("message"))
     if answer.get(UNFINISHED):
         reply.failure = "the connection closed before the stream's last event"
@@ -87,21 +111,27 @@ def is_from_model(answer: Mapping[str, Any]) -> bool:
         or _at(event, "candidates", 0, "content")
         or not _REPLY_FIELDS.isdisjoint(event)
         or event.get("type") in ("message_start", "response.created")
-        or event.get("object") in ("response", "text_completion")
+        or event.get("object") in ("response", "text_completion", "conversation.response")
         for event in _events(answer)
     )
 
 
 def read_conversation(body: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The role and text of each turn in a request. Tool calls and their results are in the transcript as calls."""
-    for name in ("system", "instructions", "systemInstruction", "system_instruction"):
+    for name in ("system", "instructions", "systemInstruction", "system_instruction", "preamble"):
         if text := _text(body.get(name)):
             yield "system", text
-    turns = body.get("messages") or body.get("contents") or body.get("input") or body.get("prompt")
-    for turn in turns if isinstance(turns, list) else [turns]:
-        role = str(turn.get("role", "user" if "parts" in turn else "tool")) if isinstance(turn, dict) else "user"
-        if role not in ("tool", "function") and (text := _text(turn)):
-            yield _ROLES.get(role, role), text
+    names = ("messages", "contents", "input", "inputs", "prompt", "message", "inputText")
+    for turns in (body.get("chat_history"), next(filter(None, map(body.get, names)), None)):
+        for turn in turns if isinstance(turns, list) else [turns]:
+            if (role := _role(turn)) not in ("tool", "function") and (text := _text(turn)):
+                yield _ROLES.get(role, role), text
+
+
+def _role(turn: Any) -> str:
+    if not isinstance(turn, dict) or ("role" not in turn and ("parts" in turn or "text" in turn)):
+        return "user"
+    return str(turn.get("role") or _ROLE_OF_STEP.get(str(turn.get("type")), "tool")).lower()
 
 
 def _at(value: Any, *path: str | int) -> Any:
@@ -120,15 +150,20 @@ def _text(content: Any) -> str:
         return "".join(map(_text, content))
     if not isinstance(content, dict) or content.get("thought"):
         return ""
-    if content.get("type", "text") not in ("text", "input_text", "output_text", "text_delta", "message"):
+    if content.get("type", "text") not in _TEXT_TYPES:
         return ""
-    return _text(content.get("text") or content.get("content") or content.get("parts"))
+    return _text(content.get("text") or content.get("content") or content.get("parts") or content.get("message"))
 
 
 def _text_of_event(event: dict[str, Any]) -> str:
     if str(event.get("type")).startswith("response."):  # Its other events say the same text again.
         return _text(event.get("delta")) if event["type"] == "response.output_text.delta" else ""
-    return _text(next(filter(None, (_at(event, *path) for path in _TEXT_PATHS)), None))
+    if event.get("event_type") == "stream-end":  # So does Cohere's last.
+        return ""
+    found = next(filter(None, (_at(event, *path) for path in _TEXT_PATHS)), None)
+    # Gemini's steps may begin with what the user said.
+    parts = found if isinstance(found, list) else [found]
+    return _text([part for part in parts if _at(part, "type") != "user_input"])
 
 
 def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -145,4 +180,6 @@ def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
 def _event_of(frame: Frame) -> Any:
     if b":exception-type" in frame.headers:
         return {"error": {"type": frame.headers.decode("latin-1"), "message": _at(frame.event, "message")}}
+    if frame.envelope and frame.event is None:  # A Bedrock agent sends plain text where a model sends an event.
+        return {"text": b64decode(frame.envelope["bytes"]).decode(errors="replace")}
     return frame.event

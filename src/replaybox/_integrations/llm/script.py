@@ -19,6 +19,8 @@ from replaybox._redaction.secrets import PLACEHOLDER
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._values.diff import differences, dotted
 
+ONE_WAY = "one_way"
+"""Marks an exchange in which a live host took something, and answered with no content."""
 _CANDIDATES = 32
 """How far ahead in the script a request that arrives out of order, and not verbatim, is looked for."""
 _DIFFERENCES_SHOWN = 5
@@ -65,6 +67,10 @@ class Playback:
         self._trial = trial
         self._script = script
         self._unplayed = dict(enumerate(whole_requests(script.exchanges)))
+        # A request that told the agent nothing, such as a log, may differ, and come more or less often.
+        one_way = [index for index in self._unplayed if script.exchanges[index].get(ONE_WAY)]
+        self._one_way = {_address(self._unplayed.pop(index)): script.exchanges[index] for index in one_way}
+        script.played += len(one_way)
         self._by_request: dict[bytes, deque[int]] = {}
         for index, request in self._unplayed.items():
             self._by_request.setdefault(fingerprint(request), deque()).append(index)
@@ -74,6 +80,8 @@ class Playback:
         request = self._trial.secrets.conceal(request)
         index = self._find(request)
         if index is None:
+            if (stored := self._one_way.get(_address(request))) is not None:
+                return None if self._script.then_live else dict(stored)
             if self._script.then_live and all(map(self._goes_live, self._unplayed)):
                 return None
             self._trial.stop("drift", self._explain(request))
@@ -110,6 +118,10 @@ class Playback:
         if len(lines) > _DIFFERENCES_SHOWN:
             lines[_DIFFERENCES_SHOWN:] = [f"  and {len(lines) - _DIFFERENCES_SHOWN} more"]
         return "\n".join([f"model request {index + 1} differs from the stored trial's:", *lines])
+
+
+def _address(request: Record) -> tuple[object, ...]:
+    return request.get("method"), request.get("host"), request.get("path")
 
 
 def _differs_only_in_secrets(stored: Any, now: Any) -> bool:

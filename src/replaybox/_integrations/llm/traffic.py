@@ -11,12 +11,12 @@ from replaybox._data.transcript import Message
 from replaybox._integrations.llm import keys, replies
 from replaybox._integrations.llm.fragments import rejoin_secrets
 from replaybox._integrations.llm.log import Record, RequestShortener
+from replaybox._integrations.llm.recognition import conversation_of, is_turn
 from replaybox._integrations.llm.script import Playback, Script, fingerprint
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-z]\w+$|/)")
-_NOT_A_TURN = re.compile(r"embed|count_?tokens|input_tokens|moderations", re.IGNORECASE)
-_CONTINUATIONS = ("previous_response_id", "previous_message_id", "previous_interaction_id", "conversation")
+_CONTINUATIONS = ("previous_response_id", "previous_message_id", "previous_interaction_id")
 
 
 class Failure(NamedTuple):
@@ -68,11 +68,11 @@ class ModelTraffic:
         return self._asked[key]
 
     def note_question(self, path: str, body: Any) -> None:
-        if _NOT_A_TURN.search(path) or not isinstance(body, dict) or body == self._previous_body:
+        if not is_turn(path) or not isinstance(body, dict) or body == self._previous_body:
             return
         self._previous_body = body
         # With the conversation kept by the provider, a request holds only what is new.
-        is_all_new = any(body.get(name) for name in _CONTINUATIONS)
+        is_all_new = any(body.get(name) for name in _CONTINUATIONS) or conversation_of("POST", path, body)
         in_request: Counter[tuple[str, str]] = Counter()
         for role, text in replies.read_conversation(body):
             in_request[role, text] += 1
@@ -82,7 +82,7 @@ class ModelTraffic:
     def note_reply(self, path: str, body: Any, reply: replies.Reply) -> None:
         self.tokens["input"] += reply.input_tokens
         self.tokens["output"] += reply.output_tokens
-        if _NOT_A_TURN.search(path):
+        if not is_turn(path):
             return
         self.model_name = self.model_name or reply.model or _model_asked_for(path, body)
         if reply.text:
