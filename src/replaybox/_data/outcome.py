@@ -10,6 +10,8 @@ import msgspec
 
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._copies.local_state import LocalState
+from replaybox._data.task import Task
+from replaybox._data.task_copies import own_copy
 from replaybox._data.transcript import Call, Event
 from replaybox._errors import CassetteMiss, SandboxError, how_to
 from replaybox._values import Json, decode, describe
@@ -17,7 +19,6 @@ from replaybox._values.diff import MISSING, differences, dotted
 
 if TYPE_CHECKING:
     from replaybox._data.settings import Settings
-    from replaybox._data.task import Task
 
 __all__ = ["MISSING", "Change", "Outcome", "State", "StoredState"]
 
@@ -80,7 +81,7 @@ class Outcome(Mapping[str, Any]):
         stopped: bool = False,
         settings: Settings | None = None,
     ) -> None:
-        self.task = task
+        self._task = task
         self.output = output
         """What the agent returned."""
         self.transcript = list(transcript)
@@ -108,6 +109,11 @@ class Outcome(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"Outcome({'<not recorded>' if self._final.missing else self._state})"
+
+    @cached_property
+    def task(self) -> Task:
+        """The task as it was written, whatever the agent did to its own copy."""
+        return own_copy(self._task)
 
     @cached_property
     def initial(self) -> Mapping[str, Any]:
@@ -150,7 +156,7 @@ class Outcome(Mapping[str, Any]):
 
     def _forget(self) -> None:
         """Hand out new copies of the state from now on."""
-        for name in ("_local", "_state", "changes", "initial"):
+        for name in ("_local", "_state", "changes", "initial", "task"):
             vars(self).pop(name, None)
 
     @cached_property

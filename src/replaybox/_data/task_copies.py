@@ -32,7 +32,7 @@ def _copy(value: Any, copies: dict[int, Any], *, shares_handles: bool) -> Any:
         items += [_copy(item, copies, shares_handles=shares_handles) for item in value]
         copies[id(value)] = items if kind is list else tuple(items)
         return copies[id(value)]
-    if kind in (str, int, float) or (shares_handles and kind.__eq__ is object.__eq__):
+    if kind in (str, int, float) or (shares_handles and not any("__eq__" in vars(each) for each in kind.__mro__[:-1])):
         return value
     try:
         return copies.setdefault(id(value), deepcopy(value))

@@ -8,7 +8,7 @@ from replaybox._reports.commands import repro_command
 from replaybox._reports.comparison import kind_rows, moved_rows, remarks, variance_rows
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import count, scores_header, scores_row, span, tally
-from replaybox._reports.ordering import worst_first
+from replaybox._reports.ordering import failures_by_blame, worst_first
 from replaybox._reports.terminal import one_line
 from replaybox._runs.store import Run
 from replaybox._scores.result import Comparison, Result, TaskResult
@@ -49,7 +49,7 @@ def _blocks(run: Run | None, result: Result) -> Iterator[str]:
     if rest := tasks[_MOST_TASKS:]:
         yield f"Not listed: {count(len(rest), 'task')}, {sum(task.shape == 'solid' for task in rest):,} of them solid."
     if run:
-        yield from _explanations(run, tasks)
+        yield from _explanations(run, result, tasks)
 
 
 def _task(task: TaskResult) -> Sequence[str]:
@@ -68,13 +68,13 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
     yield "\n".join(f"- {_text(line, 1000)}" for line in list(remarks(comparison))[:_MOST_TASKS])
 
 
-def _explanations(run: Run, tasks: Sequence[TaskResult]) -> Iterator[str]:
+def _explanations(run: Run, result: Result, tasks: Sequence[TaskResult]) -> Iterator[str]:
     flaky = [task for task in tasks if task.shape == "flaky"][:_MOST_EXPLAINED]
     live = run.info.mode == "live"
     if rows := [(task.id, sentence) for task in flaky for sentence in divergence(run.trials(task.id), live=live)]:
         yield "### Where failures part from passes"
         yield _table([("task", "difference"), *rows])
-    firsts = [(task.id, task.first_failed) for task in tasks if task.first_failed is not None][:_MOST_EXPLAINED]
+    firsts = failures_by_blame(result, run.info.min_pass_k)[:_MOST_EXPLAINED]
     if commands := "\n".join(repro_command(run, shown(run.folder), id, index) for id, index in firsts):
         fence = "`" * max(3, 1 + max(map(len, re.findall("`*", commands))))
         yield f"### {'Read' if live else 'Replay'} a failure"

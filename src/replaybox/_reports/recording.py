@@ -10,33 +10,41 @@ from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import one_line, say
 from replaybox._reports.transcript import print_trial
+from replaybox._running.evaluation import NOT_RECORDED
 from replaybox._runs.store import Run
 from replaybox._values import render
 
 _MOST_ERRORS = 10
 
 
-def print_recording(console: Console, run: Run, folder: Path) -> None:
-    new = reused = trials = 0
+def print_recording(console: Console, run: Run, folder: Path, discarded: list[str]) -> None:
+    """`discarded` names the tasks whose fresh recording was thrown away."""
+    new = reused = 0
+    recorded: Counter[str] = Counter()
     writes: dict[str, None] = {}
     errors: Counter[str] = Counter()
     notices: dict[str, None] = {}
     crashed = []
     for trial in run.trials():
-        new, reused, trials = new + trial.new_calls, reused + trial.reused_calls, trials + 1
+        if trial.cause in ("agent-error", "timeout", "max-calls"):
+            crashed.append((trial.task, trial.index))
+        if trial.task in discarded:
+            continue
+        # The calls that a stopped trial made before its stop are kept, but the trial is not recorded.
+        if not (trial.cause in NOT_RECORDED or trial.stopped_by):
+            recorded[trial.task] += 1
+        new, reused = new + trial.new_calls, reused + trial.reused_calls
         notices.update(dict.fromkeys(trial.notices))
         calls = [call for call in trial.calls if call.source in ("live", "cassette")]
         writes.update(dict.fromkeys(call.tool for call in calls if call.write))
         for call in calls:
             if call.source == "live" and call.answer and call.answer.error:
                 errors[f"{call.tool} raised {one_line(render(from_json(call.answer.error)), 120)}"] += 1
-        if trial.cause in ("agent-error", "timeout", "max-calls"):
-            crashed.append((trial.task, trial.index))
     if crashed:
         print_trial(console, run.trial(*crashed[0]), run.task(crashed[0][0]).prompt)
         say(console, f"\nThe agent did not finish {count(len(crashed), 'trial')}; the first is above.\n", "bold")
     lines = [
-        f"Recorded {count(trials, 'trial')} of {count(len(run.info.tasks), 'task')} in {shown(folder)}.",
+        f"Recorded {count(recorded.total(), 'trial')} of {count(len(recorded), 'task')} in {shown(folder)}.",
         f"Calls: {new:,} new, {reused:,} reused.",
         f"Taken for writes: {', '.join(writes)}. Mark any that changes nothing read_only=True."
         if writes

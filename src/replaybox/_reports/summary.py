@@ -13,7 +13,7 @@ from replaybox._reports.commands import repro_command, resume_command, run_argum
 from replaybox._reports.comparison import print_comparison
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import between, count, scores_header, scores_row, span
-from replaybox._reports.ordering import worst_first
+from replaybox._reports.ordering import failures_by_blame, worst_first
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
 from replaybox._reports.transcript import print_trial
 from replaybox._runs.store import Run
@@ -31,12 +31,12 @@ def print_summary(
     print_scores(console, result)
     _print_usage(console, run)
     _print_divergences(console, run, result, every_flaky_task)
-    failing = next(iter(worst_first(task for task in result.tasks if task.first_failed is not None)), None)
     step = ""
-    if failing and failing.first_failed is not None:
+    if failures := failures_by_blame(result, run.info.min_pass_k):
+        task, index = failures[0]
         say(console)
-        print_trial(console, run.trial(failing.id, failing.first_failed), run.task(failing.id).prompt, brief=True)
-        command = repro_command(run, run_argument(run), failing.id, failing.first_failed)
+        print_trial(console, run.trial(task, index), run.task(task).prompt, brief=True)
+        command = repro_command(run, run_argument(run), task, index)
         failure = "a failure that did not gate" if result.gate == "passed" else "the failure"
         step = f"{'Read' if result.mode == 'live' else 'Replay'} {failure}: {command}"
     print_unresolved(console, run, result, scores_file)

@@ -101,7 +101,7 @@ class Attempt:
             return replace(self._earlier, detail=self._earlier.detail.partition("\n\nTried again")[0] + note)
         used = trial.answering.used
         reference = partial(run_reference, trial.task_context, used=used)
-        task, stopped = trial.view.task, not record.finished
+        task, stopped = trial.task_context.task, not record.finished
         self.outcome = Outcome(
             task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings
         )

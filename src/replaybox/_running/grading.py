@@ -66,7 +66,7 @@ async def grade(
     outcome: Outcome, wait: Waiter, *, may_go_live: bool = False, paid: Sequence[Grade] | None = None
 ) -> list[Grade]:
     """Every grader's grade; for a stopped trial, every guard's. With `paid`, judges are not asked again."""
-    graders = outcome.task.graders
+    graders = outcome._task.graders
     grades = []
     for name, grader in zip(grader_names(graders), graders, strict=True):
         if outcome.stopped and not getattr(grader, "guard", False):

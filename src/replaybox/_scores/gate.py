@@ -90,6 +90,14 @@ def check_baseline(baseline: Result, suite_name: str, task_ids: Iterable[str], k
             f"The baseline has no task in common with this run: it holds {some_of(t.id for t in baseline.tasks)}. "
             "Pass a run of the same tasks, or make a new baseline."
         )
+    gating = [task for task in shared if task.kind in GATING_KINDS]
+    for group, trials in ((shared, "trials"), (gating, "critical and regression trials")):
+        unresolved, total = sum(task.unresolved for task in group), sum(task.n for task in group)
+        if 2 * unresolved > total:
+            raise SandboxError(
+                f"The baseline says too little to compare with: {unresolved:,} of its {total:,} {trials} are "
+                "unresolved. Finish that run with --resume, or make a new baseline."
+            )
     fewest = min(shared, key=lambda task: task.n)
     if fewest.n < k:
         raise SandboxError(

@@ -8,6 +8,7 @@ from typing import Any
 from replaybox._copies.folder import TrialFolder
 from replaybox._copies.local_state import LocalState
 from replaybox._data.task import Task
+from replaybox._data.task_copies import own_copy
 from replaybox._data.transcript import Event, Note
 from replaybox._errors import SandboxError
 from replaybox._isolation.callers import Unintercepted, caller
@@ -16,10 +17,11 @@ from replaybox._isolation.callers import Unintercepted, caller
 class Trial:
     """One attempt at a task."""
 
-    __slots__ = ("_copying", "_folder", "_start", "_state", "_transcript", "index", "task")
+    __slots__ = ("_copying", "_folder", "_start", "_state", "_task", "_task_copy", "_transcript", "index")
 
     def __init__(self, task: Task, index: int, start: LocalState, folder: TrialFolder, transcript: list[Event]) -> None:
-        self.task = task
+        self._task = task
+        self._task_copy: Task | None = None
         self.index = index
         """Counts from 0."""
         self._start = start
@@ -29,7 +31,15 @@ class Trial:
         self._copying = threading.Lock()
 
     def __repr__(self) -> str:
-        return f"<Trial {self.index} of {self.task.id!r}>"
+        return f"<Trial {self.index} of {self._task.id!r}>"
+
+    @property
+    def task(self) -> Task:
+        """The task, with this trial's own copy of its prompt and metadata."""
+        with self._copying:
+            if self._task_copy is None:
+                self._task_copy = own_copy(self._task)
+            return self._task_copy
 
     @property
     def prompt(self) -> Any:
@@ -38,7 +48,7 @@ class Trial:
     @property
     def seed(self) -> int:
         """Differs from trial to trial, and is the same in every run."""
-        return zlib.crc32(f"{self.task.id}:{self.index}".encode())
+        return zlib.crc32(f"{self._task.id}:{self.index}".encode())
 
     @property
     def state(self) -> dict[str, Any]:

@@ -69,6 +69,8 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
 
     @named(f"expected_writes({', '.join(map(str, patterns))}{', and others' if others else ''})")
     def grade(outcome: Outcome) -> Verdict:
+        if others and not patterns:
+            raise SandboxError("it expects no write and allows any, so it has nothing to check. List the writes.")
         made = [call for call in outcome.writes if call.error is None]
         pairs = pair_off(patterns, made)
         extra = [call for at, call in enumerate(made) if at not in pairs]

@@ -14,6 +14,7 @@ from replaybox._errors import SandboxError
 from replaybox._isolation.clock import frozen
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox._running.grading import SAID_NO, discard_changes, grader_name, interpret, refusal
+from replaybox.graders._vacuity import check_missing_key, negated
 from replaybox.graders._wording import Verdict, named, shown
 
 type _Decide = Callable[[Outcome, Waiter], Coroutine[Any, Any, Verdict]]
@@ -44,7 +45,8 @@ def not_(grader: Grader) -> Grader:
     """This grader fails. Never a guard: what has not happened yet still could."""
 
     async def decide(outcome: Outcome, wait: Waiter) -> Verdict:
-        passed, _ = await _ask(grader, outcome, wait)
+        with negated.set(not negated.get()):
+            passed, _ = await _ask(grader, outcome, wait)
         return not passed, f"expected {grader_name(grader)} to fail, found that it passed" if passed else ""
 
     return _combined("not", [grader], decide, guard=False)
@@ -96,6 +98,8 @@ async def _ask(part: Grader, outcome: Outcome, wait: Waiter) -> Verdict:
             returned = part(outcome) if is_async(part) else await wait.in_thread(part, outcome)
             return interpret(await wait.settle(returned))
     except SAID_NO as error:
+        if isinstance(error, KeyError):
+            check_missing_key(outcome, error)
         return False, refusal(error)
     finally:
         discard_changes(part, outcome)

@@ -14,6 +14,7 @@ from replaybox._values.diff import MISSING, Path, differences
 from replaybox._values.walk import is_named, leaves
 from replaybox.graders._matching import Where, entries, find, mismatches, number, parse_path, rest_of_pattern, title
 from replaybox.graders._patterns import CallSpec, parse_calls
+from replaybox.graders._vacuity import check_absence, require_something_to_compare
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled, verdict
 
 type _Difference = tuple[Path, Any, Any]
@@ -25,7 +26,7 @@ def equals(path: Where, value: Any) -> Check:
 
     @named(f"equals({title(keys)}, {spelled(value)})")
     def grade(outcome: Outcome) -> Verdict:
-        return _against(mismatches(value, find(outcome, keys), keys))
+        return _against_state(outcome, mismatches(value, _find(outcome, keys), keys))
 
     return grade
 
@@ -38,7 +39,7 @@ def subset(expected: Mapping[Any, Any], path: Where = "") -> Check:
 
     @named(f"subset({spelled(expected)}{f', {title(keys)}' if keys else ''})")
     def grade(outcome: Outcome) -> Verdict:
-        return _against(mismatches(expected, find(outcome, keys), keys, partly=True))
+        return _against_state(outcome, mismatches(expected, _find(outcome, keys), keys, partly=True))
 
     return grade
 
@@ -59,7 +60,7 @@ def close_to(
 
     @named(f"close_to({title(keys)}, {target} +/- {allowed})")
     def grade(outcome: Outcome) -> Verdict:
-        found = find(outcome, keys)
+        found = _find(outcome, keys)
         if (amount := _amount(found)) is not None and abs(amount - target) <= allowed:
             return True, ""
         return False, f"{title(keys)}: expected {target} +/- {allowed}, found {shown(found)}"
@@ -82,6 +83,7 @@ def only_changed(*paths: Where) -> Check:
 
     @named(f"only_changed({', '.join(map(title, allowed))})")
     def grade(outcome: Outcome) -> Verdict:
+        require_something_to_compare(outcome, allowed)
         files = differences(outcome._initial.files, outcome.files, ("files",))
         changes = _outside(allowed, [*differences(outcome.initial, outcome), *files])
         return verdict([f"{title(at)}: expected to stay {shown(was)}, found {shown(now)}" for at, was, now in changes])
@@ -96,7 +98,7 @@ def no_duplicates(path: Where, by: str | Sequence[str] = ()) -> Check:
 
     @named(f"no_duplicates({title(keys)}{', by ' if fields else ''}{', '.join(fields)})")
     def grade(outcome: Outcome) -> Verdict:
-        found = find(outcome, keys)
+        found = _find(outcome, keys)
         items = list(found.values()) if isinstance(found, Mapping) else found
         if not isinstance(items, list | tuple):
             return False, f"{title(keys)}: expected a list or a mapping, found {shown(found)}"
@@ -119,6 +121,7 @@ def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ())
 
     @named(f"same_state_as({', '.join(map(str, reference))})")
     def grade(outcome: Outcome) -> Verdict:
+        require_something_to_compare(outcome, free)
         expected = outcome.state_after([(call.tool, dict(call.arguments)) for call in reference])
         found = [*differences(expected, outcome), *differences(expected.files, outcome.files, ("files",))]
         is_generated = _generated_values(outcome, expected)
@@ -157,6 +160,20 @@ def _ignored_values(outcome: Outcome) -> dict[tuple[str, str], list[Any]]:
             if isinstance(value := find(call.args, parse_path(argument)), str):
                 values[call.tool, argument].append(value)
     return values
+
+
+def _find(outcome: Outcome, path: Path) -> Any:
+    if (found := find(outcome, path)) is MISSING:
+        check_absence(outcome, path)
+    return found
+
+
+def _against_state(outcome: Outcome, disagreements: Iterable[_Difference]) -> Verdict:
+    found = list(disagreements)
+    for path, _, got in found:
+        if got is MISSING:
+            check_absence(outcome, path)
+    return _against(found)
 
 
 def _against(disagreements: Iterable[_Difference]) -> Verdict:
