@@ -497,3 +497,12 @@ def test_an_id_that_the_agent_takes_out_of_a_volatile_link_is_translated(cassett
     close = tool(lambda id: sent.append(id), name="close")
     after_catching_up(cassette, create, lambda ticket: close(ticket["url"].rpartition("/")[2]))
     assert sent == [made[1]]
+
+
+def test_no_declaration_is_offered_for_a_number_that_is_the_id_in_two_tables(cassette, project):
+    counters, sent = {"orders": itertools.count(1), "notes": itertools.count(1, 5)}, []
+    insert = tool(lambda table: {"id": next(counters[table])}, name="insert", volatile="id")
+    delete = tool(lambda row: sent.append(row), name="delete", ids={"row": "insert.id"})
+    with pytest.raises(CassetteMiss, match="of several things") as stop:
+        after_catching_up(cassette, lambda: [insert("orders"), insert("notes")], lambda rows: delete(rows[0]["id"]))
+    assert sent == [] and "ids=" not in str(stop.value)

@@ -77,6 +77,8 @@ def in_doubt(query: Query, doubt: Doubt, consequence: str) -> Stop:
     message = f"{_subject(query)} {consequence}: {doubt}"
     if isinstance(doubt, Clash):
         return Stop("miss", f"{message}\n\n  Record this task again with {how_to.get().record_again}.")
+    if not doubt.place:
+        return Stop("drift", f"{message}\n\n  No `ids` entry can settle that. Let `setup` give the same ids each time.")
     owner = query.tool or "the suite"
     choices = [(f"ids={json.dumps({doubt.place: source})}", f"if it is {source}") for source in doubt.sources]
     choices.append((f"ids={{{json.dumps(doubt.place)}: None}}", "if it is no generated value"))

@@ -148,6 +148,8 @@ def _translate(generated: Generated, side: int, data: Json, decide: Callable[[_S
 def _counterpart(spot: _Spot, pairs: list[Pair], side: int) -> Any:
     """The one value that the pairs put in the spot's place, or None if it stays."""
     others = {str(pair[1 - side]): pair[1 - side] for pair in pairs if pair.new is not None}
+    if len(others) > 1 and len({pair.label for pair in pairs}) == 1:
+        raise Doubt(f"{spot.found} is the generated {pairs[0].label} of several things, and may mean any of them")
     if pairs and len(others) != 1:
         raise spot._replace(mention=spot.mention._replace(pairs=pairs)).doubt()
     for text, other in others.items():
