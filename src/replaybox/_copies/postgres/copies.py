@@ -1,0 +1,139 @@
+"""Keep copies of one template ready on one server, and read what a trial has made of its own."""
+
+import threading
+from collections import Counter, deque
+from contextlib import suppress
+
+import psycopg
+from psycopg import sql
+
+from replaybox._copies.postgres import capture
+from replaybox._copies.postgres.cluster import ServerProcess
+from replaybox._copies.postgres.server import Server
+
+_MOST_SPARE = 4
+_LOOKS_A_SECOND = 4
+
+
+class Copy:
+    """A database and the role that owns it, with a superuser's connection that the role cannot disturb."""
+
+    def __init__(self, server: Server, template: str, timezone: str) -> None:
+        self._server = server
+        self.name = server.clone(template, timezone)
+        self.connection = server.connect(self.name)
+        self.connection.execute("SET lock_timeout = '10s'")
+        self.connection.execute(sql.SQL("REASSIGN OWNED BY {} TO {}").format(*map(sql.Identifier, (template, self.name))))
+        self.connection.execute("SELECT pg_stat_force_next_flush()")
+        self._unused = self._traces()
+        self.password = server.new_password(self.name)
+
+    def _traces(self) -> object:
+        writes = capture.traces_of_writes(self.connection)
+        return writes and (writes, self._server.settings_of(self.name))
+
+    def shut_out(self) -> None:
+        """End the trial's sessions. A connection pool that outlives the trial cannot come back with its password."""
+        self.password = self._server.new_password(self.name)
+        self._server.disconnect(self.name)
+
+    def is_unchanged(self) -> bool:
+        """The answer is true only after `shut_out`."""
+        return self._unused is not None and self._traces() == self._unused
+
+
+class CopySupply:
+    """The copies on one server. A thread makes them ahead of need and drops the used ones."""
+
+    def __init__(self, server: Server, process: ServerProcess | None, key: str, timezone: str) -> None:
+        self.server = server
+        self.process = process
+        self.template = server.template_name(key)
+        self.users = 0
+        """How many trials and readers are at this server. The pool counts them."""
+        self._timezone = timezone
+        self._ready: deque[Copy] = deque()
+        self._used: deque[Copy] = deque()
+        self._waiting = 0
+        self._spare = 0
+        self._failure: Exception | None = None
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+        self._threads = [threading.Thread(target=self._supply, name="replaybox-postgres", daemon=True)]
+
+    def start(self, *, moves_clock: bool) -> None:
+        if moves_clock:
+            self._threads.append(threading.Thread(target=self._move_clock, name="replaybox-postgres", daemon=True))
+        for thread in self._threads:
+            thread.start()
+
+    def take(self) -> Copy:
+        with self._changed:
+            self._waiting += 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._ready or self._failure)
+            self._waiting -= 1
+            if self._failure:
+                raise self._failure
+            self._changed.notify_all()
+            return self._ready.pop()
+
+    def give_back(self, copy: Copy, *, is_unchanged: bool) -> None:
+        with self._changed:
+            if is_unchanged:
+                self._ready.append(copy)
+            else:
+                self._used.append(copy)
+                self._spare = min(self._spare + 1, _MOST_SPARE)  # Trials that only read need no spare copies.
+            self._changed.notify_all()
+
+    def _is_short(self) -> bool:
+        return len(self._ready) < self._waiting + self._spare
+
+    def _supply(self) -> None:
+        try:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._closed.is_set() or self._used or self._is_short())
+                    if self._closed.is_set():
+                        return
+                    used = self._used.popleft() if self._used else None
+                if used:  # Dropping comes first, because making a copy writes out what the used ones have changed.
+                    used.connection.close()
+                    self.server.drop_copy(used.name)
+                    continue
+                copy = Copy(self.server, self.template, self._timezone)
+                self.give_back(copy, is_unchanged=True)
+        except Exception as error:
+            with self._changed:
+                self._failure = error
+                self._changed.notify_all()
+
+    def _move_clock(self) -> None:
+        """Move the clock on by a second for each second that a statement lasts.
+
+        Under a clock that always stood still, `pg_sleep` would never end, and no timeout or deadlock would be noticed.
+        """
+        assert self.process
+        looks = Counter[object]()
+        with suppress(psycopg.Error, OSError):  # Whoever uses the server next reports that it is gone.
+            while not self._closed.wait(1 / _LOOKS_A_SECOND):
+                under_way = self.server.statements_under_way() if self.users else ()
+                looks = Counter({statement: looks[statement] + 1 for statement in under_way})
+                if max(looks.values(), default=0) > _LOOKS_A_SECOND:
+                    self.process.set_time(self.process.time + 1)
+                    looks = Counter(under_way)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed.set()
+            self._failure = self._failure or psycopg.OperationalError("the server has been stopped")
+            self._changed.notify_all()
+        if self.process:
+            self.process.close()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        for copy in (*self._ready, *self._used):
+            copy.connection.close()
+        self.server.close()
