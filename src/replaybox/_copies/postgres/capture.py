@@ -91,7 +91,7 @@ def connect(url: str, database: str | None) -> Connection:
     return connection
 
 
-def _or_text(usual: Callable[..., Loader]) -> type[Loader]:
+def _or_text(usual: Callable[..., Any]) -> type[Loader]:
     class Lenient(Loader):
         """Gives the text of a value that Python has no room for, such as the date 'infinity'."""
 

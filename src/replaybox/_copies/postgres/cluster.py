@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import psycopg
@@ -97,7 +98,9 @@ class LoadedCluster:
         locale = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
         options = f"--no-sync --username=replaybox --auth=scram-sha-256 --encoding=UTF8 --locale={locale}".split()
         with closing(self._process()) as process:
-            process.make_data(self._postgres.with_name("initdb"), *options, "--wal-segsize=1", "--pwfile", self._password)
+            process.make_data(
+                self._postgres.with_name("initdb"), *options, "--wal-segsize=1", "--pwfile", self._password
+            )
             process.start(seed.clock)
             with closing(Server(process.url, is_private=True)) as server:
                 server.load_template(seed, identity.key)
@@ -133,7 +136,7 @@ class ServerProcess:
         self._folder = HeldFolder(f"server-{secrets.token_hex(4)}")
         self._data = self._folder.path / "data"
         self._clock_file = self._folder.path / "clock"
-        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._supervisor: subprocess.Popen[Any] | None = None
         self.url = f"postgresql://replaybox:{password}@/postgres?host={quote(str(self._folder.path))}&port=5432"
         self.time = 0
         """What the server's clock says, in seconds since the epoch."""
@@ -153,7 +156,7 @@ class ServerProcess:
         self._clock_file.touch()
         self.set_time(whole_seconds(clock))
         settings = _SETTINGS | {"unix_socket_directories": f'"{folder}"'}
-        command = ["env", *self._clock_variables(), self._postgres, "-D", self._data]
+        command = ["env", *self._clock_variables(), str(self._postgres), "-D", str(self._data)]
         self._supervisor = subprocess.Popen(
             ["/bin/sh", "-c", _SUPERVISOR, "sh", *command, *(f"--{name}={value}" for name, value in settings.items())],
             cwd=folder,

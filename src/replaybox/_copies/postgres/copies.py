@@ -23,7 +23,9 @@ class Copy:
         self.name = server.clone(template, timezone)
         self.connection = server.connect(self.name)
         self.connection.execute("SET lock_timeout = '10s'")
-        self.connection.execute(sql.SQL("REASSIGN OWNED BY {} TO {}").format(*map(sql.Identifier, (template, self.name))))
+        self.connection.execute(
+            sql.SQL("REASSIGN OWNED BY {} TO {}").format(*map(sql.Identifier, (template, self.name)))
+        )
         self.connection.execute("SELECT pg_stat_force_next_flush()")
         self._unused = self._traces()
         self.password = server.new_password(self.name)

@@ -13,16 +13,16 @@ from datetime import datetime
 import psycopg
 from msgspec import Raw
 
+from replaybox._cassette.lines import value_in
 from replaybox._copies.postgres import capture
 from replaybox._copies.postgres.capture import Table
+from replaybox._copies.postgres.cluster import LoadedCluster, whole_seconds
 from replaybox._copies.postgres.copies import CopySupply
 from replaybox._copies.postgres.programs import no_clock
 from replaybox._copies.postgres.seed import Identity, Seed
 from replaybox._copies.postgres.server import Server
 from replaybox._copies.postgres.tables import Delta, Keys, StoredDatabase, delta_between, rows_text
-from replaybox._cassette.lines import value_in
 from replaybox._errors import SandboxError
-from replaybox._copies.postgres.cluster import LoadedCluster, whole_seconds
 
 _MOST_IDLE_SERVERS = 4
 
@@ -35,7 +35,7 @@ def pool_for(seed: Seed, identity: Identity) -> Pool:
     """Loads the seed if this process has not used it before."""
     with _mutex, _server_errors():
         name = seed.database.url, identity.key
-        _pools[name] = _pools.pop(name, None) or Pool(seed, identity)  # The last is the most recently used.
+        _pools[name] = _pools.pop(name) if name in _pools else Pool(seed, identity)  # The newest in use goes last.
         return _pools[name]
 
 

@@ -74,7 +74,7 @@ _functions: list[object] = []
 
 def _describe_function(function: Any) -> str:
     """Text on which a run's processes agree for a function that can be imported, and that no other function shares."""
-    if inspect.isfunction(function) and function.__globals__.get(function.__qualname__) is function:
+    if inspect.isfunction(function) and function is function.__globals__.get(function.__qualname__, object()):
         code = function.__code__
         return f"{code.co_filename} {code.co_firstlineno} {signature(Path(code.co_filename))} {code.co_code.hex()}"
     if function not in _functions:

@@ -47,8 +47,10 @@ class Server:
         # Advisory locks are seen only within one database, so each database that `url` may name has its own names.
         self._prefix = f"replaybox_{self.value('SELECT oid FROM pg_database WHERE datname = current_database()')}_"
         if info.server_version >= 180_000:
-            self._cloner.execute("SELECT set_config(name, 'clone', false) FROM pg_settings "
-                                 "WHERE name = 'file_copy_method' AND 'clone' = ANY(enumvals)")
+            self._cloner.execute(
+                "SELECT set_config(name, 'clone', false) FROM pg_settings "
+                "WHERE name = 'file_copy_method' AND 'clone' = ANY(enumvals)"
+            )
 
     def connect(self, database: str | None = None) -> psycopg.Connection[Any]:
         return capture.connect(self._url, database)
