@@ -2,6 +2,7 @@
 
 # Each name is loaded on first use, so that the command and the pytest plugin start quickly.
 lazy from replaybox import graders
+lazy from replaybox._copies.postgres.definition import postgres
 lazy from replaybox._data.outcome import Outcome
 lazy from replaybox._data.task import Task
 lazy from replaybox._errors import CassetteMiss, SandboxError
@@ -31,6 +32,7 @@ __all__ = [
     "mcp_config",
     "pass_at_k",
     "pass_hat_k",
+    "postgres",
     "real_time",
     "register_type",
     "tool",

@@ -1,5 +1,6 @@
 """What graders are given: the final state and everything that led to it."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -10,12 +11,13 @@ import msgspec
 
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._copies.local_state import LocalState
+from replaybox._copies.postgres.tables import DatabaseState, StoredDatabase
 from replaybox._data.task import Task
 from replaybox._data.task_copies import own_copy
 from replaybox._data.transcript import Call, Event
 from replaybox._errors import CassetteMiss, SandboxError, how_to
 from replaybox._values import Json, decode, describe
-from replaybox._values.diff import MISSING, differences, dotted
+from replaybox._values.diff import MISSING, Path, differences, dotted
 
 if TYPE_CHECKING:
     from replaybox._data.settings import Settings
@@ -39,10 +41,12 @@ class StoredState(msgspec.Struct, omit_defaults=True):
     local: msgspec.Raw = NOTHING
     files: Json = None
     missing: str = ""
+    database: StoredDatabase | None = None
 
-    def restore(self) -> State:
+    def restore(self, seed_rows: Callable[[str], msgspec.Raw] | None = None) -> State:
         local = LocalState(value_in(self.local, lenient=True) if self.local else None)
-        return State(self.snapshot, local, decode(self.files or {}, lenient=True), self.missing)
+        database = DatabaseState(self.database, seed_rows) if self.database else None
+        return State(self.snapshot, local, decode(self.files or {}, lenient=True), self.missing, database)
 
 
 class State(NamedTuple):
@@ -54,10 +58,14 @@ class State(NamedTuple):
     files: Mapping[str, str | bytes]
     missing: str = ""
     """Why there is no snapshot, where the suite takes them."""
+    database: DatabaseState | None = None
+    """Only a final state has it, since it also tells how the database began."""
 
     def stored(self) -> StoredState:
         files = describe(dict(self.files)) if self.files else None
-        return StoredState(self.snapshot, self.local.text(), files, self.missing)
+        # Graders go on to add the tables that they read to this same object.
+        database = None if self.database is None else self.database.stored
+        return StoredState(self.snapshot, self.local.text(), files, self.missing, database)
 
     def copy_of_local(self) -> dict[str, Any]:
         try:
@@ -99,16 +107,22 @@ class Outcome(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         # The local world is always there, so reading only that is no miss.
-        return self._local[key] if key in self._final.local.values else self._state[key]
+        if key in self._final.local.values:
+            return self._local[key]
+        return self._tables[key] if key in self._tables else self._state[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._final.local.values or key in self._tables or key in self._state
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._state)
+        return iter(dict.fromkeys([*self._state, *self._tables]))
 
     def __len__(self) -> int:
-        return len(self._state)
+        return len(self._state.keys() | self._tables.keys())
 
     def __repr__(self) -> str:
-        return f"Outcome({'<not recorded>' if self._final.missing else self._state})"
+        tables = f", tables={list(self._tables)}" if self._tables else ""
+        return f"Outcome({'<not recorded>' if self._final.missing else self._state}{tables})"
 
     @cached_property
     def task(self) -> Task:
@@ -118,14 +132,24 @@ class Outcome(Mapping[str, Any]):
     @cached_property
     def initial(self) -> Mapping[str, Any]:
         """The state before the agent began."""
-        return MappingProxyType(self._snapshot(self._initial) | self._initial.copy_of_local())
+        if (database := self._final.database) is None:
+            return MappingProxyType(self._initial_state)
+        tables: Any = database.at_start()
+        return MappingProxyType(ChainMap(self._initial.copy_of_local(), tables, self._initial_state))
 
     @cached_property
     def changes(self) -> dict[str, Change]:
         """Each dotted path whose value differs from the start. Files are under `files.<name>`."""
-        before, after = dict(self.initial), self._state
-        found = [*differences(before, after), *differences(self._initial.files, self._final.files, ("files",))]
-        return {dotted(path): Change(old, new) for path, old, new in found}
+        return {dotted(path): Change(old, new) for path, old, new in self._differences()}
+
+    def _differences(self, other: Outcome | None = None) -> list[tuple[Path, Any, Any]]:
+        """How the final state differs from the start, or from another outcome of the same task."""
+        state, files = (self._initial_state, self._initial.files) if other is None else (other._state, other.files)
+        found = [*differences(state, self._state), *differences(files, self._final.files, ("files",))]
+        if (database := self._final.database) is not None:
+            theirs = None if other is None else other._final.database
+            found += (database.at_start() if theirs is None else theirs).differences(database)
+        return found
 
     @property
     def calls(self) -> list[Call]:
@@ -156,8 +180,16 @@ class Outcome(Mapping[str, Any]):
 
     def _forget(self) -> None:
         """Hand out new copies of the state from now on."""
-        for name in ("_local", "_state", "changes", "initial", "task"):
+        for name in ("_local", "_state", "_initial_state", "changes", "initial", "task"):
             vars(self).pop(name, None)
+
+    @property
+    def _tables(self) -> Mapping[str, Any]:
+        return self._final.database or {}
+
+    @cached_property
+    def _initial_state(self) -> dict[str, Any]:
+        return self._snapshot(self._initial) | self._initial.copy_of_local()
 
     @cached_property
     def _local(self) -> dict[str, Any]:

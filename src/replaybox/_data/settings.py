@@ -19,6 +19,7 @@ from pydantic import (
     field_validator,
 )
 
+from replaybox._copies.postgres.definition import Postgres, check_database
 from replaybox._data.endpoint_patterns import Endpoint, parse_patterns
 from replaybox._data.options import Ids, ToolOptions, parse_options
 from replaybox._validation import Names, Timestamp, invalid
@@ -48,6 +49,7 @@ Clock = Annotated[Timestamp, BeforeValidator(_parse_clock), AfterValidator(_chec
 class SharedOptions(TypedDict, total=False):
     """For type checkers. `Settings` documents and validates them."""
 
+    database: Postgres | None
     isolated: bool
     volatile: str | Sequence[str]
     unordered: str | Sequence[str]
@@ -70,6 +72,7 @@ class Settings(BaseModel):
 
     setup: Callable[..., Any] | None = None
     snapshot: Callable[..., Any] | None = None
+    database: Annotated[Postgres | None, PlainValidator(check_database)] = None
     isolated: StrictBool = False
     """`setup` gives each trial a backend of its own, so trials need not take turns."""
     volatile: Names = ()

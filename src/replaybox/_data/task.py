@@ -7,9 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, field_validator
 
 from replaybox._copies.folder import check_files
+from replaybox._copies.postgres.definition import Postgres, check_database
 from replaybox._data.settings import Clock
 from replaybox._validation import Names, invalid, takes_one_argument
 
@@ -43,8 +44,9 @@ def anchor_files(files: Any) -> Any:
 class Task(BaseModel):
     """One job for the agent, tried several times.
 
-    A failure of a `critical` or `regression` task fails the gate; `capability` tasks are only reported. `trials` and
-    `clock` override the run's and the suite's. Each trial gets a fresh copy of `state` and `files`.
+    A failure of a `critical` or `regression` task fails the gate; `capability` tasks are only reported. `trials`,
+    `clock` and `database` override the run's and the suite's. Each trial gets a fresh copy of `state`, `files` and
+    `database`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -58,6 +60,7 @@ class Task(BaseModel):
     clock: Clock | None = None
     state: Any = None
     files: Any = None
+    database: Annotated[Postgres | None, PlainValidator(check_database)] = None
     metadata: dict[str, Any] = {}
 
     def __init__(
@@ -72,10 +75,13 @@ class Task(BaseModel):
         clock: str | datetime | None = None,
         state: Mapping[str, Any] | None = None,
         files: str | os.PathLike[str] | Mapping[str, str | bytes | Path] | None = None,
+        database: Postgres | None = None,
         metadata: Mapping[str, Any] | None = None,
         **unknown: Any,
     ) -> None:
+        given: dict[str, Any]
         given = {"kind": kind, "tags": tags, "trials": trials, "clock": clock, "state": state, "files": files}
+        given["database"] = database
         graders = [graders] if callable(graders) else graders
         try:
             super().__init__(id=id, prompt=prompt, graders=graders, metadata=metadata or {}, **given, **unknown)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from replaybox._data.settings import Mode, Settings
 from replaybox._data.stops import Cause, Stop
@@ -13,6 +13,14 @@ from replaybox._isolation.waiting import running_loop
 from replaybox._redaction.secrets import Secrets
 
 _REFUSALS_BEFORE_PARKING = 1000
+
+
+class OwnDatabase(NamedTuple):
+    """How to recognise a connection to a trial's own copy of its database. Empty until the trial asks for the copy."""
+
+    name: str = ""
+    password: str = ""
+    address: tuple[str, int] | None = None
 
 
 class TrialControl:
@@ -32,6 +40,7 @@ class TrialControl:
         """A mistake in the suite. It is no verdict: it ends the run."""
         self.on_defiance: Callable[[], None] | None = None
         """Called on the agent's thread when it keeps catching the stop and calling again."""
+        self.own_database: OwnDatabase | None = None
         self._refusals = 0
 
     @property

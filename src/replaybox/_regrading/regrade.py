@@ -31,6 +31,7 @@ from replaybox._runs.records import Grade, TrialRecord, parse_record
 from replaybox._runs.store import Run
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
+from replaybox._trial.database import TaskDatabase
 
 _SEES_PLACEHOLDERS = "it now says otherwise, but sees placeholders where it saw secrets. Run the suite again."
 
@@ -163,7 +164,8 @@ class _Regrader:
                 return True
             if call.source in ("cassette", "live"):
                 given |= _placeholders(call.answer)
-        return bool(_placeholders([trial.output, trial.transcript, trial.final.local, trial.final.files]) - given)
+        final = trial.final
+        return bool(_placeholders([trial.output, trial.transcript, final.local, final.files, final.database]) - given)
 
     def _outcome(self, record: TrialRecord, task: Task, used: set[Entry]) -> Outcome:
         def state_after(calls: ReferenceCalls) -> Outcome:
@@ -171,7 +173,10 @@ class _Regrader:
                 raise SandboxError("a live run has no cassette to give the state after reference calls.")
             return run_reference(self._contexts.get(task.id), calls, used)
 
-        return record.outcome(task, self._contexts.settings, state_after)
+        stored = record.final.database
+        database = TaskDatabase.of(task, self._contexts.settings) if stored else None
+        seed_rows = database.seed_rows if stored and database and database.is_seed_of(stored) else None
+        return record.outcome(task, self._contexts.settings, state_after, seed_rows)
 
 
 def _placeholders(stored: object) -> set[str]:

@@ -33,7 +33,10 @@ def reproduce(run: Run, suite: Suite, task_id: str, index: int) -> Reproduction:
     contexts = TaskContexts(suite, suite.settings, "replay", cassettes_of(run, suite), {task_id: 1})
 
     async def play(wait: Waiter) -> tuple[Attempt, TrialRecord]:
-        attempt = Attempt(suite.agent, contexts.get(task_id), index, stored, then_live=False)
+        context = contexts.get(task_id)
+        if context.cassette is None:  # Nothing else remembers the time at which a local world ran.
+            context.clock = stored.clock
+        attempt = Attempt(suite.agent, context, index, stored, then_live=False)
         await attempt.play(wait)
         return attempt, await attempt.conclude(wait)
 

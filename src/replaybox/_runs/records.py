@@ -89,9 +89,10 @@ class TrialRecord(TrialSummary):
         task: Task,
         settings: Settings | None = None,
         run_reference: Callable[[ReferenceCalls], Outcome] | None = None,
+        seed_rows: Callable[[str], msgspec.Raw] | None = None,
     ) -> Outcome:
         output = decode(self.output, lenient=True)
-        states = self.initial.restore(), self.final.restore()
+        states = self.initial.restore(), self.final.restore(seed_rows)
         return Outcome(task, output, self.transcript, *states, self.clock, run_reference, not self.finished, settings)
 
     def line(self, secrets: Secrets) -> bytes:

@@ -21,6 +21,7 @@ from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Signal, run_blocking
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
+from replaybox._trial.database import TrialDatabase
 from replaybox._trial.earlier import EarlierTrial
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.modes import NoSnapshot, answering_for
@@ -47,6 +48,9 @@ class RunningTrial(TrialControl):
         self._tools: dict[str, Tool] = {}
         self._calls = 0
         self._closers: list[Callable[[], object]] = []
+        if context.database:
+            self.view._database = TrialDatabase(self, context.database, context.clock)
+            self.on_close(self.view._database.close)
 
     def call(self, tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
         call, found = self._offer(tool, arguments, invoke, False)
@@ -128,7 +132,8 @@ class RunningTrial(TrialControl):
     def states(self) -> tuple[State, State]:
         """What graders see of the trial's start, and of now: the snapshot, the local state and the files."""
         initial = self._state(*self.folder.initial(), None, at_start=True)
-        return initial, self._state(*self.folder.capture(), self.view._state, at_start=False)
+        final = self._state(*self.folder.capture(), self.view._state, at_start=False)
+        return initial, final._replace(database=self.view._database.state()) if self.view._database else final
 
     def _state(
         self, files: dict[str, str | bytes], tables: Tables, used: dict[str, Any] | None, *, at_start: bool

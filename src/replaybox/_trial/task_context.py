@@ -17,6 +17,7 @@ from replaybox._files import shown
 from replaybox._isolation.clock import ambient_now, real_now
 from replaybox._isolation.freezing import EPOCH
 from replaybox._redaction.secrets import Secrets
+from replaybox._trial.database import TaskDatabase
 from replaybox._trial.tool import Invoke, Tool
 from replaybox._values import Json
 
@@ -82,6 +83,9 @@ class TaskContext:
         pinned = task.clock or settings.clock
         # Adding to the epoch gives a time in UTC, and of the real class even under freezegun.
         self.clock: datetime | None = EPOCH + (settings.aware(pinned) - EPOCH) if pinned else None
+        self.database = TaskDatabase.of(task, settings)
+        if self.database:
+            self.database.load()
         self.cassette = None if mode == "live" else self._open_cassette()
         if self.cassette:
             self.cassette.neighbours = neighbours
@@ -100,13 +104,20 @@ class TaskContext:
             "(when CI is set, a Sandbox only replays), and commit it."
         )
 
+    def _has_local_world(self) -> bool:
+        return any(each is not None for each in (self.task.state, self.task.files, self.database))
+
+    def _now(self) -> datetime:
+        # A database server's clock counts in seconds, and tasks that agree on the time can share one server.
+        return ambient_now().replace(microsecond=0) if self.database else ambient_now()
+
     def _open_cassette(self) -> Cassette | None:
         if not self.path.exists():
             if self.mode == "record":
-                create_cassette(self.path, self.clock or ambient_now(), real_now())
-            elif (self.task.state is not None or self.task.files is not None) and not (self.setup or self.snapshot):
+                create_cassette(self.path, self.clock or self._now(), real_now())
+            elif self._has_local_world() and not (self.setup or self.snapshot):
                 # A local world may have nothing to record. If it has, its first recorded call says so.
-                self.clock = self.clock or ambient_now()
+                self.clock = self.clock or self._now()
                 return None
             else:
                 raise self.no_cassette()

@@ -12,12 +12,13 @@ from replaybox._data.task_copies import own_copy
 from replaybox._data.transcript import Event, Note
 from replaybox._errors import SandboxError
 from replaybox._isolation.callers import Unintercepted, caller
+from replaybox._trial.database import TrialDatabase
 
 
 class Trial:
     """One attempt at a task."""
 
-    __slots__ = ("_copying", "_folder", "_start", "_state", "_task", "_task_copy", "_transcript", "index")
+    __slots__ = ("_copying", "_database", "_folder", "_start", "_state", "_task", "_task_copy", "_transcript", "index")
 
     def __init__(self, task: Task, index: int, start: LocalState, folder: TrialFolder, transcript: list[Event]) -> None:
         self._task = task
@@ -29,6 +30,7 @@ class Trial:
         self._transcript = transcript
         self._state: dict[str, Any] | None = None
         self._copying = threading.Lock()
+        self._database: TrialDatabase | None = None
 
     def __repr__(self) -> str:
         return f"<Trial {self.index} of {self._task.id!r}>"
@@ -53,9 +55,7 @@ class Trial:
     @property
     def state(self) -> dict[str, Any]:
         """This trial's own copy of `Task.state`. Graders see it, merged over the snapshot."""
-        here = caller.get()
-        if isinstance(here, Unintercepted) and here.live_call and here.trial:
-            here.trial.fail(local_world_error(here.live_call.tool, "uses trial.state"))
+        _refuse_in_recorded_tool("uses trial.state")
         with self._copying:
             if self._state is None:
                 try:
@@ -73,9 +73,23 @@ class Trial:
             here.live_call.read_folder = True
         return self._folder.path
 
+    @property
+    def database(self) -> str:
+        """The URL of this trial's own copy of the PostgreSQL database."""
+        _refuse_in_recorded_tool("uses trial.database")
+        if self._database is None:
+            raise SandboxError("This trial has no database. Give its suite, task or sandbox database=postgres(seed).")
+        return self._database.url
+
     def note(self, text: str) -> None:
         """Add a line to the transcript."""
         self._transcript.append(Note(str(text)))
+
+
+def _refuse_in_recorded_tool(offence: str) -> None:
+    here = caller.get()
+    if isinstance(here, Unintercepted) and here.live_call and here.trial:
+        here.trial.fail(local_world_error(here.live_call.tool, offence))
 
 
 def local_world_error(tool: str, offence: str) -> SandboxError:

@@ -1,6 +1,8 @@
 """Find where two values differ."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from itertools import zip_longest
 from typing import Any, Final
@@ -21,6 +23,48 @@ class _Missing:
 MISSING: Final = _Missing()
 
 
+class Rows(list[dict[str, Any]]):
+    """A table's rows. Paths and comparisons find a row by its primary key, and not by its position."""
+
+    def __init__(self, rows: Iterable[dict[str, Any]] = (), key: Sequence[str] = ()) -> None:
+        super().__init__(rows)
+        self.key = key
+        """The columns of the primary key, if there is one."""
+
+    def by_key(self) -> dict[str, dict[str, Any]]:
+        if len(self.key) == 1:
+            return {str(row[self.key[0]]): row for row in self}
+        # A comma inside a value must not pass for the one between two values.
+        return {",".join(re.sub(r"[,\\]", r"\\\g<0>", str(row[name])) for name in self.key): row for row in self}
+
+
+def _row_differences(before: Rows, after: Rows, path: Path) -> Iterator[tuple[Path, Any, Any]]:
+    if before.key and before.key == after.key:
+        yield from differences(before.by_key(), after.by_key(), path)
+        return
+    yield from (((*path, "removed", at), row, MISSING) for at, row in enumerate(rows_without(before, after)))
+    yield from (((*path, "added", at), MISSING, row) for at, row in enumerate(rows_without(after, before)))
+
+
+def rows_without(rows: list[dict[str, Any]], others: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each of `others` cancels one equal row."""
+    if not others:
+        return rows
+    # Only rows that agree in their first column can be equal, which spares most rows of a large table the `repr`.
+    firsts, left = {_first_value(row) for row in others}, Counter(map(repr, others))
+    kept = []
+    for row in rows:
+        if _first_value(row) in firsts and left[text := repr(row)]:
+            left[text] -= 1
+        else:
+            kept.append(row)
+    return kept
+
+
+def _first_value(row: dict[str, Any]) -> str:
+    return repr(next(iter(row.values()), None))
+
+
 def differences(before: Any, after: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
     """Each innermost `(path, before, after)` that differs. `True` is not `1`, and NaN is NaN."""
     if type(before) is type(after) and (parts := fields_of(before)) is not None:
@@ -31,6 +75,8 @@ def differences(before: Any, after: Any, path: Path = ()) -> Iterator[tuple[Path
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for key in {**before, **after}:
             yield from differences(before.get(key, MISSING), after.get(key, MISSING), (*path, key))
+    elif isinstance(before, Rows) and isinstance(after, Rows):
+        yield from _row_differences(before, after, path)
     elif isinstance(before, list) and isinstance(after, list):
         for position, pair in enumerate(zip_longest(before, after, fillvalue=MISSING)):
             yield from differences(*pair, (*path, position))

@@ -12,6 +12,7 @@ from typing import Any
 from replaybox._errors import SandboxError
 from replaybox._values import classes, objects, scalars
 from replaybox._values.canonical import canonical
+from replaybox._values.diff import Rows
 from replaybox._values.forms import INT_LIMIT, MAX_DEPTH, MAX_SIZE, Fields, Json, Refusal
 
 # Size is counted roughly as memory is, so that a small value that repeats itself endlessly is refused early too.
@@ -167,7 +168,7 @@ class _Encoder:
         try:
             if kind is dict:
                 return self.fields(value)
-            if kind is list:
+            if kind is list or kind is Rows:
                 return self.items(value)
             if kind is bytes or kind is bytearray:
                 self._spend(len(value))

@@ -15,7 +15,7 @@ from typing import Any
 from uuid import UUID
 
 from replaybox._errors import SandboxError
-from replaybox._values.diff import MISSING, Path, dotted, fields_of
+from replaybox._values.diff import MISSING, Path, Rows, dotted, fields_of
 
 type Where = str | Sequence[Any]
 
@@ -44,6 +44,8 @@ def child(parent: Any, key: Any) -> tuple[Any, Any]:
         for spelling in (key, position):
             if spelling in held:
                 return spelling, held[spelling]
+    elif isinstance(parent, Rows) and parent.key:
+        return key, parent.by_key().get(str(key), MISSING)
     elif isinstance(parent, list | tuple):
         if isinstance(position, int) and -len(parent) <= position < len(parent):
             return position, parent[position]

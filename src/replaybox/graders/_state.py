@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
+from functools import cache
 from typing import Any
 
 from replaybox._data.outcome import Outcome
@@ -10,7 +11,7 @@ from replaybox._errors import SandboxError
 from replaybox._trial.tool import find_tool
 from replaybox._validation import as_tuple
 from replaybox._values import canonical, describe
-from replaybox._values.diff import MISSING, Path, differences
+from replaybox._values.diff import MISSING, Path
 from replaybox._values.walk import is_named, leaves
 from replaybox.graders._matching import Where, entries, find, mismatches, number, parse_path, rest_of_pattern, title
 from replaybox.graders._patterns import CallSpec, parse_calls
@@ -84,8 +85,7 @@ def only_changed(*paths: Where) -> Check:
     @named(f"only_changed({', '.join(map(title, allowed))})")
     def grade(outcome: Outcome) -> Verdict:
         require_something_to_compare(outcome, allowed)
-        files = differences(outcome._initial.files, outcome.files, ("files",))
-        changes = _outside(allowed, [*differences(outcome.initial, outcome), *files])
+        changes = _outside(allowed, outcome._differences())
         return verdict([f"{title(at)}: expected to stay {shown(was)}, found {shown(now)}" for at, was, now in changes])
 
     return grade
@@ -123,7 +123,7 @@ def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ())
     def grade(outcome: Outcome) -> Verdict:
         require_something_to_compare(outcome, free)
         expected = outcome.state_after([(call.tool, dict(call.arguments)) for call in reference])
-        found = [*differences(expected, outcome), *differences(expected.files, outcome.files, ("files",))]
+        found = outcome._differences(expected)
         is_generated = _generated_values(outcome, expected)
         theirs, ours = _ignored_values(expected), _ignored_values(outcome)
         return _against(
@@ -144,9 +144,9 @@ def _generated_values(outcome: Outcome, expected: Outcome) -> Callable[[Path, An
     def scalars(value: Any) -> set[Any]:
         return {leaf for _, leaf, _ in leaves(describe(value))}
 
-    existing = scalars(dict(outcome.initial)) if volatile else set()
+    existing = cache(lambda: scalars(dict(outcome.initial)))
     return lambda path, value: (
-        value is not MISSING and is_named(tuple(map(str, path)), volatile) and not scalars(value) <= existing
+        value is not MISSING and is_named(tuple(map(str, path)), volatile) and not scalars(value) <= existing()
     )
 
 

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -56,10 +56,16 @@ exec 3<&0
 (
     "$@" >log 2>&1 3<&- &
     server=$!
-    read -r order <&3
-    if [ "$order" = keep ]; then kill -INT $server; else kill -QUIT $server; fi
+    {
+        read -r order <&3
+        if [ "$order" = keep ]; then signal=INT; : >keep; else signal=QUIT; fi
+        [ -e stopped ] || kill -$signal $server
+    } &
     wait $server
-    [ "$order" = keep ] || rm -rf "$PWD"
+    echo "It ended with status $?." >>log
+    : >stopped
+    wait
+    [ -e keep ] || rm -rf "$PWD"
 ) &
 """
 
@@ -172,16 +178,10 @@ class ServerProcess:
             if psycopg.pq.PGconn.ping(self.url.encode()) == psycopg.pq.Ping.OK:
                 return
             time.sleep(0.01)
-            if self._log() and not (self._data / "postmaster.pid").exists():
-                time.sleep(1)  # It may have only warned of something before it began.
-                if not (self._data / "postmaster.pid").exists():
-                    break
-        raise SandboxError(f"The private PostgreSQL server did not start:\n{self._log()}")
-
-    def _log(self) -> str:
-        with suppress(FileNotFoundError):
-            return (self._folder.path / "log").read_text(errors="replace").strip()
-        return ""
+            if (folder / "stopped").exists():
+                break
+        log = (folder / "log").read_text(errors="replace").strip()
+        raise SandboxError(f"The private PostgreSQL server did not start:\n{log}")
 
     def _clock_variables(self) -> list[str]:
         if self._faketime is None:

@@ -73,9 +73,7 @@ def run(*command: str | Path, **options: Any) -> subprocess.CompletedProcess[str
     try:
         return subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace", **options)
     except OSError as error:
-        as_user = (
-            f" as the user {options['user']} (PostgreSQL refuses to run as root)" if "user" in options else ""
-        )
+        as_user = f" as the user {options['user']} (PostgreSQL refuses to run as root)" if "user" in options else ""
         raise SandboxError(
             f"Cannot run {command[0]}{as_user}: {error.strerror}. Install PostgreSQL where every user may run it."
         ) from None

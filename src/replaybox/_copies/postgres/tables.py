@@ -3,7 +3,6 @@
 Nothing here needs the driver, so a stored trial can be read anywhere.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,7 +13,7 @@ from msgspec import Raw
 from replaybox._cassette.lines import to_json, value_in
 from replaybox._errors import SandboxError
 from replaybox._values import describe
-from replaybox._values.diff import MISSING, Path, Rows, differences
+from replaybox._values.diff import MISSING, Path, Rows, differences, rows_without
 
 type Row = dict[str, Any]
 type Keys = dict[str, list[str]]
@@ -47,27 +46,8 @@ def rows_text(rows: list[Row]) -> Raw:
 
 
 def delta_between(before: list[Row], after: list[Row]) -> Delta | None:
-    removed, added = _without(before, after), _without(after, before)
+    removed, added = rows_without(before, after), rows_without(after, before)
     return Delta(rows_text(removed), rows_text(added)) if removed or added else None
-
-
-def _without(rows: list[Row], others: list[Row]) -> list[Row]:
-    """Each of `others` cancels one equal row."""
-    if not others:
-        return rows
-    # Only rows that agree in their first column can be equal, which spares most rows of a large table the `repr`.
-    firsts, left = {_first_value(row) for row in others}, Counter(map(repr, others))
-    kept = []
-    for row in rows:
-        if _first_value(row) in firsts and left[text := repr(row)]:
-            left[text] -= 1
-        else:
-            kept.append(row)
-    return kept
-
-
-def _first_value(row: Row) -> str:
-    return repr(next(iter(row.values()), None))
 
 
 def _in_order(rows: list[Row], key: list[str]) -> Rows:
@@ -125,13 +105,13 @@ class DatabaseState(Mapping[str, Rows]):
 
     def _changed(self, name: str, seed_rows: list[Row]) -> Rows:
         removed, added = self._delta(name)
-        return _in_order([*_without(seed_rows, removed), *added], self._keys[name])
+        return _in_order([*rows_without(seed_rows, removed), *added], self._keys[name])
 
     def differences(self, other: DatabaseState) -> Iterable[tuple[Path, Any, Any]]:
         """How another state of the same seed differs. Only the rows that either has changed are looked at."""
         for name in {**self._keys, **other._keys}:
             if name in self._changes or name in other._changes or (name in self) != (name in other):
                 ours, theirs = self._delta(name)[0], other._delta(name)[0]
-                touched = [*ours, *_without(theirs, ours)]
+                touched = [*ours, *rows_without(theirs, ours)]
                 before, after = (each._changed(name, touched) if name in each else MISSING for each in (self, other))
                 yield from differences(before, after, (name,))

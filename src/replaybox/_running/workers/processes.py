@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 lazy import psutil
 
 from replaybox._cassette.lines import to_json
+from replaybox._copies.postgres.seed import SHARED_WITH_WORKERS
 from replaybox._errors import SandboxError
 from replaybox._isolation.spawning import child_environment
 from replaybox._running.attempt import Job
@@ -40,7 +41,7 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=briefing.working_folder,
-            env=child_environment(os.environ),
+            env={**child_environment(os.environ), **SHARED_WITH_WORKERS},
         )
         assert self._popen.stdin and self._popen.stdout
         self.channel = Channel(self._popen.stdout, self._popen.stdin)

@@ -160,6 +160,8 @@ def _task_files(suite: SuiteDefinition, root: Path) -> Iterator[Path]:
     owners: dict[Path, str] = {}
     for task in suite.tasks:
         given = task.files.values() if isinstance(task.files, Mapping) else [task.files]
+        if database := task.database or suite.settings.database:
+            given = [*given, database.seed]
         owners |= {Path(each).resolve(): task.id for each in given if isinstance(each, os.PathLike)}
     for source, task_id in owners.items():
         if not source.is_relative_to(root):
