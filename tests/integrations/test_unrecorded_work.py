@@ -190,6 +190,30 @@ def test_a_request_with_a_hosted_tool_is_sent_only_if_the_tool_is_allowed(replay
     assert [each.target for each in provider.seen] == [path]
 
 
+def test_a_hosted_tool_that_only_the_reply_shows_is_a_miss(replay, provider):
+    ran = {"type": "mcp_call", "server_label": "shop", "name": "refund"}
+    provider.routes["*"] = lambda handler: handler.reply({"object": "response", "output": [ran]})
+
+    with pytest.raises(CassetteMiss, match="ran its hosted tool shop"), replay():
+        provider.post("/v1/responses", {"prompt": {"id": "stored"}})
+    with replay(allow="shop"):
+        provider.post("/v1/responses", {"prompt": {"id": "stored"}})
+
+
+@pytest.mark.parametrize(("marker", "code"), [("", 1), (", allow='true'", 0)])
+def test_the_pytest_marker_takes_allow(project, marker, code):
+    test = f"""
+        import subprocess, pytest
+
+        @pytest.mark.sandbox(mode="replay", state={{}}{marker})
+        def test_child():
+            subprocess.run(["true"])
+    """
+    project.write("test_child.py", test)
+
+    assert subprocess.run([sys.executable, "-m", "pytest", "test_child.py"], capture_output=True).returncode == code
+
+
 def test_tools_that_the_agent_runs_or_that_wrap_accepted_are_no_miss(replay, provider):
     own = [{"type": "function"}, {"name": "refund"}, {"type": "bash_20250124"}, {"functionDeclarations": []}]
     accepted = wrap([{"type": "x_search"}], tools={"x_search": {"always_run": True}})

@@ -16,7 +16,9 @@ from replaybox._integrations.llm.log import Record
 from replaybox._integrations.llm.recognition import Kind, conversation_of
 from replaybox._integrations.llm.script import ONE_WAY
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC, Failure
+from replaybox._integrations.unrecorded.hosted_tools import check_model_reply
 from replaybox._isolation import stopwatch
+from replaybox._isolation.always_running import replaying_trial
 from replaybox._trial.backend.outage import causes
 from replaybox._trial.backend.refusals import is_outage_status
 from replaybox._trial.running_trial import RunningTrial
@@ -41,6 +43,7 @@ class ModelExchange:
         self._trial, self._request, self._kind = trial, request, kind
         self._traffic = traffic = MODEL_TRAFFIC.of(trial)
         self._over = False
+        self._is_held_to_replay = kind == "model" and replaying_trial() is trial and not trial.settings.record_model
         self._head: Response | None = None
         self._unframe: Callable[[bytes], bytes] = bytes
         self._chunks: list[bytes] = []
@@ -205,6 +208,8 @@ class ModelExchange:
             latest = next(reversed(traffic.failures.values()), None)
             traffic.model_outage = latest.description if latest else None
             if answer and answer["status"] < 300:
+                if self._is_held_to_replay and self._request.path.endswith("/responses"):
+                    check_model_reply(self._trial, answer)
                 traffic.note_reply(self._request.path, self._asked.get("json"), reply)
 
     def _make_good_failures(self, reply: replies.Reply) -> None:

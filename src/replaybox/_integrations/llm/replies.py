@@ -75,7 +75,7 @@ def read_reply(answer: Mapping[str, Any]) -> Reply:
     counts = {
         count: int(headers[name]) for name, count in _COUNTED_HEADERS.items() if headers.get(name, "").isdecimal()
     }
-    for event in _events(answer):
+    for event in events_in(answer):
         pieces.append(_text_of_event(event))
         for holder in (event, *map(event.get, ("message", "response", "interaction", "delta"))):
             if not isinstance(holder, dict):
@@ -112,7 +112,7 @@ def is_from_model(answer: Mapping[str, Any]) -> bool:
         or not _REPLY_FIELDS.isdisjoint(event)
         or event.get("type") in ("message_start", "response.created")
         or event.get("object") in ("response", "text_completion", "conversation.response")
-        for event in _events(answer)
+        for event in events_in(answer)
     )
 
 
@@ -166,7 +166,7 @@ def _text_of_event(event: dict[str, Any]) -> str:
     return _text([part for part in parts if _at(part, "type") != "user_input"])
 
 
-def _events(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
+def events_in(answer: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The JSON objects in a body: one, an array, server-sent events, lines, or AWS event frames."""
     if "json" in answer:
         events = answer["json"] if isinstance(answer["json"], list) else [answer["json"]]

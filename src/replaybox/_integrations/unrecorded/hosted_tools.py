@@ -1,11 +1,14 @@
 """Stop a replaying trial before it offers the model a tool that the provider would run."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from replaybox._data.stops import Stop
+from replaybox._integrations.llm.replies import events_in
 from replaybox._integrations.unrecorded.permission import is_allowed, refuse
 from replaybox._isolation.always_running import replaying_trial
+from replaybox._isolation.control import TrialControl
 
 # Every other kind is taken for hosted, so that one which a provider adds later is not live unseen. These are run by the
 # agent's own code, or only find, call or wait for its other tools.
@@ -15,6 +18,7 @@ _NOT_HOSTED = re.compile(
 )
 _VERSION = re.compile(r"(_preview)?(_\d{4}_?\d\d_?\d\d)?$")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_HOSTED_CALLS = ("mcp_call", "web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
 _ONLY_COUNTS = ("/count_tokens", "/input_tokens", ":countTokens")
 # Frameworks and providers each have their own name for one kind of tool, and a user may know any of them.
 _SYNONYMS = (
@@ -33,15 +37,30 @@ def check_model_request(path: str, body: Any) -> None:
     trial = replaying_trial()
     if trial is None or not isinstance(body, dict) or path.endswith(_ONLY_COUNTS):
         return
-    for spelling, definition in _offered(body):
+    for name in _unlisted(trial, _offered(body)):
+        refuse(trial, f"the provider-hosted tool {name}", "Replace it with a function tool", name)
+
+
+def check_model_reply(trial: TrialControl, answer: Mapping[str, Any]) -> None:
+    """A prompt that the provider stores may bring tools of its own, and only the reply shows that they ran."""
+    for event in events_in(answer):
+        for response in _mappings(event.get("response", event)):
+            calls = [each for each in _mappings(response.get("output")) if each.get("type") in _HOSTED_CALLS]
+            for name in _unlisted(trial, ((each["type"].removesuffix("_call"), each) for each in calls)):
+                fix = f"Replace it with a function tool, or let it run in every mode with allow=[{name!r}]."
+                trial.note_stop(Stop("miss", f"the provider ran its hosted tool {name} live, in replay. {fix}"))
+
+
+def _unlisted(trial: TrialControl, tools: Iterable[tuple[str, Mapping[str, Any]]]) -> Iterator[str]:
+    """The names of those tools that are hosted, and that the user has not accepted."""
+    for spelling, definition in tools:
         kind = _VERSION.sub("", _WORD_START.sub("_", spelling).lower())
         if not _is_hosted(kind, definition):
             continue
         labels = [str(definition[key]) for key in ("server_label", "mcp_server_name", "name") if key in definition]
         names = {spelling, kind, *labels}.union(*(group for group in _SYNONYMS if kind in group))
         if accepted_by_wrap.isdisjoint(names) and not is_allowed(trial, names):
-            name = labels[0] if labels else kind
-            refuse(trial, f"the provider-hosted tool {name}", "Replace it with a function tool", name)
+            yield labels[0] if labels else kind
 
 
 def _offered(body: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
