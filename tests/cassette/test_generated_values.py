@@ -506,3 +506,34 @@ def test_no_declaration_is_offered_for_a_number_that_is_the_id_in_two_tables(cas
     with pytest.raises(CassetteMiss, match="of several things") as stop:
         after_catching_up(cassette, lambda: [insert("orders"), insert("notes")], lambda rows: delete(rows[0]["id"]))
     assert sent == [] and "ids=" not in str(stop.value)
+
+
+@pytest.mark.parametrize("is_listed_first", [False, True])
+def test_a_new_thing_is_not_taken_for_an_old_one_that_has_its_status(cassette, project, is_listed_first):
+    rows = []
+
+    def add(title):
+        rows.append({"id": uuid.uuid4().hex, "title": title, "status": "open"})
+        return {"id": rows[-1]["id"], "status": "open"}
+
+    create, tickets = tool(add, name="create"), tool(lambda: rows, name="tickets", read_only=True)
+    options = {"setup": lambda: rows.clear() or add("old"), "volatile": ["id"]}
+    for call in (tickets, partial(create, "new"))[:: 1 if is_listed_first else -1]:
+        with Sandbox(cassette, mode="record", **options):
+            call()
+    with Sandbox(cassette, mode="replay", **options):
+        assert tickets()[0]["id"] != create("new")["id"]
+
+
+def test_two_things_that_only_the_arguments_tell_apart_keep_their_own_ids(cassette, project):
+    ids = {}
+    user = tool(lambda name: {"id": ids.setdefault(name, uuid.uuid4().hex), "role": "admin"}, name="u", read_only=True)
+    touch = tool(lambda: None, name="touch")
+    options = {"setup": ids.clear, "volatile": ["id"]}
+    with Sandbox(cassette, mode="record", **options):
+        touch(), user("ann")
+    with Sandbox(cassette, mode="record", **options):
+        user("bob")
+    with Sandbox(cassette, mode="replay", **options):
+        bob, _, ann = user("bob"), touch(), user("ann")
+    assert bob["id"] != ann["id"]

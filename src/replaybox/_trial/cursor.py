@@ -185,7 +185,7 @@ class Cursor:
 
     def _refuse_reused_ids(self, call: ToolCall, entry: Entry) -> None:
         """Writes with disjoint scopes may have been recorded in different trials, and each been handed id 1."""
-        for id, path, _ in things_in(entry.line.data(), self.cassette.index.tolerance(call.query.rules)):
+        for id, path, *_ in things_in(call.query, entry.line.data(), self.cassette.index.tolerance(call.query.rules)):
             name = last_name(path)
             kind = name if is_compound(name) or is_unmistakable(id) else f"{name} from {call.tool.name}"
             first = self._generated.setdefault((kind, id), call)

@@ -96,7 +96,7 @@ class CatchUp:
             return
         generated = self.checker.generated
         generated.read_unchanged()
-        things = things_in(live, self._cassette.index.tolerance(query.rules))
+        things = things_in(query, live, self._cassette.index.tolerance(query.rules))
         if new := [thing for thing in things if thing.fields and not thing.is_paired(generated, LIVE)]:
             # A write's answer shows what it has just made, which no line of another state can know.
             lines = self._unasked | self._unseen if query.rules.read_only else self._unasked
@@ -181,5 +181,5 @@ class CatchUp:
         for entry in index.entries if self._context.setup else ():
             has_volatile = index.shared.volatile or entry.query.rules.volatile
             if has_volatile and entry.query is not SNAPSHOT and index.hands_out_generated_values(entry):
-                found[entry] = list(things_in(entry.line.data(), index.tolerance(entry.query.rules)))
+                found[entry] = list(things_in(entry.query, entry.line.data(), index.tolerance(entry.query.rules)))
         return {entry: things for entry, things in found.items() if things}
