@@ -3,6 +3,7 @@
 The seed is loaded into a data folder that is then left at rest. Each server starts from a copy of that folder.
 """
 
+import ctypes
 import math
 import os
 import re
@@ -30,11 +31,12 @@ from replaybox._files import digest
 _LAYOUT = "1"
 """Changes when a folder that an earlier release kept would no longer do."""
 _SECONDS_TO_START = 120
+_MOST_CONNECTIONS = 1000
 _SETTINGS = {
     "listen_addresses": "",
     "port": 5432,
     "unix_socket_permissions": "0700",
-    "max_connections": 1000,
+    "max_connections": _MOST_CONNECTIONS,
     "shared_buffers": "32MB",
     "dynamic_shared_memory_type": "mmap",
     "fsync": "off",
@@ -46,7 +48,8 @@ _SETTINGS = {
     "min_wal_size": "2MB",
     # New statistics at a moment of the server's choosing would change plans, and so the order of unsorted rows.
     "autovacuum": "off",
-    "log_min_messages": "fatal",
+    "log_min_messages": "log",
+    "log_checkpoints": "off",
     "log_min_error_statement": "panic",
 }
 # The shell outlives this process, however that ends, just long enough to stop the server and delete its folder. It
@@ -176,6 +179,8 @@ class ServerProcess:
         self._supervisor.wait()
         for _ in range(_SECONDS_TO_START * 100):
             if psycopg.pq.PGconn.ping(self.url.encode()) == psycopg.pq.Ping.OK:
+                if self._faketime:
+                    _disarm_faketime_lock(int((self._data / "postmaster.pid").read_text().partition("\n")[0]))
                 return
             time.sleep(0.01)
             if (folder / "stopped").exists():
@@ -188,9 +193,9 @@ class ServerProcess:
             return []
         return [
             f"{'DYLD_INSERT_LIBRARIES' if sys.platform == 'darwin' else 'LD_PRELOAD'}={self._faketime}",
-            "FAKETIME=% x0",
+            "FAKETIME=% i0",  # Start at the file's time, and add nothing with each reading.
             f"FAKETIME_FOLLOW_FILE={self._clock_file}",
-            *(f"FAKETIME_{flag}=1" for flag in ("NO_CACHE", "DONT_RESET", "DONT_FAKE_MONOTONIC", "DISABLE_SHM")),
+            *(f"FAKETIME_{flag}=1" for flag in ("NO_CACHE", "DONT_RESET", "DONT_FAKE_MONOTONIC")),
             "NO_FAKE_STAT=1",
         ]
 
@@ -207,6 +212,22 @@ class ServerProcess:
         self._stop(b"delete")
         shutil.rmtree(self._folder.path, ignore_errors=True)
         self._folder.release()
+
+
+def _disarm_faketime_lock(server: int) -> None:
+    """libfaketime counts its readings under a semaphore, at which a signal handler could wait for its own process.
+
+    The count is not used, so the semaphore is raised until nobody ever waits. The server has it open by now, and
+    removing its names leaves nothing behind if the server is killed.
+    """
+    libc, name = ctypes.CDLL(None), f"/faketime_sem_{server}".encode()
+    libc.sem_open.restype = ctypes.c_ssize_t
+    if (address := libc.sem_open(name, 0)) > 0:
+        for _ in range(2 * _MOST_CONNECTIONS):
+            libc.sem_post(ctypes.c_void_p(address))
+        libc.sem_close(ctypes.c_void_p(address))
+        libc.sem_unlink(name)
+        Path(f"/dev/shm/faketime_shm_{server}").unlink(missing_ok=True)
 
 
 def whole_seconds(clock: datetime) -> int:
