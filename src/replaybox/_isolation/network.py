@@ -15,6 +15,7 @@ from replaybox._isolation.always_running import replaying_trial
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.live_hosts import is_listed, is_provider
+from replaybox._isolation.own_database import PostgresAddress, is_own_database, trial_with_database
 from replaybox._isolation.patches import Patch
 
 type Address = Callable[..., Any]
@@ -55,12 +56,12 @@ def install() -> None:
 
 def check_connection(host: str, port: int) -> None:
     """Stop the trial if it is replaying and may not reach this address."""
-    if (trial := replaying_trial()) is not None:
+    if (trial := replaying_trial() or trial_with_database()) is not None:
         _check(trial, (host, port))
 
 
 def _check(trial: TrialControl, address: Any) -> None:
-    if address is None:
+    if not address or is_own_database(trial, address, _names_of.get(address[0], ())) or trial.mode != "replay":
         return
     if isinstance(address, tuple):
         host, port = _as_text(address[0]), address[1]
@@ -68,10 +69,14 @@ def _check(trial: TrialControl, address: Any) -> None:
             if is_listed(name, port, trial.settings.live_hosts) or is_provider(name):
                 return
         address = (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
-    message = (
-        f"a connection to {address} was stopped, because replay has no recording of it. Make it inside a @tool "
-        "function, or add its host to live_hosts if it is the model's."
-    )
+    if trial.own_database:
+        fix = "it is not trial.database. Connect to current_trial().database, or add the host to live_hosts."
+    else:
+        fix = (
+            "replay has no recording of it. Make it inside a @tool function, or add its host to live_hosts if it is "
+            "the model's."
+        )
+    message = f"a connection to {address} was stopped, because {fix}"
     if trial.running:
         trial.stop("miss", message)
     raise SandboxError(f"After its trial was over, {message}")
@@ -83,7 +88,7 @@ def _as_text(host: object) -> str:
 
 def _guards(owner: Any, names: str, address: Address) -> list[Patch]:
     def guard(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (trial := replaying_trial()) is not None:
+        if (trial := replaying_trial() or trial_with_database()) is not None:
             _check(trial, address(*args, **kwargs))
         return original(*args, **kwargs)
 
@@ -188,7 +193,13 @@ def _uvloop_patches(uvloop: Any) -> Iterator[Patch]:
 
 
 def _postgres_address(parameters: Any) -> Any:
-    return parameters.get("host") or "localhost", parameters.get("port") or 5432
+    host, port = parameters.get("host") or "localhost", parameters.get("port") or 5432
+    return PostgresAddress(host, port, parameters.get("dbname"), parameters.get("password"))
+
+
+def _postgres_peer(connection: Any, *_: Any, **__: Any) -> Any:
+    info = connection.info
+    return PostgresAddress(info.host, info.port, info.dbname, info.password)
 
 
 def _psycopg2_patches(psycopg2: Any) -> Iterator[Patch]:
@@ -196,7 +207,7 @@ def _psycopg2_patches(psycopg2: Any) -> Iterator[Patch]:
     yield from _guards(
         psycopg2.extensions.cursor,
         "execute executemany callproc copy_from copy_to copy_expert",
-        lambda cursor, *_, **__: _postgres_address(cursor.connection.get_dsn_parameters()),
+        lambda cursor, *_, **__: _postgres_peer(cursor.connection),
     )
 
 
@@ -205,7 +216,7 @@ def _psycopg_patches(psycopg: Any) -> Iterator[Patch]:
     yield from _guards(psycopg.connection, "conninfo_attempts", _postgres_address)
     yield from _guards(psycopg.connection_async, "conninfo_attempts_async", _postgres_address)
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
-        yield from _guards(connection, "wait", lambda self, *_, **__: (self.info.host, self.info.port))
+        yield from _guards(connection, "wait", _postgres_peer)
 
 
 def _sqlalchemy_patches(sqlalchemy: Any) -> Iterator[Patch]:
@@ -214,6 +225,9 @@ def _sqlalchemy_patches(sqlalchemy: Any) -> Iterator[Patch]:
     def server(connection: Any, *_: Any, **__: Any) -> Any:
         url = connection.engine.url
         if url.get_backend_name() in ("sqlite", "duckdb"):
+            return None
+        # These drivers are guarded themselves, and an engine with a `creator` does not know where they connect.
+        if url.get_driver_name().startswith(("psycopg", "asyncpg", "pg8000")):
             return None
         return (url.host, url.port) if url.host else f"a {url.get_backend_name()} database"
 

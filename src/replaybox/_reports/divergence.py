@@ -14,11 +14,16 @@ from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query, Rules
 from replaybox._data.transcript import Call, brief, call_text
 from replaybox._reports.numbers import count
+from replaybox._reports.state_changes import state_changes
 from replaybox._reports.terminal import clip
 from replaybox._runs.records import TrialRecord
 from replaybox._values import Json, canonical
+from replaybox._values.diff import MISSING
 
-type Aspect = Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"]
+type StateAspect = Literal["changed", "left", "changes"]
+type Aspect = (
+    Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"] | StateAspect
+)
 
 _MOST_LEAVES = 300
 _MOST_ORDERED_TOOLS = 20
@@ -29,6 +34,9 @@ _WEIGHTS: dict[Aspect, float] = {
     "times": 1,
     "argument": 1,
     "answer": 1,
+    "changed": 1,
+    "left": 1,
+    "changes": 0.95,
     "order": 0.95,
     "call": 0.9,
     "step": 0.5,
@@ -36,6 +44,7 @@ _WEIGHTS: dict[Aspect, float] = {
     "ending": 0.2,
 }
 _RANKS = {aspect: rank for rank, aspect in enumerate(_WEIGHTS)}
+_STATE_ASPECTS = ("changed", "left", "changes")
 _PROSE_WEIGHT = 0.8
 _LEAST_AGREEMENT = 0.1
 _LEAST_GAP = 0.25
@@ -99,6 +108,15 @@ def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[Feature, Sig
     for (earlier, first), (later, second) in combinations(islice(firsts.items(), _MOST_ORDERED_TOOLS), 2):
         if first.write or second.write:
             note(Feature("order", earlier, later), Sighting(first.position, True))
+    times.clear()
+    for change in state_changes(trial):
+        if change.kind:
+            times[change.kind] += 1
+            note(Feature("changed", "", change.kind), Sighting(len(calls), False))
+        if change.value is not MISSING:
+            note(Feature("left", "", change.place, canonical(change.value)), Sighting(len(calls), False, change.value))
+    for kind, amount in times.items():
+        note(Feature("changes", "", kind, amount), Sighting(len(calls), False))
     ending = trial.output if trial.finished else trial.cause
     part = "output" if trial.finished else "cause"
     note(Feature("ending", "", part, canonical(ending)), Sighting(len(calls), False, ending))
@@ -129,6 +147,12 @@ def _phrase(feature: Feature, data: Json) -> str:
             return f"called {clip(call_text(data[0], data[1], 60), 200)}"
         case "step":
             return f"made {clip(call_text(data[0], data[1], 60), 200)} as call {part}"
+        case "changed":
+            return part
+        case "left":
+            return f"left {part}={brief(data)}"
+        case "changes":
+            return f"{part} {'once' if value == 1 else f'{value:,} times'}"
         case "ending":
             return f"answered {brief(data)}" if part == "output" else f"ended in {data}"
 
@@ -225,7 +249,7 @@ def _candidates(failures: _VerdictGroup, passes: _VerdictGroup) -> Iterable[_Can
                 continue
             sighting = own.seen[feature]
             agreement = max(own.agreement(amount), other.agreement_on_slot(feature))
-            if feature.aspect == "called" or own.size == other.size == 1:
+            if feature.aspect in ("called", "changed") or own.size == other.size == 1:
                 agreement = 1
             prose = _is_prose(sighting.data)
             if agreement or not (prose or feature.aspect in ("step", "ignored", "ending")):
@@ -242,8 +266,12 @@ def _rank(candidate: _Candidate) -> tuple[float, int, bool, bool, int]:
 def _choose(ranked: list[_Candidate], failures: _VerdictGroup, passes: _VerdictGroup) -> list[_Candidate]:
     best = ranked[0]
     chosen = [best]
+    if best.feature.aspect not in _STATE_ASPECTS:
+        chosen += [each for each in ranked if each.feature.aspect in _STATE_ASPECTS and each.score >= best.score / 2][
+            :1
+        ]
     plain = [each for each in ranked[1:] if each.feature.aspect in ("called", "times", "argument")]
-    if not best.sighting.write:
+    if not best.sighting.write and best.feature.aspect not in _STATE_ASPECTS:
         chosen += [each for each in plain if each.sighting.write and each.score >= best.score * 0.75][:1]
     rest = [
         features for features in failures.variants if not any(_sides_with_failures(each, features) for each in chosen)
@@ -272,12 +300,13 @@ def _sentence(candidate: _Candidate, failures: _VerdictGroup, passes: _VerdictGr
         f"{failures.counts[feature]:,} of {count(failures.size, 'failure')} {did}; "
         f"{passes.counts[feature]:,} of {count(passes.size, 'pass')} did"
     )
-    if candidate.of_failures or feature.aspect != "argument":
+    if candidate.of_failures or feature.aspect not in ("argument", "left"):
         return sentence
     used = [
         brief(sighting.data, 40)
         for other, sighting in failures.seen.items()
         if other.slot == feature.slot and not passes.counts[other]
     ]
+    verb = "left" if feature.aspect == "left" else "used"
     more = ", ..." if len(used) > _MOST_ALTERNATIVES else ""
-    return f"{sentence} (failures used {', '.join(used[:_MOST_ALTERNATIVES])}{more})" if used else sentence
+    return f"{sentence} (failures {verb} {', '.join(used[:_MOST_ALTERNATIVES])}{more})" if used else sentence

@@ -19,8 +19,8 @@ class Suite(SuiteDefinition):
         cassettes: The folder above the suite's own, relative to the project root.
         setup: `setup(task)` puts the live backend in the task's starting state, undoing every recorded write.
         snapshot: `snapshot(task)` returns the backend's state as a mapping, for graders.
-        options: `isolated`, `volatile`, `clock`, `timezone`, `live_hosts`, `allow`, `redact`, `timeout`, `max_calls`,
-            `http` and `mcp`.
+        options: `database`, `isolated`, `volatile`, `clock`, `timezone`, `live_hosts`, `allow`, `redact`,
+            `timeout`, `max_calls`, `http` and `mcp`.
     """
 
     def run(self, mode: Mode | None = None, **options: Unpack[RunArguments]) -> Result:
