@@ -12,7 +12,7 @@ from replaybox._values import Json, canonical, decode
 
 FORMAT_VERSION = 1
 NOTHING = Raw()
-_PARTS = ("result", "yields", "error", "snapshot")
+_PARTS = ("result", "yields", "error", "snapshot", "arguments")
 
 to_json = msgspec.json.Encoder().encode
 from_json = msgspec.json.Decoder().decode
@@ -41,6 +41,8 @@ class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     yields: Raw = NOTHING
     error: Raw = NOTHING
     snapshot: Raw = NOTHING
+    arguments: Raw = NOTHING
+    """The arguments that the tool changed in place, as it left them."""
     awaited: bool = False
     """Whether `yields` came from an async generator."""
 
@@ -60,6 +62,13 @@ class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         return Answer(**parts, awaited=self.awaited)
 
 
+class InnerWrite(msgspec.Struct, forbid_unknown_fields=True):
+    """A write that a recorded tool called."""
+
+    tool: str
+    args: dict[str, Any]
+
+
 class Line(Answer, forbid_unknown_fields=True):
     """A call and its answer, a snapshot, a tool's options, or a step of history that has no answer of its own."""
 
@@ -73,6 +82,13 @@ class Line(Answer, forbid_unknown_fields=True):
     """A digest of `trial.dir`, if the tool looked into it."""
     stubs: dict[str, list[str]] | None = None
     """The stubbed writes that the tool called, with their scopes."""
+    writes: list[InnerWrite] | None = None
+    files: list[str] | None = None
+    """The files that the tool wrote."""
+    moved: str = ""
+    """The fields of the snapshot that changed across this read. Only a poll may do that."""
+    settled: bool = False
+    """This read shows that the state had moved on since the latest write, so it is a step of history."""
     same_as: str = ""
     """This write was answered by that one, which came in another order or with other ignored values."""
     changed: bool = False

@@ -25,6 +25,8 @@ class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
     write: bool = False
     answer: Answer | None = None
     """None if the trial was stopped before the call had one."""
+    inner_writes: list[Call] | None = None
+    """The writes that the tool called in its turn. They have no answers."""
 
     @property
     def args(self) -> dict[str, Any]:

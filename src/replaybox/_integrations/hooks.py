@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from replaybox._cassette.rules import Query, Rules
 from replaybox._data.settings import Settings
 from replaybox._integrations import http, mcp
+from replaybox._integrations.http import attempts
 from replaybox._integrations.http.endpoints import endpoints_of, rekey
 from replaybox._integrations.unrecorded import processes, sqlite_writes
-from replaybox._isolation import network, patches, spawning
+from replaybox._isolation import deadlines, network, patches, spawning, written_files
 from replaybox._isolation.clock import zone
 from replaybox._trial.task_context import CannotCall, RecordedTools
 from replaybox._trial.tool import Invoke, Tool, find_tool
@@ -33,6 +34,9 @@ def _install() -> None:
     sqlite_writes.install()
     http.install()
     mcp.install()
+    attempts.install()
+    deadlines.install()
+    written_files.install()
 
 
 class _EveryIntegration:

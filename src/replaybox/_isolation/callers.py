@@ -3,11 +3,30 @@
 Threads and child processes are given their caller in `spawning`.
 """
 
+from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import CodeType
 
 from replaybox._cassette.rules import Query
+from replaybox._data.transcript import Call
 from replaybox._isolation.control import TrialControl
+
+
+@dataclass(slots=True)
+class Attempts:
+    """How a real tool's latest attempt to reach its backend has gone."""
+
+    endings: list[object] = field(default_factory=list)
+    """The responses and exceptions since it began. Requests that run side by side leave several."""
+    failed_at: set[tuple[CodeType, int | None]] = field(default_factory=set)
+    """The lines that failed, and with None the functions. To run one again is another attempt."""
+    overcome: deque[BaseException] = field(default_factory=lambda: deque(maxlen=32))
+    """The exceptions of earlier attempts."""
+
+    def begin(self) -> None:
+        self.overcome += [each for each in self.endings if isinstance(each, BaseException)]
+        self.endings, self.failed_at = [], set()
 
 
 @dataclass(slots=True)
@@ -22,6 +41,13 @@ class LiveCall:
     """Whether it asked for `trial.dir`."""
     stubs: list[Query] = field(default_factory=list)
     """The stubbed writes that it called."""
+    writes: list[Call] = field(default_factory=list)
+    """All the writes that it called."""
+    is_watched: bool = False
+    """Whether it is a function that is running for a cassette's sake. Only then are the fields below kept."""
+    attempts: Attempts = field(default_factory=Attempts)
+    files: set[str] = field(default_factory=set)
+    """The files that it wrote."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,3 +71,9 @@ type Caller = TrialControl | Unintercepted | BareThread | None
 
 caller: ContextVar[Caller] = ContextVar("replaybox_caller", default=None)
 """The trial itself while its agent runs."""
+
+
+def recording_call() -> LiveCall | None:
+    """The watched tool that the running code is part of, if there is one."""
+    here = caller.get()
+    return here.live_call if type(here) is Unintercepted and here.live_call and here.live_call.is_watched else None

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from replaybox._data.settings import Mode, Settings
 from replaybox._data.stops import Cause, Stop
@@ -41,6 +42,11 @@ class TrialControl:
         self.on_defiance: Callable[[], None] | None = None
         """Called on the agent's thread when it keeps catching the stop and calling again."""
         self.own_database: OwnDatabase | None = None
+        self.has_guards = False
+        self.pool_jobs: set[Future[Any]] = set()
+        """If it has guards, the jobs that it has given to thread pools and that have not ended."""
+        self.files_of_tools: dict[str, str] = {}
+        """The files that its recorded calls wrote, each with the tool's name."""
         self._refusals = 0
 
     @property

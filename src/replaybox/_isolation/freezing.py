@@ -52,6 +52,13 @@ class ClockSetting:
 
 
 setting: ContextVar[ClockSetting | None] = ContextVar("replaybox_clock", default=None)
+time_waited: ContextVar[Callable[[], int] | None] = ContextVar("replaybox_time_waited", default=None)
+"""Gives the nanoseconds to add to a reading of the frozen clock, where `deadlines` lets time pass."""
+
+
+def _reading(nanoseconds: int) -> int:
+    waited = time_waited.get()
+    return nanoseconds if waited is None else nanoseconds + waited()
 
 
 def _active_setting() -> ClockSetting | None:
@@ -74,7 +81,7 @@ def _overruling_time(freeze: Any) -> int | None:
         return None
     if found.nanoseconds is None:
         return true_nanoseconds()
-    return found.nanoseconds if _state_of(freeze) in found.surrounding else None
+    return _reading(found.nanoseconds) if _state_of(freeze) in found.surrounding else None
 
 
 def true_nanoseconds() -> int:
@@ -103,7 +110,7 @@ class _Traveller:
         found = _active_setting()
         if found is None or found.nanoseconds is None:
             return true_nanoseconds()
-        return found.nanoseconds
+        return _reading(found.nanoseconds)
 
 
 _TRAVELLER = _Traveller()

@@ -104,7 +104,7 @@ def install() -> None:
 
 def _inherited(here: Caller) -> Caller:
     if isinstance(here, Unintercepted):
-        return Unintercepted(grading=here.grading)
+        return Unintercepted(live_call=here.live_call, grading=here.grading)
     return here if here is None or isinstance(here, BareThread) else BareThread(here)
 
 
@@ -142,7 +142,13 @@ def _for_thread(job: Callable[..., Any]) -> Callable[..., Any]:
 def _submit_to_thread(submit: Callable[..., Any], executor: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A pool that runs whole sandboxes keeps its size: none of them needs another of its threads to finish.
     with _executor.set(None if caller.get() is None else executor):
-        return _without_caller(submit, executor, _for_thread(job), *args, **kwargs)
+        future = _without_caller(submit, executor, _for_thread(job), *args, **kwargs)
+    here = caller.get()
+    trial = here.trial if isinstance(here, Unintercepted | BareThread) else here
+    if trial and trial.has_guards:
+        trial.pool_jobs.add(future)
+        future.add_done_callback(trial.pool_jobs.discard)
+    return future
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._running.grading import apply_grades, describe_error, grade, user_traceback
+from replaybox._running.leftovers import wait_for_leftovers
 from replaybox._running.reference_calls import run_reference
 from replaybox._running.retracing import confirmation, refuted_at, to_retrace
 from replaybox._runs.records import Grade, TrialRecord
@@ -66,6 +67,7 @@ class Attempt:
     async def play(self, wait: Waiter) -> None:
         trial = self.trial
         with suppress(TrialStopped), trial.entered():
+            await trial.answering.take_turn(wait, is_first=trial.view.index == 0)
             await trial.answering.begin(wait)
             try:
                 self._output = await wait.settle(self._agent(trial.view))
@@ -74,6 +76,7 @@ class Attempt:
             if isinstance(self._output, GeneratorType | AsyncGeneratorType):
                 fix = "Read it to its end inside the agent, and return the final answer."
                 trial.fail(SandboxError(f"The agent returned a generator, which has not run. {fix}"))
+            await wait_for_leftovers(trial, wait)
             trial.check_time()
             trial.check()
             self.record.finished = self.error is None

@@ -12,19 +12,21 @@ from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.rows import things_in
 from replaybox._cassette.generated.shapes import is_compound, is_unmistakable
 from replaybox._cassette.history import History, Identity, Key, ReadKey
-from replaybox._cassette.lines import Answer
+from replaybox._cassette.lines import Answer, value_in
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.wording import fills_in, own_changes
-from replaybox._data.transcript import Source
+from replaybox._data.transcript import Call, Source
 from replaybox._errors import SandboxError
 from replaybox._files import shown
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import running_loop
+from replaybox._isolation.written_files import note_written
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
 from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
 from replaybox._trial.tool_call import Reply, Step, ToolCall, open_answer
-from replaybox._values import Json
+from replaybox._values import Json, decode
+from replaybox._values.in_place import repeat_change
 from replaybox._values.walk import last_name
 
 _HOLDS_BEFORE_POLLING_ON = 10
@@ -51,6 +53,9 @@ class Cursor:
         """Reads that this trial was the first to record, and so repeats live."""
         self.used: set[Entry] = set()
         """The lines that answered."""
+        self.moved: dict[Identity, tuple[ToolCall, str]] = {}
+        """Reads across which the state changed, and that have not turned out to be polls. Each has the fields."""
+        self._polled: set[Identity] = set()
         self._given_secrets: set[str] = set()
         self._last_under_key: dict[tuple[Identity, int], Entry] = {}
         self._last_since_write: dict[tuple[Identity, int], Entry] = {}
@@ -124,6 +129,10 @@ class Cursor:
             return None
         if line.stubs:
             local.note_stubs(Query(name, {}, Rules(scope=tuple(paths))) for name, paths in line.stubs.items())
+        if line.writes:
+            call.record.inner_writes = [Call(each.tool, each.args, source, write=True) for each in line.writes]
+        if line.files:
+            note_written(trial, call.tool.name, line.files)
         self._accept(call, entry)
         # An agent that reads back a password which it has set must find that password.
         if self._given_secrets and MARK.encode() in answer.text():
@@ -131,6 +140,8 @@ class Cursor:
         if local.folder.created:
             answer = answer.with_text_replaced(TRIAL_DIR, local.folder_text())
         try:
+            if answer.arguments:
+                _change_arguments(call, value_in(answer.arguments))
             return Reply(source, answer, *open_answer(answer))
         except (SandboxError, ValueError, TypeError, RecursionError) as error:
             where = f"{shown(self.cassette.file.path)} line {entry.number}"
@@ -156,7 +167,12 @@ class Cursor:
             if changes := echoes.changes_for(entry, query, self.writes, has_filled_in=self._has_filled_in):
                 return Answer.of(echoes.retell(entry, changes), awaited=line.awaited)
         return Answer(
-            result=line.result, yields=line.yields, error=line.error, snapshot=line.snapshot, awaited=line.awaited
+            result=line.result,
+            yields=line.yields,
+            error=line.error,
+            arguments=line.arguments,
+            snapshot=line.snapshot,
+            awaited=line.awaited,
         )
 
     def _note_read(self, call: ToolCall, entry: Entry) -> None:
@@ -164,14 +180,19 @@ class Cursor:
         assert type(key) is tuple and len(key) == 3
         self._last_under_key[key[:2]] = entry
         since = (query.identity, self.history.writes.seen(query.scopes))
+        has_settled = entry.line.settled and since not in self._last_since_write
         before = self._last_since_write.setdefault(since, entry)
+        if entry.line.moved and query.identity not in self._polled:
+            self.moved.setdefault(query.identity, (call, entry.line.moved))
         # A read that a parallel write overtook says nothing about the world after that write.
         if call.after is not self.tip and self._overtaken(call):
             if before is entry:
                 del self._last_since_write[since]
-        elif before is not entry:
+        elif has_settled or before is not entry:
             self._last_since_write[since] = entry
-            if self.cassette.index.disagreements(before, entry):
+            if has_settled or self.cassette.index.disagreements(before, entry):
+                self._polled.add(query.identity)
+                self.moved.pop(query.identity, None)
                 self.history.add_change(query, key[2])
                 self.tip = call.step = Step(self.tip, call, self.history.snapshot_key(), key[2])
 
@@ -191,6 +212,13 @@ class Cursor:
             first = self._generated.setdefault((kind, id), call)
             if not (first is call or first.query.overlaps(call.query) or _recorded_together(first, entry)):
                 self._trial.stop_with(misses.reused_id(call, first, f"{kind} {id!r}"))
+
+
+def _change_arguments(call: ToolCall, changed: dict[str, object]) -> None:
+    """Do to the agent's own objects what the real tool did to them."""
+    for name, after in changed.items():
+        if not repeat_change(call.arguments.get(name), decode(call.query.args.get(name)), after):
+            raise SandboxError(f"it changes its argument `{name}`, which replay cannot do. Return the new value")
 
 
 def _recorded_together(first: ToolCall, second: Entry) -> bool:

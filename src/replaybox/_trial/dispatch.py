@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
@@ -19,7 +20,7 @@ def call(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
     here = caller.get()
     if isinstance(here, RunningTrial):
         return here.call(tool, arguments, invoke)
-    _check_outside_agent(tool, here)
+    _check_outside_agent(tool, arguments, here)
     if tool.is_stub and here is not None:
         return run_blocking(BLOCKING.settle(tool.stub_answer(arguments)))
     return invoke(arguments)
@@ -29,7 +30,7 @@ async def acall(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
     here = caller.get()
     if isinstance(here, RunningTrial):
         return await here.acall(tool, arguments, invoke)
-    _check_outside_agent(tool, here)
+    _check_outside_agent(tool, arguments, here)
     is_stubbed = tool.is_stub and here is not None
     return await AWAITING.settle(tool.stub_answer(arguments) if is_stubbed else invoke(arguments))
 
@@ -49,7 +50,7 @@ def current_trial() -> Trial:
     return trial.view
 
 
-def _check_outside_agent(tool: Tool, here: Caller) -> None:
+def _check_outside_agent(tool: Tool, arguments: Arguments, here: Caller) -> None:
     """Raise unless a call that no agent makes may run for real."""
     if isinstance(here, Unintercepted):
         if here.grading and tool.recorded:
@@ -59,6 +60,9 @@ def _check_outside_agent(tool: Tool, here: Caller) -> None:
             outer = here.live_call.tool
             message = f"{outer} is read_only, but calls the write {tool.name}. Remove read_only from {outer}."
             here.trial.fail(SandboxError(message))
+        # A tool that hands its call on to one of the same name has made one write.
+        if is_write and here.live_call and here.live_call.tool != tool.name:
+            here.live_call.writes.append(Call(tool.name, tool.described(arguments), "live", write=True))
     elif here is not None or spawning.is_guarded():
         error = SandboxError(
             f"{tool.name} was called outside any running trial while a sandbox is open, so it was not run. From a "

@@ -88,6 +88,9 @@ class Answering:
         """Why something in that trial has not been compared, if it has not."""
         return ""
 
+    async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
+        """In a suite, wait for the backend now: the agent's own locks and timeouts make it unsafe to wait later."""
+
     async def begin(self, wait: Waiter) -> None:
         """Get ready for the agent."""
 
@@ -118,6 +121,8 @@ class _FromCassette(Answering):
         entry = cassette.index.answers.get(START if at_start else cursor.history.snapshot_key())
         if entry is None:
             raise NoSnapshot(misses.no_snapshot(None if at_start else cursor.tip, cassette))
+        for call, fields in () if at_start else cursor.moved.values():
+            raise NoSnapshot(f"the state changed ({fields}) across the read {call.record}")
         if entry.rival:
             raise NoSnapshot(misses.rival_answers(entry, cassette).message)
         self.used.add(entry)
@@ -148,6 +153,11 @@ class _Record(_FromCassette):
     @property
     def is_backend_busy(self) -> bool:
         return self._session.is_busy
+
+    async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
+        await self._backend.reserve(wait)
+        if is_first:
+            await self._backend.start_first_recording(wait)
 
     async def begin(self, wait: Waiter) -> None:
         # A sync tool cannot wait for the backend on a loop that the holder needs, so its trial waits up front.

@@ -37,6 +37,8 @@ class Tool:
     ) -> None:
         if parameters is not None:
             options.check_arguments(parameters, f"Tool {name}")
+        if options.reports_outages and not source:
+            raise SandboxError(f"{name}: reports_outages is for functions. Make the request inside a @tool.")
         self.name = name
         self.options = options
         self.hidden = frozenset(hidden)
@@ -64,6 +66,8 @@ class Tool:
         """The class that it is a method of, unless the user has named it."""
         self.bound_to: dict[str, object] | None = None
         """For a bound method, its object's public text attributes: two objects that differ in them are two backends."""
+        self.receiver: object = None
+        """For a bound method, its object."""
         self.may_omit: Callable[[str, Any], bool] = lambda name, value: False
         """Whether an argument that cannot be stored is left out rather than refused."""
         self.why_unrecordable: Callable[[str, object], str | None] = lambda name, answer: None

@@ -3,9 +3,11 @@
 The guards among them judge attempts, which nothing later can undo, so they also decide a trial that a miss stopped.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from replaybox._data.outcome import Outcome
+from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._listing import some_of
 from replaybox.graders._patterns import CallSpec, ToolSpec, Writes, pair_off, parse_calls, parse_pattern
@@ -18,8 +20,8 @@ def never(tool: ToolSpec, /, **arguments: Any) -> Check:
 
     @named(f"never({pattern})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        pattern.check_tool(outcome.calls)
-        if call := next(filter(pattern.fits, outcome.calls), None):
+        pattern.check_tool(calls := _with_inner_writes(outcome.calls))
+        if call := next(filter(pattern.fits, calls), None):
             return False, f"expected no call of {pattern}, found {call_text(call.tool, call.args)}"
         return True, ""
 
@@ -36,8 +38,8 @@ def at_most(n: int, tool: ToolSpec, /, **arguments: Any) -> Check:
 
     @named(f"at_most({n}, {pattern})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        pattern.check_tool(outcome.calls)
-        found = sum(map(pattern.fits, outcome.calls))
+        pattern.check_tool(calls := _with_inner_writes(outcome.calls))
+        found = sum(map(pattern.fits, calls))
         limit = "1 call" if n == 1 else f"{n} calls"
         return (True, "") if found <= n else (False, f"expected at most {limit} of {pattern}, found {found}")
 
@@ -51,7 +53,7 @@ def only_writes(*allowed: CallSpec) -> Check:
 
     @named(f"only_writes({listed})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        if not (strays := Writes(outcome.writes).unmatched(patterns)):
+        if not (strays := Writes(_with_inner_writes(outcome.writes)).unmatched(patterns)):
             return True, ""
         nearest = [call_text(*pattern) for pattern in patterns if pattern.tool == strays[0].tool]
         expected = f"only {some_of(nearest or dict.fromkeys(p.tool for p in patterns))}" if patterns else "no writes"
@@ -85,3 +87,7 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
         return verdict(faults if others else faults + [f"expected no other write, found {text}" for text in found])
 
     return grade
+
+
+def _with_inner_writes(calls: Iterable[Call]) -> list[Call]:
+    return [each for call in calls for each in (call, *(call.inner_writes or ()))]

@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     ids: Mapping[str, str | None]
     stub: Any
     always_run: bool
+    reports_outages: bool
 
 
 @overload
@@ -60,6 +61,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         stub: A value, or a function of its arguments, to answer with. The body never runs. Needs a `scope`.
         always_run: Run it in every mode and store nothing: for pure functions and tools that work on the trial's
             own `state` or `dir`.
+        reports_outages: What it returns after a failed request is its answer, as for a health check.
     """
     if function is None:
         return functools.partial(tool, **options)
@@ -99,6 +101,7 @@ class _FunctionTool:
             enclosing = getattr(function, "__qualname__", "").rpartition(".")[0]
             self.tool.owner = enclosing.rpartition(".")[2].removesuffix("<locals>")
         if inspect.ismethod(function):
+            self.tool.receiver = function.__self__
             attributes = getattr(function.__self__, "__dict__", {}).items()
             self.tool.bound_to = {key: value for key, value in attributes if type(value) is str and key[0] != "_"}
         self.tool.blocks = not (is_async(inspect.unwrap(function)) or inspect.isasyncgenfunction(function))

@@ -17,6 +17,7 @@ from replaybox._trial.backend.lock import Unavailable
 from replaybox._trial.backend.recorder import Recorder
 from replaybox._trial.backend.second_samples import SecondSamples
 from replaybox._trial.backend.session import BackendSession
+from replaybox._trial.backend.state_watch import changed_by_read
 from replaybox._trial.backend.writer import store_sample
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.local_effects import LocalEffects
@@ -49,6 +50,14 @@ class BackendAnswerer:
         await self._session.take(wait)
         self._cassette.refresh()
 
+    async def start_first_recording(self, wait: Waiter) -> None:
+        """See the state before the agent runs, so that a change which goes through no tool shows at the end."""
+        if self._context.snapshot and (self._lacks(START) or not self._cassette.file.header.finished):
+            try:
+                await self._catch_up.advance(0, SNAPSHOT, wait)
+            except CannotGoOn as why:
+                self._trial.stop_with(why.stop)
+
     def offer(self, call: ToolCall) -> Deferred:
         self._in_flight.append(ticket := Ticket(call.record.write, self._in_flight, len(self._cursor.trail) - 1))
         self._note_polling(call, is_live=call.unproven is None)
@@ -64,6 +73,10 @@ class BackendAnswerer:
             key, step, position = cursor.history.snapshot_key(), cursor.tip, len(cursor.trail)
             self._in_flight.append(ticket := Ticket(True, self._in_flight, position))
         try:
+            for call, fields in cursor.moved.values() if self._context.snapshot else ():
+                self._trial.fail(changed_by_read(str(call.record), fields))
+            if self._in_flight == [ticket]:
+                await self._recorder.effects.at_end(wait)
             if self._context.snapshot and not self._local.stubbed_writes and (self._lacks(START) or self._lacks(key)):
                 await self._take_backend(ticket, wait)
                 if self._lacks(START) and not self._catch_up.others_writes().total:

@@ -49,6 +49,7 @@ class LiveAnswerer:
     async def _run(self, call: ToolCall, wait: Waiter) -> Reply:
         call.loop = running_loop()
         seen = LiveCall(call.tool.name, call.tool.rules.read_only)
+        call.record.inner_writes = seen.writes
         done = await self._session.perform(call, call.arguments, seen, wait)
         with self._trial.lock:
             self._local.note_stubs(seen.stubs)

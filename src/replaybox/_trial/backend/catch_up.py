@@ -50,6 +50,7 @@ class CatchUp:
     def restart(self) -> None:
         """Begin again from `setup`, the next time that the backend is needed."""
         self.checker.forget_values()
+        self._capture.state.forget()
         self.made: set[ToolCall] = set()
         """The calls that the backend has answered since `setup`."""
         self._is_set_up = self._is_start_checked = False

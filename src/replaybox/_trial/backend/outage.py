@@ -13,6 +13,7 @@ from replaybox._trial.backend.refusals import http_outage
 
 _TRANSPORT_ERRORS = {
     "builtins": {"ConnectionError", "TimeoutError"},
+    "subprocess": {"TimeoutExpired"},
     "socket": {"gaierror", "herror"},
     "ssl": {"SSLError"},
     "http": {"IncompleteRead", "BadStatusLine"},
@@ -28,7 +29,7 @@ _TRANSPORT_ERRORS = {
     "pymongo": {"ConnectionFailure"},
     "psycopg": {"OperationalError"},
     "pymysql": {"OperationalError"},
-    "asyncpg": {"PostgresConnectionError"},
+    "asyncpg": {"PostgresConnectionError", "LockNotAvailableError", "TransactionRollbackError"},
     "sqlalchemy": {"DisconnectionError", "TimeoutError"},
 }
 _UNREACHABLE = {errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN}
@@ -36,11 +37,15 @@ _UNREACHABLE = {errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN}
 
 def outage_in(error: BaseException) -> Outage | None:
     """The failed request behind an exception, if there is one."""
-    for cause in causes(error):
-        if isinstance(cause, Outage):
-            return cause
-        if (refusal := _refusal_in(cause)) or _is_transport_failure(cause):
-            return Outage(f"{type(cause).__name__}: {cause}", refusal.retry_after if refusal else 0)
+    return next(filter(None, map(outage_of, causes(error))), None)
+
+
+def outage_of(error: BaseException) -> Outage | None:
+    """The failed request that an exception is by itself, whatever led to it."""
+    if isinstance(error, Outage):
+        return error
+    if (refusal := _refusal_in(error)) or _is_transport_failure(error) or _is_locked(error):
+        return Outage(f"{type(error).__name__}: {error}", refusal.retry_after if refusal else 0)
     return None
 
 
@@ -69,6 +74,13 @@ def _is_transport_failure(error: BaseException) -> bool:
         kind.__name__ in _TRANSPORT_ERRORS.get(kind.__module__.partition(".")[0].removesuffix("2"), ())
         for kind in type(error).__mro__
     )
+
+
+def _is_locked(error: BaseException) -> bool:
+    """Whether somebody else holds a SQLite database, or a file that was to be locked without waiting."""
+    if type(error).__module__ == "sqlite3":
+        return str(error).startswith(("database is locked", "database table is locked", "database schema is locked"))
+    return isinstance(error, BlockingIOError) and error.errno == errno.EAGAIN
 
 
 def _refusal_in(error: BaseException) -> Outage | None:

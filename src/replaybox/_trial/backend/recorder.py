@@ -16,6 +16,7 @@ from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.capture import CannotGoOn, Capture
 from replaybox._trial.backend.catch_up import CatchUp
 from replaybox._trial.backend.checker import Data, Writes
+from replaybox._trial.backend.effects import EffectChecks
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.writer import note_write, store
 from replaybox._trial.local_effects import LocalEffects
@@ -46,6 +47,7 @@ class Recorder:
         self._writes = writes
         self._capture = Capture(trial, session, local)
         self.catch_up = CatchUp(trial, context, session, self._capture, calls, writes)
+        self.effects = EffectChecks(trial, context, local, self._capture.state, self.catch_up, calls)
 
     async def record(
         self, call: ToolCall, ticket: Ticket, wait: Waiter, on_answer: Callable[[Data], None] | None = None
@@ -61,6 +63,7 @@ class Recorder:
         async def ask() -> Data:
             nonlocal live
             arguments = checker.live_arguments(call)
+            earlier = await self.effects.before(call, wait)
             if call.record.write:
                 fields["id"] = note_write(self._cassette, call)
             else:
@@ -68,6 +71,7 @@ class Recorder:
             self.catch_up.made.add(call)
             call.begin("live")
             live, fields["awaited"], seen = await self._capture.answer(call, arguments, wait)
+            fields.update(await self.effects.after(call, live, seen, earlier, wait))
             if seen.read_folder:
                 fields["folder"] = self._local.folder.digest()
             stubs: dict[str, list[str]] = {}

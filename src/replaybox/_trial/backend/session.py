@@ -12,8 +12,10 @@ from replaybox._data.transcript import Source
 from replaybox._errors import SandboxError, UserCodeError
 from replaybox._isolation.callers import LiveCall, Unintercepted, caller
 from replaybox._isolation.control import TrialControl
+from replaybox._isolation.deadlines import letting_deadlines_pass
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
+from replaybox._trial.backend.held_objects import held_by
 from replaybox._trial.backend.lock import Turn, Unavailable, lock_for
 from replaybox._trial.backend.outage import causes, outage_in
 from replaybox._trial.task_context import TaskContext
@@ -60,6 +62,8 @@ class BackendSession:
         self._latest_start = 0.0
         self._leaving = False
         self._mutex = threading.Lock()
+        self._hooks = trial.settings.setup, trial.settings.snapshot
+        self._held_before_setup: dict[int, object] = {}
 
     @property
     def holds_backend(self) -> bool:
@@ -106,7 +110,15 @@ class BackendSession:
 
     async def setup(self, wait: Waiter) -> None:
         if self._context.setup:
+            self._held_before_setup |= held_by(self._hooks)
             await self._run_hook("setup", self._context.setup, wait)
+
+    def holds(self, value: object) -> bool:
+        """Whether an object is the backend's own, as far as `setup` and `snapshot` show."""
+        return id(value) in held_by(self._hooks, breadth=10)
+
+    def has_replaced(self, value: object) -> bool:
+        return id(value) in self._held_before_setup and not self.holds(value)
 
     async def snapshot(self, wait: Waiter) -> dict[str, Any]:
         assert self._context.snapshot
@@ -163,7 +175,8 @@ class BackendSession:
         token = caller.set(Unintercepted(self._trial, seen))
         try:
             self._trial.check()
-            yield
+            with letting_deadlines_pass(self._trial):
+                yield
         finally:
             caller.reset(token)
             with self._mutex:

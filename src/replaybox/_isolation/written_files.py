@@ -1,0 +1,87 @@
+"""Stop an agent that reads a file which a recorded tool wrote: in replay it would find the old file, or none.
+
+A tool's files are noted while it is recorded, and stored with its answer. Those in `trial.dir` are `local_effects`'.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+
+from replaybox._errors import SandboxError, how_to
+from replaybox._isolation import patches
+from replaybox._isolation.callers import BareThread, LiveCall, caller, recording_call
+from replaybox._isolation.control import TrialControl
+from replaybox._isolation.patches import Patch
+
+_LONGEST_PATH = 1024
+
+
+def install() -> None:
+    patches.register("builtins", "3.15", lambda builtins: [Patch(builtins, "open", _open)])
+    patches.register("io", "3.15", lambda io: [Patch(io, "open", _open)])
+    patches.register("os", "3.15", lambda os: [Patch(os, name, _move) for name in ("rename", "replace")])
+
+
+@contextmanager
+def watching_paths(seen: LiveCall, arguments: Iterable[object]) -> Iterator[None]:
+    """A child process or a C library writes unseen, so the files that a tool's arguments name are looked at too."""
+    texts = (str(each) for each in arguments if isinstance(each, str | Path))
+    before = {text: _version(text) for text in texts if len(text) < _LONGEST_PATH}
+    yield
+    seen.files.update(_absolute(text) for text, version in before.items() if _version(text) != version)
+
+
+def stored_names(seen: LiveCall) -> list[str]:
+    """The files that the tool has left behind, relative to the working folder if they are in it."""
+    here = Path.cwd()
+    paths = (Path(each) for each in sorted(seen.files) if _version(each))
+    return [(path.relative_to(here) if path.is_relative_to(here) else path).as_posix() for path in paths]
+
+
+def note_written(trial: TrialControl, tool: str, names: Iterable[str]) -> None:
+    trial.files_of_tools.update(dict.fromkeys(map(_absolute, names), tool))
+
+
+def _absolute(path: Any) -> str:
+    return os.path.realpath(os.fsdecode(path))
+
+
+def _version(path: str) -> tuple[int, int, int] | None:
+    with suppress(OSError, ValueError):
+        if S_ISREG((status := Path(path).stat()).st_mode):
+            return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
+
+
+def _open(original: Callable[..., Any], /, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
+    here = caller.get()
+    if here is not None and isinstance(file, str | bytes | os.PathLike) and isinstance(mode, str):
+        trial = here.trial if isinstance(here, BareThread) else here
+        if isinstance(trial, TrialControl):
+            if trial.files_of_tools:
+                _check_agent(trial, _absolute(file), mode)
+        elif mode.strip("rbt") and (seen := recording_call()):
+            seen.files.add(_absolute(file))
+    return original(file, mode, *args, **kwargs)
+
+
+def _move(original: Callable[..., Any], /, src: Any, dst: Any, **kwargs: Any) -> Any:
+    if seen := recording_call():
+        seen.files.add(_absolute(dst))
+    return original(src, dst, **kwargs)
+
+
+def _check_agent(trial: TrialControl, path: str, mode: str) -> None:
+    if "w" in mode:
+        trial.files_of_tools.pop(path, None)
+    elif ("r" in mode or "+" in mode) and trial.running and (tool := trial.files_of_tools.get(path)):
+        trial.fail(
+            SandboxError(
+                f"The agent reads {path}, which the tool {tool} writes. A recorded tool does not run in replay, so the "
+                f"file would be old or absent. Have {tool} return the content, write the file in the agent or in an "
+                f"always_run tool, and use {how_to.get().record_again}."
+            )
+        )

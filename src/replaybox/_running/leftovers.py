@@ -1,0 +1,34 @@
+"""Give what an agent has left running a moment to make its calls, so that guards see them."""
+
+from concurrent import futures
+lazy import asyncio
+
+from replaybox._isolation.callers import caller
+from replaybox._isolation.stopwatch import now
+from replaybox._isolation.waiting import Waiter
+from replaybox._trial.dispatch import trial_of
+from replaybox._trial.running_trial import RunningTrial
+
+_PATIENCE = 1.0
+_TICK = 0.005
+
+
+async def wait_for_leftovers(trial: RunningTrial, wait: Waiter) -> None:
+    if not trial.has_guards:
+        return
+    give_up_at = now() + _PATIENCE
+    with trial.waiting():
+        while now() < give_up_at and not (trial.stopped or trial.fault) and _has_leftovers(trial, wait):
+            await wait.sleep(_TICK)
+
+
+def _has_leftovers(trial: RunningTrial, wait: Waiter) -> bool:
+    if not all(map(futures.Future.done, list(trial.pool_jobs))):
+        return True
+    if wait.blocks:
+        return False
+    own = asyncio.current_task()
+    with caller.set(None):  # A trial is shown only its agent's tasks, and those of its tools count too.
+        return any(
+            task is not own and trial_of(task.get_context().get(caller)) is trial for task in asyncio.all_tasks()
+        )
