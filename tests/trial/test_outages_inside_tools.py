@@ -255,3 +255,9 @@ def test_an_agents_own_timeout_does_not_run_while_others_have_the_backend(projec
 
     suite = one_task(agent, lambda outcome: outcome.output, setup=lambda task: None)
     assert suite.run("record", trials=4).passed == 4
+
+
+def test_a_slow_backend_does_not_use_up_the_agents_time(project):
+    slow = tool(lambda number: time.sleep(0.15), name="slow", read_only=True)
+    suite = one_task(lambda trial: [slow(number) for number in range(8)], lambda outcome: True, timeout=0.7)
+    assert suite.run("record", trials=1).passed == 1

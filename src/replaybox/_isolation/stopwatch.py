@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 
 # freezegun replaces every module attribute that is `time.monotonic`, but does not look inside a tuple.
 _CLOCKS = (getattr(sys.modules.get("freezegun.api"), "real_monotonic", time.monotonic),)
@@ -19,7 +20,7 @@ def now() -> float:
 class Stopwatch:
     """Runs while the agent works, and stands while the trial waits for the backend or a rate limit."""
 
-    __slots__ = ("_lock", "_paused_at", "_pauses", "_preparing_since", "_start", "limit")
+    __slots__ = ("_asked_at", "_lock", "_paused_at", "_pauses", "_preparing_since", "_start", "limit")
 
     def __init__(self, limit: float | None) -> None:
         self.limit = limit
@@ -27,6 +28,7 @@ class Stopwatch:
         self._paused_at = 0.0
         self._pauses = 0
         self._preparing_since: float | None = None
+        self._asked_at: list[float] = []
         self._lock = threading.Lock()
 
     def elapsed(self) -> float:
@@ -35,7 +37,9 @@ class Stopwatch:
 
     def overdue(self) -> bool:
         # The first test needs no lock, and settles nearly every call.
-        return self.limit is not None and now() - self._start > self.limit and self.elapsed() > self.limit
+        if self.limit is None or now() - self._start <= self.limit:
+            return False
+        return max([self.elapsed(), *(now() - start for start in list(self._asked_at))]) > self.limit
 
     def preparation_overdue(self) -> bool:
         since = self._preparing_since
@@ -54,6 +58,17 @@ class Stopwatch:
                 if self._pauses == 1:
                     self._start += now() - self._paused_at
                 self._pauses -= 1
+
+    @contextmanager
+    def recording_a_call(self) -> Iterator[None]:
+        """Replay will answer at once, so this is not the agent's time. Each call may take as long as the limit."""
+        with self.paused():
+            started = inf if self._preparing_since else now()  # Catching up has a limit of its own.
+            self._asked_at.append(started)
+            try:
+                yield
+            finally:
+                self._asked_at.remove(started)
 
     @contextmanager
     def preparing(self) -> Iterator[None]:

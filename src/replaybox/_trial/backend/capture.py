@@ -61,7 +61,7 @@ class Capture:
         pauses = iter(() if call.record.write else _PAUSES_BEFORE_RETRIES)
         while True:
             seen = LiveCall(name, call.tool.rules.read_only)
-            with self._local.forbidding_changes(name):
+            with self._local.forbidding_changes(name), trial.stopwatch.recording_a_call():
                 done = await self._perform(call, arguments, seen, wait)
             if (outage := _outage_behind(call, done, seen)) is None:
                 break
