@@ -50,10 +50,13 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def lock_path(subject: Path, purpose: str) -> Path:
-    """A file for this user's processes to lock. It lives in the temporary folder, to keep projects clean."""
+    """A file for this user's processes to lock. It lives outside the project, to keep that clean."""
     name = hashlib.sha256(os.fsencode(subject.resolve())).hexdigest()[:24]
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    folder = Path(tempfile.gettempdir(), f"replaybox-{user}")
+    # Each process may have a TMPDIR of its own, so it is only the last resort.
+    places = ("/tmp", "/var/tmp") if os.name == "posix" else (Path.home() / "AppData/Local",)
+    place = next((each for each in places if os.access(each, os.W_OK)), None) or tempfile.gettempdir()
+    folder = Path(place, f"replaybox-{user}")
     with disk_errors("create", folder):
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder / f"{name}.{purpose}.lock"

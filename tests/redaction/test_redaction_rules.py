@@ -26,6 +26,7 @@ SHAPED = [
     prefix + "A1b2C3d4" * 5
     for prefix in ("sk-", "sk-ant-api03-", "sk_live_", "ghp_", "github_pat_", "xoxb-", "AIza", "hf_", "glpat-", "gsk_")
 ] + [
+    *(prefix + "A1b2C3d4" * 5 for prefix in ("shpat_", "dop_v1_", "lin_api_", "xai-", "GOCSPX-", "hvs.")),
     "AKIA" + "A1B2C3D4" * 2,
     "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl",
     "-----BEGIN RSA " + "PRIVATE KEY-----\nMIIEow+/\nAbCd==\n-----END RSA PRIVATE KEY-----",
@@ -74,11 +75,50 @@ def stored(value, secrets=None):
         f"<login><user>ann</user><password>{SECRET}</password></login>",
         f"mysql --user ann --password {SECRET} shop",
         ["mysql", "--password", SECRET, "shop"],
+        {"pwd": SECRET},
+        *({"selector": each, "text": SECRET} for each in ("#password", "input[type=password]", "#login-pwd-input")),
+        {"element": "Password textbox", "ref": "e4", "text": SECRET},
+        {"fields": [{"label": "Password", "value": SECRET}]},
+        {"Name": "/prod/db", "Type": "SecureString", "Value": SECRET},
+        {"ParameterKey": "DbPassword", "ParameterValue": SECRET},
+        {"db": {"sensitive": True, "value": SECRET}},
+        {"kind": "Secret", "data": {"dsn": SECRET}},
+        {"columns": ["user", "password"], "rows": [("ann", SECRET)]},
+        {"fields": [{"name": "api_key"}, {"name": "id"}], "data": [[SECRET, 1]]},
+        [["id", "user", "password"], [1, "ann", SECRET]],
+        (["user", "password"], [("ann", SECRET)]),
+        json.dumps({"columns": ["user", "password"], "rows": [["ann", SECRET]]}),
+        f"id,password,user\n1,{SECRET},ann\n",
+        f"| user | password |\n|---|---|\n| ann | {SECRET} |",
+        f"INSERT INTO users (name, made, password) VALUES ('bob', now(), 'x'), ('a, b', 1, '{SECRET}')",
+        f"CREATE USER ann IDENTIFIED BY '{SECRET}'",
+        f"ALTER ROLE ann WITH PASSWORD '{SECRET}'",
+        f"curl -s --user 'ann:{SECRET}' shop.test",
+        ["curl", "-u", f"ann:{SECRET}", "shop.test"],
+        ["docker", "login", "-u", "ann", "-p", SECRET],
+        f"mysql -u ann -p{SECRET} shop",
+        f"sshpass -p {SECRET} ssh shop.test",
+        f"redis-cli -h db -a {SECRET} ping",
+        f"machine shop.test login ann password {SECRET}",
+        f"env:\n  - name: DB_PASSWORD\n    value: {SECRET}\n",
+        f'<input type="password" class="wide" value="{SECRET}">',
+        f'page.fill("#password", "{SECRET}")',
+        f"Your new password is {SECRET}.",
+        f"Set your password: https://shop.test/reset?token={SECRET}",
+        f"AccountName=shop;AccountKey={SECRET};EndpointSuffix=core",
     ],
     ids=repr,
 )
 def test_a_credential_is_found_by_its_name(value):
     assert SECRET not in stored(value)
+
+
+@pytest.mark.parametrize(
+    "form", ["SECRET_KEY_BASE={}", "export STRIPE_KEY='{}'", "api_key_staging: {}", "https://maps.test/a?q=1&key={}"]
+)
+def test_a_name_that_only_hints_at_a_secret_hides_a_generated_value(form):
+    assert "A1b2" not in stored(form.format("A1b2C3d4" * 3))
+    assert "REDACTED" not in stored(form.format("winter-2024"))
 
 
 @pytest.mark.parametrize("token", SHAPED)
@@ -106,6 +146,26 @@ def test_a_credential_is_found_by_its_shape(token):
         "token = self.token\npassword = request.form['password']\nlogin(password=password)",
         "https://shop.test:8080/a?page_token=abc123def&to=ann@example.com task-A1b2C3d4A1b2C3d4A1b2C3d4",
         "false /work/keys/a.json test postgres created_at",
+        [
+            "sk-" + "2024-winter-boots-blue-42",
+            "sk-" + "BOOTS-XL-2024-BLUE-EU42",
+            "xai-research-notes-for-the-2024-season",
+        ],
+        "Reset your password: https://shop.test/reset-1\nPassword: www.shop.test/help-2\npassword: help-1@shop.test",
+        "Your password is incorrect. The password is 8-64 characters. The password is case-sensitive.",
+        {"pwd": "/home/ann", "password_changed_at": "2024-01-01T10:00:00Z", "api_key_id": "A1b2C3d4A1b2C3d4"},
+        "PASSWORD_MIN_LENGTH=12\nPASSWORD_POLICY=strict\nPROJECT_KEY=SHOP-123\nTOKEN_TTL=3600\n",
+        [
+            {"selector": "#forgot-password", "text": "Forgot it?"},
+            {"selector": "label[for=password]", "text": "Password"},
+        ],
+        [{"type": "token", "text": "tomorrow-at-9"}, {"name": "Reset password", "text": "Click the link below"}],
+        [["users", "id", "text"], ["users", "password", "text"], ["users", "email", "text"]],
+        [["users", "password", "text"], ["users", "email", "text"], ["users", "created_at", "date"]],
+        {"columns": ["token", "price"], "rows": [["USDC", 1], ["ETH", 3000]]},
+        "def login(user, password, remember):\n    send(user, password, remember)\n",
+        "docker run -u 1000:1000 -p 3306:3306 mysql -p3306:3306; mkdir -p a/b; curl -u ann:$PASSWORD shop.test",
+        "mysql -u ann -p shop; git log -p main; ls -a docs",
     ],
     ids=repr,
 )
@@ -149,7 +209,7 @@ def test_the_user_can_name_fields_values_variables_and_patterns(monkeypatch):
     value = {"SSN": 123456789, "home_address": {"city": "Oslo"}, "note": "ssn hunter2, open sesame, card 4242"}
 
     assert json.loads(PLACEHOLDER.sub("*", stored(value, Secrets(redact)))) == {
-        "SSN": "*",
+        "SSN": {"$int": "*"},
         "home_address": {"city": "*"},
         "note": "ssn *, *, card *",
     }
@@ -186,7 +246,20 @@ def test_thousands_of_secrets_are_all_remembered():
 
 
 @pytest.mark.parametrize(
-    "piece", ["a", "sk-", "eyJ", "password=", 'token:"', "://a:", "Bearer ", "\\", "<token>", "cookie:"]
+    "piece",
+    [
+        "a",
+        "sk-",
+        "eyJ",
+        "password=",
+        'token:"',
+        "://a:",
+        "Bearer ",
+        "\\",
+        "<token>",
+        "cookie:",
+        *("curl ", "name=password value", "a,password\n", "insert into t (password) values (", "mysql ", "?key="),
+    ],
 )
 def test_repetitive_text_takes_linear_time(piece):
     start = time.process_time()

@@ -3,19 +3,21 @@
 import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from replaybox._cassette.dropped_lines import next_edition
 from replaybox._cassette.echoes.retelling import Echoes
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.index import Index
+from replaybox._cassette.late_secrets import concealed
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
 from replaybox._cassette.rules import Query, Rules
 from replaybox._errors import SandboxError, how_to
-from replaybox._files import shown
+from replaybox._files import read_if_present, shown
 from replaybox._redaction.secrets import MARK, Secrets
 from replaybox._values import Json
 
@@ -31,6 +33,16 @@ def create_cassette(path: Path, clock: datetime, recorded: datetime) -> None:
     with file.lock:
         if not path.exists():
             file.rewrite(Header(FORMAT_VERSION, clock, recorded, finished=False), [])
+
+
+def replace_cassette(path: Path, draft: Path) -> None:
+    """Put a fresh recording in the place of a cassette, which may be missing or damaged."""
+    old, new, earlier = CassetteFile(path), CassetteFile(draft), None
+    lines = [line for _, line in new.read()]
+    with old.lock:
+        with suppress(SandboxError):
+            earlier = old.read_header()
+        old.rewrite(next_edition(new.header, earlier), lines)
 
 
 @contextmanager
@@ -71,6 +83,7 @@ class Cassette:
         self._lines: Numbered = []
         self._mutex = threading.RLock()
         self._appended = False
+        self._secrets_sought = 0
         self._load()
 
     def use(self, tool: str, rules: Rules) -> None:
@@ -100,6 +113,7 @@ class Cassette:
 
     def append(self, lines: list[Line]) -> None:
         """Add lines, inside `writing`."""
+        self._hide_new_secrets()
         changed = {tool: rules for tool, rules in self.in_use.items() if self.recorded_rules.get(tool) != rules}
         added = self.file.append([*(Line(tool=tool, options=rules) for tool, rules in changed.items()), *lines])
         self.recorded_rules.update(changed)
@@ -111,12 +125,32 @@ class Cassette:
         """Clear away the notes that recording left. The cassette is not used afterwards."""
         if finished:
             self.refresh()  # Other processes may have done the appending.
-        if not (self._appended or (finished and (self.file.being_recorded or not self.file.header.finished))):
+        is_unfinished = self.file.being_recorded or not self.file.header.finished
+        if not (self._appended or (finished and is_unfinished) or self._holds_secrets(0)):
             return
         with self.writing():
             answered = self.index.steps
-            kept = [line for _, line in self._lines if not (line.started and line.id in answered)]
-            self.file.rewrite(replace(self.file.header, finished=finished or self.file.header.finished), kept)
+            kept = [line for line in self.lines() if not (line.started and line.id in answered)]
+            self.rewrite(replace(self.file.header, finished=finished or self.file.header.finished), kept)
+
+    def lines(self) -> list[Line]:
+        """The lines that count, in the file's order."""
+        return [line for number, line in self._lines if number not in self.index.left_out]
+
+    def rewrite(self, header: Header, lines: list[Line], *, is_in_use: bool = False) -> None:
+        """Replace the file, inside `writing`, and leave no known secret in it."""
+        self.file.rewrite(header, concealed(lines, self._secrets, with_arguments=not is_in_use))
+
+    def _holds_secrets(self, since: int) -> bool:
+        secrets = self._secrets
+        return len(secrets.learned) > since and secrets.appear_in(read_if_present(self.file.path), since)
+
+    def _hide_new_secrets(self) -> None:
+        """Take out of earlier answers what has just been named a secret, and out of the file what a merge left over."""
+        since, self._secrets_sought = self._secrets_sought, len(self._secrets.learned)
+        if self.index.left_out or self._holds_secrets(since):
+            self.rewrite(self.file.header, [Line(recording=True), *self.lines()], is_in_use=True)
+            self._load()
 
     @_collector_paused()
     def _load(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from replaybox._cassette.history import Key
-from replaybox._cassette.lines import Line, step_id
+from replaybox._cassette.lines import Line
 from replaybox._cassette.rules import Query, Rules
 
 SNAPSHOT = Query("", {}, Rules(read_only=True))
@@ -40,8 +40,7 @@ class Entry:
     def fingerprint(self) -> str:
         """Names the line, wherever it comes to stand in the file and however its answer is edited."""
         if not self._fingerprint:
-            line = self.line
-            self._fingerprint = line.id or step_id(line.after, line.tool, line.args or {}, f"read {line.repeat}")
+            self._fingerprint = self.line.name()
         return self._fingerprint
 
     def ancestors(self) -> Iterator[Entry]:

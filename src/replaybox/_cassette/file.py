@@ -6,12 +6,14 @@ Recording only appends. What the lines mean is in `index`.
 import codecs
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from io import FileIO
 from pathlib import Path
 
 import msgspec
 
+from replaybox._cassette.dropped_lines import Revisions, combined, current
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, from_json, to_json
 from replaybox._errors import SandboxError, how_to
 from replaybox._files import BriefLock, disk_errors, lock_path, replace_file, shown
@@ -28,6 +30,7 @@ class CassetteFile:
     """A cassette on disk, and how much of it this process has read."""
 
     header: Header
+    _revisions: Revisions
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -66,7 +69,12 @@ class CassetteFile:
             content = file.read()
         texts = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
         first = next((number for number, text in enumerate(texts, 1) if text.strip()), 1)
-        self.header = self._parse_header(first, texts[first - 1])
+        headers = [self._parse_header(first, texts[first - 1])]
+        if b'\n{"replaybox"' in content:
+            headers += filter(None, map(_header_in, texts[first:]))
+        headers = current(headers)
+        self.header, editions = combined(headers), {each.edition for each in headers}
+        self._revisions = Revisions(self.header)
         self.size, self._count = len(content), len(texts) - (not texts[-1])
         self._ends_in_newline = not texts[-1]
         self.being_recorded = False
@@ -79,19 +87,21 @@ class CassetteFile:
             except _MALFORMED as error:
                 if self.being_recorded and number == len(texts) and text:
                     self.size, self._count, self._ends_in_newline = len(content) - len(text), number - 1, True
-                elif text.strip() and not self._is_twin_header(text):
+                elif text.strip() and not self._is_twin_header(text, editions):
                     raise self._explain(number, text, error) from None
                 continue
             if line.recording:
                 self.being_recorded = True
             elif problem := line.problem():
                 raise self.damaged(number, problem)
-            else:
+            elif line.edition in editions and line.revision >= self._revisions.required(line):
                 lines.append((number, line))
         return lines
 
     def append(self, lines: list[Line]) -> Numbered:
         """Add to a file that is locked and not stale."""
+        for line in lines:
+            self._revisions.stamp(line)
         added = lines if self.being_recorded else [_RECORDING, *lines]
         content = (b"" if self._ends_in_newline else b"\n") + _serialise(added)
         with disk_errors("write", self.path), FileIO(self._name, "a") as file:
@@ -111,7 +121,7 @@ class CassetteFile:
 
     def rewrite(self, header: Header, lines: Iterable[Line]) -> None:
         """Replace the file, which must be locked. It has to be read again before further use."""
-        replace_file(self.path, to_json(header) + b"\n" + _serialise(lines))
+        replace_file(self.path, to_json(header) + b"\n" + _serialise(map(Revisions(header).stamp, lines)))
         self._stamp = None
 
     def _parse_header(self, number: int, text: bytes) -> Header:
@@ -130,13 +140,12 @@ class CassetteFile:
             problem = f"this is not a cassette's header in UTF-8 ({error})" if text.strip() else "the file is empty"
             raise self.damaged(number, problem, "Check the path") from None
 
-    def _is_twin_header(self, text: bytes) -> bool:
+    def _is_twin_header(self, text: bytes, editions: set[str]) -> bool:
         """Two git branches may each have begun the cassette. At one clock, their calls are of one world."""
-        try:
-            twin = msgspec.json.decode(text, type=Header)
-        except _MALFORMED:
+        if (twin := _header_in(text)) is None:
             return False
-        return (twin.replaybox, twin.clock) == (self.header.replaybox, self.header.clock)
+        is_replaced = twin.edition not in editions
+        return is_replaced or (twin.replaybox, twin.clock) == (self.header.replaybox, self.header.clock)
 
     def _explain(self, number: int, text: bytes, error: Exception) -> SandboxError:
         if text.startswith(_CONFLICT_MARKERS):
@@ -145,6 +154,12 @@ class CassetteFile:
             problem = "a second header: two branches each began this cassette, at different clocks"
             return self.damaged(number, problem, "Take the whole file from one of them")
         return self.damaged(number, f"this line is damaged ({error})")
+
+
+def _header_in(text: bytes) -> Header | None:
+    with suppress(*_MALFORMED):
+        return msgspec.json.decode(text, type=Header)
+    return None
 
 
 def _serialise(lines: Iterable[Line]) -> bytes:

@@ -13,6 +13,7 @@ from replaybox._cassette.generated.learning import Difference, disagreements
 from replaybox._cassette.history import History, Identity, Key
 from replaybox._cassette.lines import Answer, Line
 from replaybox._cassette.rules import Query, Rules
+from replaybox._cassette.twin_writes import TwinWrites
 from replaybox._cassette.wording import Changes, beyond_wording, changes_for, without_wording
 from replaybox._redaction.secrets import MARK
 from replaybox._values import Json
@@ -45,17 +46,23 @@ class Index:
             self.declare(each)
         self.former_read: Entry | None = None
         """A call that was recorded as a read and is now a write, so that no history mentions it."""
+        self.left_out: set[int] = set()
+        """The numbers of the lines that belong to a merged branch's own recording of a write."""
         self._file = file
         self._read = read
         self._cursors: dict[str, History] = {}
 
     def add(self, lines: Numbered) -> None:
         after, parent, history = None, None, History()
+        twins = TwinWrites()
         for number, line in lines:
             if line.options is not None:
                 continue
             if line.sample_of:
                 self._add_sample(number, line)
+                continue
+            if not twins.adapt(line):
+                self.left_out.add(number)
                 continue
             query = SNAPSHOT if line.args is None else self._read(line.tool, line.args)
             if line.started:
@@ -79,6 +86,8 @@ class Index:
                 self._offer(entry, entry)
             elif twin := self.steps.get(line.id):
                 self._check_twins(twin, entry)
+                twins.add(query, twin.line, line, self.tolerance(query.rules))
+                self.left_out.add(number)
             else:
                 self._add_step(entry, history)
                 after, parent = line.id, entry
@@ -179,7 +188,7 @@ class Index:
 
     def _check_twins(self, first: Entry, second: Entry) -> None:
         """Two git branches may each have recorded a call. That is fine only if they agree."""
-        if self.disagreements(first, second, exactly=bool(first.line.id)):
+        if self.disagreements(first, second):
             problem = f"it conflicts with line {first.number}, which gives another answer to the same call"
             raise self._file.damaged(second.number, problem, "Keep one of them and the lines that follow it")
 

@@ -32,6 +32,12 @@ class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     recorded: Moment
     finished: bool = True
     """False until the first recording ends well."""
+    edition: str = ""
+    """Names a fresh recording. Only the lines that carry this name count."""
+    replaces: tuple[str, ...] = ()
+    """The editions before this one."""
+    dropped: dict[str, int] = {}
+    """The names of the lines that were dropped or replaced, each with the revision that did so."""
 
 
 class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -99,9 +105,16 @@ class Line(Answer, forbid_unknown_fields=True):
     """This is that line's answer once more, given with other ignored values. It is a step of no history."""
     ignored: dict[str, dict[str, Any]] | None = None
     """A second sample's ignored values, by the id of their write, and under "" for the call itself."""
+    edition: str = ""
+    revision: int = 0
+    """With `edition`, this tells the line from a dropped one that a merge has brought back. See `dropped_lines`."""
     options: Rules | None = None
     recording: bool = False
     """A process was appending. Only then can the last line have been cut short by a crash."""
+
+    def name(self) -> str:
+        """The same wherever the line comes to stand in the file, and however its answer is edited."""
+        return self.id or step_id(self.after, self.tool, self.args or {}, f"read {self.repeat}")
 
     def problem(self) -> str | None:
         """What is wrong with a line whose fields each have the right type."""

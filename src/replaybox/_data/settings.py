@@ -22,6 +22,7 @@ from pydantic import (
 from replaybox._copies.postgres.definition import Postgres, check_database
 from replaybox._data.endpoint_patterns import Endpoint, parse_patterns
 from replaybox._data.options import Ids, ToolOptions, parse_options
+from replaybox._redaction.names import Exempt
 from replaybox._validation import Names, Timestamp, invalid
 
 Mode = Literal["replay", "record", "live"]
@@ -58,7 +59,7 @@ class SharedOptions(TypedDict, total=False):
     timezone: str
     live_hosts: str | Sequence[str]
     allow: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-    redact: str | re.Pattern[str] | Sequence[str | re.Pattern[str]]
+    redact: str | re.Pattern[str] | Sequence[str | re.Pattern[str]] | Mapping[str | re.Pattern[str], bool]
     timeout: float | None
     max_calls: int | None
     http: Mapping[str, Mapping[str, Any]]
@@ -110,8 +111,12 @@ class Settings(BaseModel):
     @field_validator("redact", mode="before")
     @classmethod
     def _parse_redact(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            if not all(hide is True or (hide is False and isinstance(item, str)) for item, hide in value.items()):
+                raise ValueError("map each entry to True to hide it, or a field's name to False to exempt it")
+            value = [item if hide else Exempt(item) for item, hide in value.items()]
         items = tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
-        if not all(isinstance(item, str | re.Pattern) for item in items):
+        if not all(isinstance(item, str | re.Pattern | Exempt) for item in items):
             raise ValueError("give field names, secret values or compiled patterns")
         return items
 

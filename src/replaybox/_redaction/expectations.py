@@ -15,7 +15,7 @@ from replaybox._redaction.vault import Vault
 from replaybox._values import Json, canonical
 
 type Path = tuple[str | int, ...]
-type _Choose = Callable[[_Slot, str], str | None]
+type _Choose = Callable[[_Slot, Json], str | None]
 
 _MOST_DOUBTS = 4
 _LEAD_IN = re.compile(r"(?:[^\W_]{1,16}\W{0,4}|\W{1,4})$")
@@ -52,11 +52,17 @@ class Expectations:
                     slots[around] = _Slot(*around)
                 slots[around].add(match[0])
 
+    def _places(self, arguments: Json) -> list[tuple[Path, _Slot]]:
+        known = self._slots.get(frozenset(arguments), {}) if type(arguments) is dict else {}
+        return [(path, slot) for path, slots in list(known.items()) for slot in list(slots.values())]
+
+    def identify(self, data: Json) -> Json:
+        """The data with the recorded placeholder wherever it holds the very secret that was hidden there."""
+        return _fill(data, self._places(data), lambda slot, value: self._vault.identify(value, slot.recorded))
+
     def apply(self, arguments: Json, conceal: Callable[[Json], Json]) -> Json:
         """The concealed arguments, with the recorded placeholder wherever they hold what stands for it here."""
-        known = self._slots.get(frozenset(arguments), {}) if type(arguments) is dict else {}
-        places = [(path, slot) for path, slots in list(known.items()) for slot in list(slots.values())]
-        arguments = _fill(arguments, places, lambda slot, text: self._vault.identify(text, slot.recorded))
+        places, arguments = self._places(arguments), self.identify(arguments)
         doubtful = [
             place
             for place in places
@@ -79,9 +85,9 @@ def _fill(arguments: Json, places: Iterable[tuple[Path, _Slot]], choose: _Choose
     return arguments
 
 
-def _for_dummy(dummies: dict[str, str], slot: _Slot, text: str) -> str | None:
+def _for_dummy(dummies: dict[str, str], slot: _Slot, text: Json) -> str | None:
     lacking = [(name, placeholder) for placeholder, name in slot.variables.items() if not os.environ.get(name)]
-    if len(lacking) != 1 or len(text) > 64 or _MEANT_TO_FAIL.search(text):
+    if type(text) is not str or len(lacking) != 1 or len(text) > 64 or _MEANT_TO_FAIL.search(text):
         return None
     name, placeholder = lacking[0]
     if not _DUMMY.search(text) and ("PASS" in name.upper() or not _DUMMY_KEY.search(text)):
@@ -105,7 +111,8 @@ class _Slot:
         if value is None and self.is_whole:
             return choose(self, "None") if self.variables else None
         if type(value) is not str:
-            return value
+            is_scalar = type(value) in (int, float) or (type(value) is dict and len(value) == 1)
+            return (self.is_whole and is_scalar and choose(self, value)) or value
         return self.pattern.sub(lambda m: m[0] if MARK in m[2] else m[1] + (choose(self, m[2]) or m[2]), value)
 
     def add(self, placeholder: str) -> None:

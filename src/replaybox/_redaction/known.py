@@ -1,14 +1,18 @@
 """Look for the exact values of secrets that are already known, in each spelling that they travel in."""
 
 import json
+import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
+from replaybox._redaction.names import is_slug
 from replaybox._redaction.shapes import Span
 
 _HEAD = 6
 _FEW = 48
 _UNMISTAKABLE = 12
+_NAME_GOES_ON = re.compile(r"[-_]?[A-Za-z0-9]")
+_NAME_BEGAN = re.compile(r"(?<=[A-Za-z0-9][-_])")
 
 
 def spellings(secret: str) -> dict[str, str]:
@@ -31,6 +35,7 @@ class KnownValues:
 
     def __init__(self) -> None:
         self._all: set[str] = set()
+        self.in_order: list[str] = []
         # The first few are searched for one by one. A run may learn thousands, which are found by how they start.
         self._few: tuple[str, ...] = ()
         self._lengths: dict[str, frozenset[int]] = {}
@@ -43,6 +48,7 @@ class KnownValues:
         if value in self._all:
             return
         self._all.add(value)
+        self.in_order.append(value)
         self.has_escapes |= not value.isascii() or not value.isprintable() or '"' in value or "\\" in value
         if len(self._few) < _FEW or len(value) < _HEAD:
             self._few += (value,)
@@ -57,6 +63,10 @@ class KnownValues:
 
     def spans(self, text: str) -> Iterator[Span]:
         for start, end in (*self._one_by_one(text), *(self._by_head(text) if self._lengths else ())):
+            # "db-credentials-volume" is another name, and tells nothing of a secret called "db-credentials".
+            is_part = _NAME_GOES_ON.match(text, end) or _NAME_BEGAN.match(text, start)
+            if is_part and text[start:end].islower() and is_slug(text[start:end]):
+                continue
             # A short secret inside a longer word or number is a coincidence.
             if end - start >= _UNMISTAKABLE or not (_joins(text, start) or _joins(text, end)):
                 yield start, end

@@ -6,8 +6,15 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-MARK = "REDACTED-"
-PLACEHOLDER = re.compile(rf"{MARK}(?:[0-9a-f]{{20}}|ENV-[A-Za-z0-9_]+(?:\.[a-z]+)?-END)")
+from replaybox._values.stand_ins import MARK
+
+__all__ = ["MARK", "PLACEHOLDER"]
+
+_CLAIMS = r"eyJ[\w-]{1,1000}+\.eyJ[\w-]{1,16000}+\."
+PLACEHOLDER = re.compile(
+    rf"{MARK}(?:[0-9a-f]{{20}}|ENV-[A-Za-z0-9_]+(?:\.[a-z]+)?-END)|{_CLAIMS}{MARK}JWT[0-9a-f]{{20}}", re.ASCII
+)
+_SIGNED_TOKEN = re.compile(rf"({_CLAIMS})[\w-]{{8,}}", re.ASCII)
 _VARIABLE = f"{MARK}ENV-"
 _SALT = b"replaybox secret"
 _RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
@@ -22,6 +29,21 @@ def for_value(secret: str) -> str:
     else:
         digest = hashlib.scrypt(content, salt=_SALT, n=2**12, r=8, p=1, dklen=10)
     return MARK + digest.hex()
+
+
+def with_claims(secret: str) -> str | None:
+    """For a signed JWT, a placeholder that is one too: the same header and claims, and a digest for a signature."""
+    match = _SIGNED_TOKEN.fullmatch(secret)
+    # The three letters bring the signature to a length that is valid in base64.
+    return match and f"{match[1]}{MARK}JWT{for_value(secret).removeprefix(MARK)}"
+
+
+def claims_of(token: str) -> str:
+    """The JSON in the middle of a JWT."""
+    try:
+        return base64.urlsafe_b64decode(token.split(".")[1] + "==").decode()
+    except ValueError:
+        return ""
 
 
 def for_variable(name: str, spelling: str = "") -> str:

@@ -1,28 +1,34 @@
 """Swap the secrets in encoded values for placeholders before they reach the disk, and back for live calls.
 
-This module walks the data. What counts as a secret is decided in `names`, `shapes` and `vault`.
+This module walks the data. What counts as a secret is decided in `names`, `shapes`, `layouts`, `commands` and `vault`.
 """
 
 import base64
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
+from itertools import combinations
+from operator import getitem
 from typing import NamedTuple
 
 from replaybox._errors import SandboxError
+from replaybox._redaction import commands, layouts
 from replaybox._redaction.expectations import Expectations
-from replaybox._redaction.names import Rule, hands_out_credential
+from replaybox._redaction.names import Exempt, Rule, hands_out_credential, is_field_name
 from replaybox._redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._redaction.text import TextConcealer
 from replaybox._redaction.vault import Vault
-from replaybox._values import Json, json_layout
+from replaybox._values import Json, json_layout, stand_ins
+from replaybox._values.diff import differences
+from replaybox._values.forms import INT_LIMIT
 from replaybox._values.scalars import READERS
+from replaybox._values.walk import replaced
 
 __all__ = ["MARK", "PLACEHOLDER", "Secrets"]
 
-_FIELD_NAME = re.compile(r"[a-z]{1,11}|[a-z]+(?:_[a-z]+)+\d?|[a-z]+(?:[A-Z][a-z]+)+|[Xx](?:-[A-Za-z]+)+|[A-Z]{1,4}")
 _VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
 # Tags that name parts of a class, and tags whose text must keep its syntax.
 _STRUCTURE = {
@@ -40,6 +46,9 @@ _STRUCTURE = {
 _FIXED_SYNTAX = READERS.keys() - {"$base64", "$bytearray", "$bytes", "$path", "$posixpath", "$str", "$windowspath"}
 _WRAPPERS = {"$bytearray", "$bytes", "$frozendict", "$frozenset", "$set", "$str", "$tuple", "$value", "value", "root"}
 _LONGEST_TOKEN = 4_000
+_MOST_GUESSES = 40
+_MOST_VARIED = 4
+_WORD = re.compile(r"""[^\s"'`]{6,}""")
 _MOST_REMEMBERED = 20_000
 _MOST_REMEMBERED_BYTES = 24_000_000
 
@@ -59,11 +68,13 @@ class Secrets:
     is spelled like a name. Each pattern hides what it matches, or its group called `secret`.
     """
 
-    def __init__(self, redact: Sequence[str | re.Pattern[str]] = ()) -> None:
-        strings, patterns = _strings_and_patterns(redact)
+    def __init__(self, redact: Sequence[str | re.Pattern[str] | Exempt] = ()) -> None:
+        strings, patterns, exempt = _by_kind(redact)
         literals = {text for text in strings if not _is_name(text)}
-        self._vault = Vault(frozenset(text for text in strings if text in literals or text.isupper()), literals)
-        self._text = TextConcealer(self._vault, strings, patterns)
+        named = frozenset(text for text in strings if text in literals or text.isupper())
+        self._vault = Vault(named, literals, self._are_plain_claims)
+        self._text = TextConcealer(self._vault, strings, patterns, exempt)
+        self._reported: set[str] = set()
         self._expectations = Expectations(self._vault)
         self._clean = _KnownClean(0, set(), set())
         self._remembered_bytes = 0
@@ -83,7 +94,7 @@ class Secrets:
 
     def note_bare_answer(self, tool: str, text: str) -> None:
         """An answer that is one string has no field to name it, but `login` and `get_api_key` do."""
-        if len(text) <= _LONGEST_TOKEN and hands_out_credential(tool, text):
+        if len(text) <= _LONGEST_TOKEN and hands_out_credential(tool, text) and not self._text.is_exempt(tool):
             self._vault.hide(text)
 
     def expect(self, recorded_arguments: Json) -> None:
@@ -96,6 +107,54 @@ class Secrets:
             return self.conceal(arguments)
         self._vault.refresh()
         return self._expectations.apply(arguments, self.conceal)
+
+    def less_concealed(self, arguments: Json, given: set[str]) -> Iterator[Json]:
+        """Concealed arguments as they were stored at a time when some of the `given` secrets were taken for data."""
+        for size in range(len(given), 0, -1) if len(given) <= _MOST_VARIED else [len(given)]:
+            yield from (self.reveal_only(arguments, set(some)) for some in combinations(sorted(given), size))
+
+    def reconcile(self, recorded: Json, live: Json) -> tuple[Json, Json]:
+        """Two answers to one call with the same secrets hidden, though only one was made where they were known."""
+        if MARK in json.dumps(recorded):
+            # Earlier releases stored a hidden number or UUID as bare text.
+            untyped = {
+                path: self._vault.hide_as_text(self.reveal(new))
+                for path, old, new in differences(recorded, live)
+                if type(old) is str and PLACEHOLDER.fullmatch(old) and type(new) is dict and _is_hidden_scalar(new)
+            }
+            places = Expectations(self._vault)
+            places.add(recorded)
+            live = places.identify(replaced(live, untyped))
+        return self.conceal(recorded), self.conceal(live)
+
+    def look_for(self, stored: bytes, text: str) -> None:
+        """Learn each word of the text that a placeholder in `stored` stands for. Another process may have named it."""
+        if MARK.encode() not in stored:
+            return
+        found = set(PLACEHOLDER.findall(stored.decode(errors="replace")))
+        if unknown := {each for each in found if "-ENV-" not in each and not self._vault.knows(each)}:
+            words = (each for word in _WORD.findall(text) for each in (word.strip(".,;:()"), word))
+            # Each guess costs a slow digest, so plain words are passed over.
+            for word in [word for word in dict.fromkeys(words) if not word.strip(".,;:()?!").isalpha()][:_MOST_GUESSES]:
+                self._vault.identify(word, unknown)
+
+    @property
+    def learned(self) -> Sequence[str]:
+        """Each spelling of each secret that was met, oldest first. What was stored earlier may still hold one."""
+        return self._vault.learned.in_order
+
+    def appear_in(self, stored: bytes, since: int = 0) -> bool:
+        """Whether serialised JSON may hold one of the secrets that were learned after the first `since`."""
+        spelled = (json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace") for text in self.learned[since:])
+        return any(text in stored for text in spelled)
+
+    def notices(self) -> list[str]:
+        """Tell, once for each, of the fields that were hidden though their names cannot say that they are secret."""
+        new = [name for name in list(self._text.doubtful) if name not in self._reported]
+        self._reported.update(new)
+        if not new:
+            return []
+        return [f'Hidden as secrets: {", ".join(new)}. If one is plain data, exempt it: redact={{"{new[0]}": False}}.']
 
     def might_hold(self, raw: bytes) -> bool:
         """False only if `conceal` would leave this serialised JSON as it is."""
@@ -129,13 +188,23 @@ class Secrets:
         self._vault.refresh()
         return _replace_placeholders(data, self._vault.value_of)
 
+    @staticmethod
+    def without_stand_ins(data: Json) -> Json:
+        """The data with the placeholder for each made-up number or UUID that the agent was given."""
+        text = json.dumps(data)
+        return json.loads(stand_ins.to_placeholders(text)) if stand_ins.might_be_in(text) else data
+
     def spelled_out(self, data: Json) -> set[str]:
         """The placeholders of the secrets whose real values the data holds."""
+        data = self.without_stand_ins(data)
         return set(PLACEHOLDER.findall(json.dumps(self.conceal(data)))) - set(PLACEHOLDER.findall(json.dumps(data)))
 
     def reveal_only(self, data: Json, placeholders: set[str]) -> Json:
         """For the secrets that a trial has itself spelled out, which it knows when replayed as when recorded."""
         return _replace_placeholders(data, lambda name: self._vault.value_of(name) if name in placeholders else name)
+
+    def _are_plain_claims(self, claims: str) -> bool:
+        return bool(claims) and self._conceal_string(claims, Rule.DATA, set()) == claims
 
     def _known_clean(self) -> _KnownClean:
         self._vault.refresh()
@@ -154,7 +223,9 @@ class Secrets:
         if kind is list or kind is tuple:
             return self._conceal_list(data, rule, plain)
         # A small number under a secret name is a count or a flag.
-        if (kind is int and rule is Rule.SECRET and data >= 1000) or (rule is Rule.REDACT and kind in (int, float)):
+        if (kind is int and rule >= Rule.UNLESS_PATH and data >= 1000) or (
+            rule is Rule.REDACT and kind in (int, float)
+        ):
             return self._vault.hide_data(data)
         return data
 
@@ -177,6 +248,7 @@ class Secrets:
         return text
 
     def _conceal_list(self, items: Json, rule: Rule, plain: set[str]) -> Json:
+        items = self._conceal_command(self._conceal_named(items, layouts.in_list(items, self._text.rule_for), plain))
         changed = None
         for index, item in enumerate(items):
             own = rule
@@ -187,19 +259,41 @@ class Secrets:
                 changed[index] = hidden
         return changed or items
 
+    def _conceal_named(self, data: Json, found: Iterable[layouts.Named], plain: set[str]) -> Json:
+        changes = {}
+        for path, name, rule in found:
+            value = reduce(getitem, path, data)
+            if (hidden := self._conceal(value, rule, plain)) is not value:
+                changes[path] = hidden
+                self._text.note_hidden(name, rule)
+        return replaced(data, changes)
+
+    def _conceal_command(self, words: Json) -> Json:
+        """Hide the password in a command that is given as a list of words."""
+        if not (1 < len(words) < 100 and all(type(word) is str for word in words)):
+            return words
+        line = " ".join(words)
+        for secret in {line[start:end] for start, end in commands.passwords(line)}:
+            for position, word in enumerate(words):
+                if word == secret or word.endswith((f":{secret}", f"-p{secret}")):
+                    words = replaced(words, {(position,): word.removesuffix(secret) + self._vault.hide(secret)})
+        return words
+
     def _rule_after(self, name: str, value: Json, *, is_pair: bool) -> Rule:
         """A value may follow its name: in a command line, or in a pair such as a header."""
         if name.startswith("--") and "=" not in name:
             return Rule.DATA if type(value) is str and value.startswith("-") else self._text.rule_for(name)
         # ["password", "email"] is a list of names, and ["My password", ...] is prose.
-        if not is_pair or " " in name or (type(value) is str and _FIELD_NAME.fullmatch(value)):
+        if not is_pair or " " in name or (type(value) is str and is_field_name(value)):
             return Rule.DATA
         return self._text.rule_for(name)
 
     def _conceal_mapping(self, data: Json, rule: Rule, plain: set[str]) -> Json:
+        if len(data) > 1:
+            data = self._conceal_named(data, layouts.in_mapping(data, self._text.rule_for), plain)
         changes = {}
         for key, item in data.items():
-            if not rule and key in plain and key != "value":
+            if not rule and key in plain:
                 if type(item) is str and item in plain:
                     continue
                 name, hidden = key, self._conceal(item, rule, plain)
@@ -213,7 +307,9 @@ class Secrets:
                 name, hidden = key, _change_base64(item, lambda text: self._text.conceal(text, rule))
             else:
                 name = self._conceal_string(key, Rule.DATA, plain)
-                hidden = self._conceal(item, self._rule_for_entry(data, key, rule), plain)
+                hidden = self._conceal(item, own := self._rule_for_entry(data, key, rule), plain)
+                if own and hidden is not item and type(item) is not list:
+                    self._text.note_hidden(key, self._text.rule_for(key))
             if hidden is not item or name is not key:
                 changes[key] = name, hidden
         return dict(changes.get(key, (key, item)) for key, item in data.items()) if changes else data
@@ -230,8 +326,8 @@ class Secrets:
     def _rule_for_entry(self, data: Json, key: str, outer: Rule) -> Rule:
         if outer is Rule.REDACT or key == "$secret":
             return Rule.REDACT
-        if key == "value" and type(name := data.get("name", data.get("key"))) is str:
-            outer = max(outer, self._text.rule_for(name))
+        if self._text.is_exempt(key):
+            return Rule.DATA
         if key in _WRAPPERS:
             return outer
         # Under "api_keys" or "cookies" the keys are labels. The value tells them from the rest of a JSON schema.
@@ -243,6 +339,11 @@ class Secrets:
 
     def _conceal_whole(self, data: Json, content: Json, rule: Rule) -> Json:
         """For a UUID, a date and the like, which could not be read back with a placeholder inside."""
+        if type(content) is str and "$member" not in data:
+            if MARK in content:
+                return data
+            if (placeholder := stand_ins.to_placeholders(content)) != content:
+                return dict.fromkeys(data, placeholder)
         if rule is Rule.REDACT or (
             "$member" not in data
             and type(content) is str
@@ -250,6 +351,10 @@ class Secrets:
         ):
             return self._vault.hide_data(data)
         return data
+
+
+def _is_hidden_scalar(data: Json) -> bool:
+    return len(data) == 1 and any(str(data.get(tag)).startswith(MARK) for tag in ("$int", "$decimal", "$uuid"))
 
 
 def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
@@ -267,6 +372,8 @@ def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
             return [replace(item) for item in part]
         if type(part) is not dict:
             return part
+        if _is_hidden_scalar(part) and "$int" in part and (digits := in_text(part["$int"])).lstrip("-").isdigit():
+            return int(digits) if -INT_LIMIT <= int(digits) < INT_LIMIT else {"$int": digits}
         return {
             in_text(key): _change_base64(item, in_text) if key == "$base64" else replace(item)
             for key, item in part.items()
@@ -275,23 +382,25 @@ def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
     return replace(data)
 
 
-def _strings_and_patterns(redact: Sequence[str | re.Pattern[str]]) -> tuple[list[str], list[re.Pattern[str]]]:
-    strings, patterns = [], []
+def _by_kind(redact: Sequence[str | re.Pattern[str] | Exempt]) -> tuple[list[str], list[re.Pattern[str]], list[str]]:
+    strings, patterns, exempt = [], [], []
     for entry in [redact] if isinstance(redact, str | re.Pattern) else redact:
         if isinstance(entry, re.Pattern) and isinstance(entry.pattern, str):
             patterns.append(entry)
+        elif isinstance(entry, Exempt):
+            exempt.append(entry.name)
         elif not isinstance(entry, str):
             raise SandboxError(
                 f"`redact` takes field names, secret values and compiled text patterns, not {type(entry).__name__}."
             )
         elif entry:
             strings.append(entry)
-    return strings, patterns
+    return strings, patterns, exempt
 
 
 def _is_name(text: str) -> bool:
     is_variable = _VARIABLE_NAME.fullmatch(text) or (text.isupper() and text in os.environ)
-    return bool(is_variable or _FIELD_NAME.fullmatch(text))
+    return bool(is_variable or is_field_name(text))
 
 
 def _change_base64(encoded: Json, change: Callable[[str], str]) -> Json:

@@ -34,13 +34,30 @@ _TOKENS = {
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
         r"(?:[\w+/=\s\\:,]|-(?!-))++(?:-----END [A-Z ]+-----)?"
     ),
+    # The prefixes of other services' tokens, which end in an underscore or a hyphen.
+    "_": (
+        r"(?:shp(?:at|ca|pa|ss)|do[por]_v1|lin_(?:api|oauth)|ntn|secret|sbp|sb_secret|glsa|glc|dckr_pat|r8|pcsk|figd"
+        r"|sntry[su]|lsv2_(?:pt|sk)|pscale_(?:tkn|pw|oauth)|rubygems)_(?=[\w-]{0,40}?[A-Za-z0-9]{20})[\w=-]{24,}"
+    ),
+    "-": (
+        r"(?:gl(?:dt|rt|ft|ptt|cbt|oas|soat|agent)|xapp|xai|pplx|tvly|nvapi|GOCSPX|sq0(?:atp|csp)|PMAK|xkeysib|pul"
+        r"|pat-(?:na|eu)1|AGE-SECRET-KEY)-(?=[\w-]{0,40}?[A-Za-z0-9]{12})[\w-]{24,}"
+    ),
+    "hvs.": r"hvs\.[\w-]{24,}",
+    "dp.": r"dp\.(?:pt|st|sa|ct)\.[\w.-]{40,}",
+    "dapi": r"dapi[0-9a-f]{32}",
+    "ATATT3": r"ATATT3[\w=-]{100,}",
+    ":AA": r"(?:bot)?(?<!\d)(\d{8,10}:AA[\w-]{33})",
+    "api/webhooks/": r"api/webhooks/\d+/([\w-]{16,})",
     "earer ": r"[Bb]earer +((?=[\w.~+/-]{0,40}\d|[\w.~+/-]{20}|[A-Za-z]++[_-][\w-]{8})[\w.~+/-]{5,}[\w~+/-]=*)",
     "Basic ": r"Basic +([A-Za-z0-9+/]{4,}={0,2})",
 }
+# Names that hold a credential in a URL, though they seldom do in JSON.
+_URL_KEY = r"[?&]((?i:key|app_?id|app_?key|signature))=([\w%.+-]{16,}+=*+)(?!/)"
 _SHAPES = _TOKENS | {"@": _URL_PASSWORD}
 # Looking for one rare character is faster still.
 _SIGNS = {"gh": "_", "xox": "-"}
-_SEARCHES = [(_SIGNS.get(hint) or min(hint), hint, shape) for hint, shape in _SHAPES.items()]
+_SEARCHES = [(_SIGNS.get(hint) or min(hint), hint, shape) for hint, shape in (_SHAPES | {"=": _URL_KEY}).items()]
 # A token starts a word. An escape such as \n or %20 ends the word before it.
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 
@@ -80,10 +97,19 @@ def tokens(text: str) -> Iterator[Span]:
                 start -= 2 if text[start - 2 : start] == "gs" else 1
             if hint == "@":
                 wanted = names.holds_secret(Rule.SECRET, match[1])
+            elif hint in ("sk-", "_", "-") and names.is_slug(match[0]):
+                wanted = False
             else:
                 wanted = bool(_WORD_START.match(text, start)) and (hint != "Basic " or bool(basic_password(match[1])))
             if wanted:
                 yield match.span(1) if match.re.groups else (start, match.end())
+
+
+def url_keys(text: str) -> Iterator[tuple[str, Span]]:
+    """Each generated value that a URL passes as its key, with the name that it has there."""
+    for match in _compiled(_URL_KEY).finditer(text) if "=" in text else ():
+        if names.looks_generated(match[2]) and "." not in match[2]:
+            yield match[1], match.span(2)
 
 
 def url_password(text: str) -> str | None:
@@ -98,14 +124,14 @@ def assigned(text: str, rule_for: Callable[[str], Rule]) -> Iterator[Span]:
         if match.start() >= done and (rule := rule_for(match[1])):
             (start, done), is_literal = _value_after(match, rule)
             if is_literal:
-                yield from _within(text, (start, done), rule)
+                yield from within(text, (start, done), rule)
     if "</" not in text and "--" not in text:
         return
     for match in _ELEMENT_OR_OPTION.finditer(text):
         if match[1]:
-            yield from _within(text, match.span(2), rule_for(match[1]))
+            yield from within(text, match.span(2), rule_for(match[1]))
         elif _is_no_word(match[4]):
-            yield from _within(text, match.span(4), rule_for(match[3]))
+            yield from within(text, match.span(4), rule_for(match[3]))
 
 
 def within_field(value: str, rule: Rule) -> Iterator[Span]:
@@ -126,7 +152,8 @@ def _is_new_secret(rule: Rule, value: str) -> bool:
     return MARK not in value and names.holds_secret(rule, value)
 
 
-def _within(text: str, value: Span, rule: Rule) -> Iterator[Span]:
+def within(text: str, value: Span, rule: Rule) -> Iterator[Span]:
+    """The secret parts of one stretch of a text."""
     offset, stop = value
     if rule:
         yield from ((offset + start, offset + end) for start, end in within_field(text[offset:stop], rule))
@@ -151,6 +178,8 @@ def _value_after(assignment: re.Match[str], rule: Rule) -> tuple[Span, bool]:
         return (start, end), False
     value = text[start:end].rstrip(".")
     is_setting = is_tight and (name.isupper() or name.startswith("--") or text.startswith("&", end))
+    if not is_tight and rule is not Rule.REDACT and names.is_prose(value):
+        return (start, start), False  # A link may have secrets of its own, so the search goes on inside it.
     return (start, start + len(value)), rule is Rule.REDACT or is_setting or _is_no_word(value)
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, unquote_plus
@@ -67,10 +67,16 @@ def _variables() -> Mapping[Any, Any]:
     return getattr(os.environ, "_data", os.environ)
 
 
+def _for_data(data: Json) -> str:
+    return placeholders.for_value(f"\0{canonical(data).decode()}")
+
+
 class Vault:
     """The secrets met so far. Shared by threads."""
 
-    def __init__(self, named: frozenset[str], literals: Iterable[str]) -> None:
+    def __init__(self, named: frozenset[str], literals: Iterable[str], is_plain: Callable[[str], bool]) -> None:
+        """`is_plain` says whether a token's claims hold no secret of their own, and so may stay readable."""
+        self._is_plain = is_plain
         self.environment = _current_environment(named)
         self.learned = KnownValues()
         # Goes up whenever text that was clean before may no longer be.
@@ -107,18 +113,37 @@ class Vault:
         if placeholder is None or self._values.setdefault(placeholder, secret) != secret:
             placeholder = placeholders.for_value(secret)
             self._values[placeholder] = secret
+            if (readable := placeholders.with_claims(secret)) and self._is_plain(placeholders.claims_of(secret)):
+                placeholder = readable
+                self._values[placeholder] = secret
         self._notice(secret)
         return self._placeholders.setdefault(secret, placeholder)
 
-    def hide_data(self, data: Json) -> str:
-        """The placeholder of a secret that is not text, such as a number or a UUID."""
-        placeholder = placeholders.for_value(f"\0{canonical(data).decode()}")
+    def hide_data(self, data: Json) -> Json:
+        """The stored form of a secret that is not text. An integer, a decimal and a UUID keep their types."""
+        tagged = {"$int": data} if type(data) is int else data
+        tag, content = next(iter(tagged.items())) if type(tagged) is dict else ("", "")
+        if tag not in ("$int", "$decimal", "$uuid"):
+            return self.hide_as_text(data)
+        placeholder = placeholders.for_value(str(content))
+        self._values[placeholder] = str(content)
+        self._notice(str(content))
+        return {tag: placeholder}
+
+    def hide_as_text(self, data: Json) -> str:
+        """A placeholder that stands for the whole of a value, with its type."""
+        placeholder = _for_data(data)
         self._values[placeholder] = data
         self._notice(str(next(iter(data.values())) if type(data) is dict else data))
         return placeholder
 
-    def identify(self, text: str, recorded: set[str]) -> str | None:
-        """Which of the recorded placeholders stands for exactly this text."""
+    def knows(self, placeholder: str) -> bool:
+        return placeholder in self._values or placeholder in self.environment.values
+
+    def identify(self, text: Json, recorded: set[str]) -> str | None:
+        """Which of the recorded placeholders stands for exactly this value."""
+        if type(text) is not str:
+            return self.hide_as_text(text) if _for_data(text) in recorded else None
         own = self._placeholders.get(text) or self.environment.placeholders.get(text)
         if own in recorded:
             return self.hide(text)
@@ -127,10 +152,11 @@ class Vault:
                 return placeholder
         # Only a secret that is looked for in text can have been found in a place that does not name it.
         is_candidate = own is not None or names.is_distinctive(text)
-        if is_candidate and (placeholder := placeholders.for_value(text)) in recorded:
-            self._values[placeholder] = text
-            self.hide(text)
-            return placeholder
+        for digest in (placeholders.for_value(text), placeholders.with_claims(text)) if is_candidate else ():
+            if digest is not None and digest in recorded:
+                self._values[digest] = text
+                self.hide(text)
+                return digest
         return None
 
     def value_of(self, placeholder: str) -> Json:

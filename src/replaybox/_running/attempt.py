@@ -147,7 +147,7 @@ class Attempt:
         )
         record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
         if trial.mode == "record":
-            record.notices = trial.answering.notices
+            record.notices = [*trial.secrets.notices(), *trial.answering.notices]
             record.new_calls = trial.answering.new_calls
             record.reused_calls = sum(call.source == "cassette" for call in record.calls)
         if MODEL_TRAFFIC.of(trial).exchanges:

@@ -2,21 +2,23 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from replaybox._cassette.cassette import replace_cassette
 from replaybox._cassette.lines import storable_text
 from replaybox._errors import SandboxError
-from replaybox._files import cassette_path, replace_file
+from replaybox._files import cassette_path
 from replaybox._integrations.hooks import opened
 from replaybox._integrations.llm.limiter import Limiter
 from replaybox._isolation.clock import real_now
 from replaybox._isolation.waiting import is_async
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
+from replaybox._running.late_secrets import hide_late_secrets
 from replaybox._running.pool import Executor, Pool
 from replaybox._running.provenance import cassettes_digest, provenance
 from replaybox._running.run_options import RunOptions
@@ -71,8 +73,9 @@ class Evaluation:
     def run(self, on_trial: Callable[[Verdict], None] = lambda verdict: None) -> Result:
         counts = {id: len(indexes) for id, indexes in self.due.items()}
         contexts = TaskContexts(self.suite, self._settings, self.mode, self.folder, counts)
-        with closing(contexts), self._executor(contexts, sum(counts.values())) as execute:
+        with ExitStack() as last, closing(contexts), self._executor(contexts, sum(counts.values())) as execute:
             run = self._start()
+            last.callback(self._hide_late_secrets, run, contexts)
             contexts.drafts = run.folder / DRAFTS if self.info.fresh else None
             if not self.options.resume:
                 contexts.exempt_first_recordings()
@@ -187,6 +190,10 @@ class Evaluation:
             begun = {each.index for each in run.summaries(id)}
             yield from (Job(id, index, run.line(id, index) if index in begun else None) for index in indexes)
 
+    def _hide_late_secrets(self, run: Run, contexts: TaskContexts) -> None:
+        with opened(self._settings):
+            self.info = hide_late_secrets(run, contexts)
+
     def _finish(self, run: Run) -> Result:
         if self.mode != "live":
             cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.suite.tasks)
@@ -202,7 +209,7 @@ class Evaluation:
             if ended_badly and cassette.exists():
                 self.kept_cassettes.append(task.id)
             elif draft.exists():
-                replace_file(cassette, draft.read_bytes())
+                replace_cassette(cassette, draft)
         if not self.kept_cassettes:
             run.save_info(self.info.model_copy(update={"fresh": False}))
             self.info = run.info

@@ -9,11 +9,12 @@ from types import TracebackType
 from typing import Any, Self, Unpack
 lazy import logging
 
+from replaybox._cassette.cassette import replace_cassette
 from replaybox._data.outcome import Outcome, State
 from replaybox._data.settings import MODES, Mode, SharedOptions, parse_settings
 from replaybox._data.task import Task
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped, how_to
-from replaybox._files import disk_errors, project_root, replace_file
+from replaybox._files import disk_errors, project_root
 from replaybox._integrations.hooks import TOOLS, opened
 from replaybox._integrations.llm.keys import dummy_keys, providers_of_cassette
 from replaybox._isolation.callers import caller
@@ -155,13 +156,14 @@ class Sandbox:
                         await trial.answering.take_snapshot(wait)
             finally:
                 self._outcome = _outcome_of(trial, trial.close())
-            for notice in dict.fromkeys(trial.answering.notices):
+            hidden = trial.secrets.notices() if trial.mode == "record" else []
+            for notice in dict.fromkeys([*trial.answering.notices, *hidden]):
                 logging.getLogger("replaybox").warning("%s", trial.secrets.conceal(notice))
             ended_well = error is None and not (trial.stopped or trial.fault)
             if trial.cassette and trial.mode == "record":
                 trial.cassette.close(finished=ended_well)
                 if ended_well and trial.task_context.path != self.path:
-                    replace_file(self.path, trial.task_context.path.read_bytes())
+                    replace_cassette(self.path, trial.task_context.path)
         if not isinstance(error, KeyboardInterrupt):
             raise_why_stopped(trial, error)
 

@@ -118,6 +118,10 @@ class Run:
         self.info = info
         replace_file(self.folder / INFO, info.model_dump_json(exclude_none=True).encode() + b"\n")
 
+    def replace_trials(self, lines: bytes) -> None:
+        replace_file(self.folder / TRIALS, lines)
+        self._located = None
+
     @contextmanager
     def appending(self) -> Iterator[Callable[[bytes], None]]:
         """A function that stores a trial's line at once. A later line for the same trial replaces the earlier."""

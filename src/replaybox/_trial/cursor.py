@@ -72,13 +72,16 @@ class Cursor:
             step = step.parent
 
     def _query(self, call: ToolCall, args: dict[str, Json]) -> Query:
-        tool = call.tool
+        tool, secrets = call.tool, self._trial.secrets
         query = Query(tool.name, args, tool.rules)
         # Arguments that equal recorded ones hold no secret, so the common case skips the search for one.
         is_new = query.free or query.identity not in self.cassette.index.calls
-        if is_new and (concealed := self._trial.secrets.conceal_arguments(args)) is not args:
+        if is_new and (concealed := secrets.conceal_arguments(args)) is not args:
             query = Query(tool.name, concealed, tool.rules)
-            self._given_secrets |= self._trial.secrets.spelled_out(args)
+            self._given_secrets |= (given := secrets.spelled_out(args))
+            if query.identity not in (calls := self.cassette.index.calls):
+                forms = (Query(tool.name, each, tool.rules) for each in secrets.less_concealed(concealed, given))
+                query = next((each for each in forms if each.identity in calls and each.free == query.free), query)
         return query
 
     def arrive(self, call: ToolCall, args: dict[str, Json]) -> Entry | None:

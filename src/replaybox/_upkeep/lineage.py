@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import pairwise
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.dropped_lines import dropping
+from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Identity
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import Line
@@ -83,18 +84,18 @@ def rewrite(cassette: Cassette, dropped: Collection[Entry], answers: Mapping[Ent
     gone = {entry.fingerprint(): entry for entry in dropped}
     replaced = {entry.fingerprint(): line for entry, line in answers.items()}
     lines = []
-    for number, line in cassette.file.read():
+    for line in cassette.lines():
         if line.sample_of:
             if line.sample_of not in gone and line.sample_of not in replaced:
                 lines.append(line)
             continue
-        name = "" if line.options is not None or line.started else Entry(number, line, SNAPSHOT, None).fingerprint()
+        name = "" if line.options is not None or line.started else line.name()
         if name not in gone:
             lines.append(replaced.get(name, line))
         elif is_write(gone[name]) and not (has_setup or line.same_as):
             # Nothing will undo it, so recording must go on knowing that the backend has seen it.
             lines.append(Line(tool=line.tool, args=line.args, id=line.id, after=line.after, started=True))
-    cassette.file.rewrite(cassette.file.header, lines)
+    cassette.rewrite(dropping(cassette.file.header, [entry.line for entry in (*dropped, *answers)]), lines)
 
 
 def repeat_of(entry: Entry) -> int:

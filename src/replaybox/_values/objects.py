@@ -4,8 +4,9 @@ import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from enum import Enum, Flag
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -133,6 +134,10 @@ def _mapping_form(cls: type) -> Form:
             return data | {"$attributes": "items"}
         if isinstance(mapping, defaultdict) and mapping.default_factory in _FACTORIES.values():
             data["$factory"] = mapping.default_factory.__name__  # type: ignore[union-attr]
+        elif isinstance(mapping, defaultdict) and mapping.default_factory and out.may_read_streams:
+            data["$default"] = out.value(mapping.default_factory())
+            if out.value(mapping.default_factory()) != data["$default"]:
+                raise Refusal("a defaultdict whose default differs each time", "Return dict(...) of it.")
         return data | records.other_attributes(mapping, (), out)
 
     def build(fields: dict[Any, Any], tags: Fields) -> Any:
@@ -141,6 +146,8 @@ def _mapping_form(cls: type) -> Form:
             base.__setitem__(mapping, key, item)
         if isinstance(mapping, defaultdict):
             mapping.default_factory = _FACTORIES.get(tags.get("$factory", ""))
+            if "$default" in tags:
+                mapping.default_factory = partial(deepcopy, tags["$default"])
         if tags.get("$attributes") == "items":
             object.__setattr__(mapping, "__dict__", mapping)
         else:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
-from uuid import UUID
 lazy import fractions
 lazy import ipaddress
 lazy import zoneinfo
 
+from replaybox._values import stand_ins
 from replaybox._values.forms import Fields, Json
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
@@ -117,10 +117,10 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "$complex": complex,
     "$date": dt.date.fromisoformat,
     "$datetime": lambda text: _read_moment(dt.datetime, text) if "[" in text else dt.datetime.fromisoformat(text),
-    "$decimal": Decimal,
+    "$decimal": lambda text: Decimal(stand_ins.number_for(text)),
     "$float": float,
     "$fraction": lambda parts: fractions.Fraction(*map(int, parts)),
-    "$int": lambda text: int(text, 0),
+    "$int": lambda text: int(stand_ins.number_for(text), 0),
     "$interface": lambda text: ipaddress.ip_interface(text),
     "$ip": lambda text: ipaddress.ip_address(text),
     "$network": lambda text: ipaddress.ip_network(text),
@@ -130,7 +130,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "$time": lambda text: _read_moment(dt.time, text),
     "$timedelta": lambda parts: dt.timedelta(*parts),
     "$timezone": lambda text: _read_moment(dt.time, text).tzinfo,
-    "$uuid": UUID,
+    "$uuid": stand_ins.uuid_for,
     "$windowspath": PureWindowsPath,
     "$zone": lambda key: zoneinfo.ZoneInfo(key),
 }

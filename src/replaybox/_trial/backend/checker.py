@@ -72,6 +72,7 @@ class Checker:
     def live_arguments(self, call: ToolCall) -> Arguments:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
         query, given, secrets = call.query, call.record.encoded_args, self._trial.secrets
+        given = secrets.without_stand_ins(given)
         for values, stop in self._stale:
             if value := staleness.carried(given, values):
                 raise CannotGoOn(misses.stale_value(call, value, stop))
@@ -95,7 +96,10 @@ class Checker:
     def compare(self, entry: Entry, query: Query, live: Data, writes: Writes) -> list[Difference]:
         """Learn today's generated values from a line's live answer, and return what else differs."""
         changes = changes_for(entry, query, writes)
-        recorded, live = without_wording(entry.line.data(), changes), without_wording(live, changes)
+        recorded, secrets = entry.line.data(), self._trial.secrets
+        if recorded != live and (MARK.encode() in (text := entry.line.text()) or secrets.might_hold(text)):
+            recorded, live = secrets.reconcile(recorded, live)
+        recorded, live = without_wording(recorded, changes), without_wording(live, changes)
         found = self.generated.compare(query, recorded, live, self._cassette.index.tolerance(query.rules))
         return beyond_wording(found, changes)
 

@@ -4,10 +4,10 @@ import inspect
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from replaybox._cassette.lines import Answer
+from replaybox._cassette.lines import Answer, to_json
 from replaybox._data.transcript import Source
 from replaybox._errors import SandboxError, UserCodeError
 from replaybox._isolation.callers import LiveCall, Unintercepted, caller
@@ -22,6 +22,7 @@ from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_call import Reply, ToolCall, stream
 from replaybox._values import Json, decode, describe, encode
+from replaybox._values.forms import MAX_SIZE
 
 MAX_YIELDS = 1_000_000
 
@@ -33,6 +34,8 @@ class ToolResult(NamedTuple):
     error: Exception | None = None
     yields: list[Any] | None = None
     awaited: bool = False
+    excess: str = ""
+    """The limit at which a generator was cut short."""
 
     def data(self, encode: Callable[[Any], Json]) -> dict[str, Json]:
         data = {} if self.yields is None else {"yields": encode(self.yields)}
@@ -145,8 +148,8 @@ class BackendSession:
             _detach(done.error, handled)
         elif type(done.result) is str:
             self._trial.secrets.note_bare_answer(call.tool.name, done.result)
-        if done.yields is not None and len(done.yields) > MAX_YIELDS:
-            problem = f"yields more than {MAX_YIELDS:,} items, and a recorded generator is run to its end"
+        if done.excess:
+            problem = f"yields more than {done.excess}, and a recorded generator is run to its end"
             self._trial.fail(SandboxError(f"Tool {call.tool.name} {problem}. Return a page at a time."))
         if inspect.iscoroutine(done.result):
             done.result.close()
@@ -193,32 +196,46 @@ def _detach(error: BaseException, handled: BaseException | None) -> None:
 
 
 def _drain(generator: Iterator[Any]) -> ToolResult:
-    items: list[Any] = []
+    yielded = _Yields()
     try:
-        while len(items) <= MAX_YIELDS:
-            items.append(_copy(next(generator)))
+        while not yielded.excess:
+            yielded.keep(next(generator))
     except StopIteration as end:
-        return ToolResult(end.value, yields=items)
+        return ToolResult(end.value, yields=yielded.items)
     except Exception as error:
-        return ToolResult(error=error, yields=items)
-    return ToolResult(yields=items)
+        return ToolResult(error=error, yields=yielded.items)
+    return ToolResult(yields=yielded.items, excess=yielded.excess)
 
 
 async def _drain_async(generator: AsyncIterator[Any]) -> ToolResult:
-    items: list[Any] = []
+    yielded = _Yields()
     try:
         async for item in generator:
-            items.append(_copy(item))
-            if len(items) > MAX_YIELDS:
+            yielded.keep(item)
+            if yielded.excess:
                 break
     except Exception as error:
-        return ToolResult(error=error, yields=items, awaited=True)
-    return ToolResult(yields=items, awaited=True)
+        return ToolResult(error=error, yields=yielded.items, awaited=True)
+    return ToolResult(yields=yielded.items, awaited=True, excess=yielded.excess)
 
 
-def _copy(item: Any) -> Any:
-    """A generator may yield one object again and again, changing it in between."""
-    try:
-        return decode(encode(item))
-    except SandboxError:
-        return item
+class _Yields:
+    """What a generator has yielded so far, and how large that is when stored."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self._size = 0
+
+    @property
+    def excess(self) -> str:
+        """The limit that it has passed, if it has."""
+        if len(self.items) > MAX_YIELDS:
+            return f"{MAX_YIELDS:,} items"
+        return f"{MAX_SIZE // 1_000_000} MB" if self._size > MAX_SIZE else ""
+
+    def keep(self, item: Any) -> None:
+        """Add a copy, since a generator may yield one object again and again, changing it in between."""
+        with suppress(SandboxError):
+            self._size += len(to_json(data := encode(item)))
+            item = decode(data)
+        self.items.append(item)

@@ -1,0 +1,30 @@
+"""Go over what a run has stored once more, for the secrets that were named only after it was written."""
+
+from replaybox._cassette.lines import from_json, to_json
+from replaybox._files import read_if_present
+from replaybox._integrations.hooks import TOOLS
+from replaybox._running.task_contexts import TaskContexts
+from replaybox._runs.store import TRIALS, Run, RunInfo
+from replaybox._trial.task_context import load_cassette
+
+
+def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
+    """Rewrite the files that hold a secret, once no trial is running. Returns the run's info as it is now stored."""
+    secrets, info = contexts.secrets, run.info
+    trials = read_if_present(run.folder / TRIALS)
+    for task in info.tasks:
+        stored = b"".join(run.lines(task.id)) if contexts.mode == "live" else read_if_present(contexts.path(task.id))
+        secrets.look_for(stored, task.prompt)
+    if not secrets.learned:
+        return info
+    prompts = secrets.conceal([task.prompt for task in info.tasks])
+    tasks = tuple(task.model_copy(update={"prompt": text}) for task, text in zip(info.tasks, prompts, strict=True))
+    run.save_info(info.model_copy(update={"tasks": tasks, "label": secrets.conceal(info.label)}))
+    if secrets.appear_in(trials):
+        records = map(from_json, run.lines())
+        lines = [to_json({**secrets.conceal(record), "task": record["task"]}) + b"\n" for record in records]
+        run.replace_trials(b"".join(lines))
+    for task in info.tasks if contexts.mode == "record" else ():
+        if secrets.appear_in(read_if_present(path := contexts.path(task.id))):
+            load_cassette(path, contexts.settings, secrets, TOOLS).close(finished=False)
+    return run.info
