@@ -40,6 +40,8 @@ class Index:
         """By tool, the answers that have ignored values behind them."""
         self.sampled: dict[str, list[Entry]] = {}
         """By tool, the answers that have a second sample."""
+        self.members: dict[str, Line] = {}
+        """The tasks of a world whose start has been checked."""
         self.shared = Tolerance()
         """What the suite or any tool here has declared: a snapshot may hold the fields of all of them."""
         for each in rules:
@@ -57,6 +59,9 @@ class Index:
         twins = TwinWrites()
         for number, line in lines:
             if line.options is not None:
+                continue
+            if line.member:
+                self.members[line.member] = line
                 continue
             if line.sample_of:
                 self._add_sample(number, line)

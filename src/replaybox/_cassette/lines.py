@@ -109,6 +109,8 @@ class Line(Answer, forbid_unknown_fields=True):
     revision: int = 0
     """With `edition`, this tells the line from a dropped one that a merge has brought back. See `dropped_lines`."""
     options: Rules | None = None
+    member: str = ""
+    """This task of a world was seen to start in the cassette's first state."""
     recording: bool = False
     """A process was appending. Only then can the last line have been cut short by a crash."""
 
@@ -118,7 +120,7 @@ class Line(Answer, forbid_unknown_fields=True):
 
     def problem(self) -> str | None:
         """What is wrong with a line whose fields each have the right type."""
-        if self.recording or self.sample_of or (self.options is not None and self.tool):
+        if self.recording or self.member or self.sample_of or (self.options is not None and self.tool):
             return None
         if self.snapshot:
             is_alone = self.args is None and not (self.id or self.started)

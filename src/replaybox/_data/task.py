@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, field_validator
 
 from replaybox._copies.folder import check_files
 from replaybox._copies.postgres.definition import Postgres, check_database
@@ -46,7 +46,7 @@ class Task(BaseModel):
 
     A failure of a `critical` or `regression` task fails the gate; `capability` tasks are only reported. `trials`,
     `clock` and `database` override the run's and the suite's. Each trial gets a fresh copy of `state`, `files` and
-    `database`.
+    `database`. Tasks of one `world` start in the same state of the backend, and share one cassette.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -56,6 +56,7 @@ class Task(BaseModel):
     graders: tuple[Grader, ...]
     kind: Kind = "regression"
     tags: Names = ()
+    world: Annotated[str, AfterValidator(check_name)] | None = None
     trials: Annotated[int, Field(ge=1)] | None = None
     clock: Clock | None = None
     state: Any = None
@@ -71,6 +72,7 @@ class Task(BaseModel):
         *,
         kind: Kind = "regression",
         tags: str | Iterable[str] = (),
+        world: str | None = None,
         trials: int | None = None,
         clock: str | datetime | None = None,
         state: Mapping[str, Any] | None = None,
@@ -81,7 +83,7 @@ class Task(BaseModel):
     ) -> None:
         given: dict[str, Any]
         given = {"kind": kind, "tags": tags, "trials": trials, "clock": clock, "state": state, "files": files}
-        given["database"] = database
+        given |= {"database": database, "world": world}
         graders = [graders] if callable(graders) else graders
         try:
             super().__init__(id=id, prompt=prompt, graders=graders, metadata=metadata or {}, **given, **unknown)
@@ -103,3 +105,7 @@ class Task(BaseModel):
         if unfit := [getattr(each, "__name__", "it") for each in graders if not takes_one_argument(each)]:
             raise ValueError(f"{unfit[0]} must take one argument, the outcome")
         return graders
+
+
+def cassette_name(task: Task) -> str:
+    return task.world or task.id

@@ -56,7 +56,7 @@ def cassette_lines(path: Path, *, width: int | None, ascii_only: bool = False) -
 def _nodes(file: CassetteFile, stored: Numbered) -> dict[str, _Node]:
     nodes = {"": _Node()}
     for number, line in stored:
-        if line.options is not None or line.sample_of:
+        if line.options is not None or line.member or line.sample_of:
             continue
         parent = nodes.get(line.after)
         if parent is None:

@@ -16,6 +16,7 @@ from replaybox._integrations.hooks import opened
 from replaybox._integrations.llm.limiter import Limiter
 from replaybox._isolation.clock import real_now
 from replaybox._isolation.waiting import is_async
+from replaybox._listing import some_of
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
 from replaybox._running.late_secrets import hide_late_secrets
@@ -25,6 +26,7 @@ from replaybox._running.run_options import RunOptions
 from replaybox._running.selection import select_tasks
 from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.worlds import by_cassette
 from replaybox._runs.folders import find_result, find_run, local_path, note_run, portable_path, start_run
 from replaybox._runs.records import Verdict
 from replaybox._runs.shards import shard_of
@@ -65,6 +67,7 @@ class Evaluation:
         """Tasks whose old cassette stays, because the fresh recording did not succeed."""
         self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
         self._check_workers()
+        self._check_fresh()
         self.baseline = find_result(options.baseline) if options.baseline else None
         self.info.check_gates(self.baseline)
         limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
@@ -129,6 +132,16 @@ class Evaluation:
         if options.workers or options.dask:
             importable(self.suite)
 
+    def _check_fresh(self) -> None:
+        chosen = {task.id for task in self.info.tasks}
+        for name, group in by_cassette(self.suite.tasks).items() if self.info.fresh else ():
+            left_out = [task.id for task in group if task.id not in chosen]
+            if 0 < len(left_out) < len(group) and cassette_path(self.folder, name).exists():
+                raise SandboxError(
+                    f"--fresh would replace the cassette of the world {name!r}, and lose what {some_of(left_out)} "
+                    "recorded in it. Select all of its tasks, or leave out --fresh."
+                )
+
     def _plan(self) -> RunInfo:
         suite, options = self.suite, self.options
         tasks = select_tasks(suite.tasks, options.tasks, options.tags, options.kinds)
@@ -147,7 +160,9 @@ class Evaluation:
             started=real_now(),
             provenance=provenance(suite.root, suite.tasks),
             tasks=tuple(
-                PlannedTask(id=task.id, kind=task.kind, tags=task.tags, prompt=prompt, trials=trials[task.id])
+                PlannedTask(
+                    id=task.id, kind=task.kind, tags=task.tags, world=task.world, prompt=prompt, trials=trials[task.id]
+                )
                 for task, prompt in zip(tasks, prompts, strict=True)
             ),
         )
@@ -196,18 +211,20 @@ class Evaluation:
 
     def _finish(self, run: Run) -> Result:
         if self.mode != "live":
-            cassettes = cassettes_digest(cassette_path(self.folder, task.id) for task in self.suite.tasks)
+            cassettes = cassettes_digest(cassette_path(self.folder, name) for name in by_cassette(self.suite.tasks))
             run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
         return run.conclude(self.baseline)
 
     def _adopt_drafts(self, run: Run, contexts: TaskContexts) -> None:
-        for task in self.info.tasks:
-            draft, cassette = contexts.draft(task.id), cassette_path(self.folder, task.id)
+        chosen = {task.id for task in self.info.tasks}
+        for group in by_cassette(task for task in self.suite.tasks if task.id in chosen).values():
+            ids = [task.id for task in group]
+            draft, cassette = contexts.draft(ids[0]), contexts.lasting_path(ids[0])
             if draft is None:
                 continue
-            ended_badly = any(each.cause in _ENDED_BADLY or each.stopped_by for each in run.summaries(task.id))
+            ended_badly = any(each.cause in _ENDED_BADLY or each.stopped_by for id in ids for each in run.summaries(id))
             if ended_badly and cassette.exists():
-                self.kept_cassettes.append(task.id)
+                self.kept_cassettes += ids
             elif draft.exists():
                 replace_cassette(cassette, draft)
         if not self.kept_cassettes:

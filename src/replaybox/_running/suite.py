@@ -17,6 +17,7 @@ class Suite(SuiteDefinition):
         agent: Takes a `Trial` and returns the final answer; `def` or `async def`.
         tasks: At least one, with distinct ids.
         cassettes: The folder above the suite's own, relative to the project root.
+        world: The `world` of every task that names none. Tasks of one world share a cassette.
         setup: `setup(task)` puts the live backend in the task's starting state, undoing every recorded write.
         snapshot: `snapshot(task)` returns the backend's state as a mapping, for graders.
         options: `database`, `isolated`, `volatile`, `clock`, `timezone`, `live_hosts`, `allow`, `redact`,

@@ -11,6 +11,7 @@ from replaybox._data.settings import SharedOptions, parse_settings
 from replaybox._data.task import Task, check_name
 from replaybox._errors import SandboxError
 from replaybox._files import file_name, project_root
+from replaybox._running.worlds import placed
 from replaybox._trial.view import Trial
 from replaybox._validation import takes_one_argument
 
@@ -25,6 +26,7 @@ class SuiteDefinition:
         tasks: Iterable[Task],
         *,
         cassettes: str | os.PathLike[str] = "cassettes",
+        world: str | None = None,
         setup: Callable[[Task], Any] | None = None,
         snapshot: Callable[[Task], Any] | None = None,
         **options: Unpack[SharedOptions],
@@ -41,8 +43,8 @@ class SuiteDefinition:
                 f"{label}: `record_model` is for a Sandbox. A replayed model would fake a perfect pass^k."
             )
         self.agent = agent
-        self.tasks = _checked(tasks, label)
         self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label)
+        self.tasks = placed(_checked(tasks, label), world, self.settings, label)
         self.cassettes = Path(cassettes)
         file = sys._getframe(1).f_globals.get("__file__")
         self.source = str(Path(file).resolve()) if file else ""
@@ -53,7 +55,7 @@ class SuiteDefinition:
         return f"<Suite {self.name!r} of {len(self.tasks)} tasks>"
 
     def cassette_folder(self, cassettes: Path | None = None) -> Path:
-        """The folder that holds a cassette for each task."""
+        """The folder that holds a cassette for each world, and for each task that has none."""
         return (cassettes.absolute() if cassettes else self.root / self.cassettes) / file_name(self.name)
 
 

@@ -1,11 +1,13 @@
 """Find each task's cassette, keep it loaded while the task's trials run, and finish it afterwards."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 from replaybox._cassette.cassette import Cassette
 from replaybox._data.settings import Mode, Settings
+from replaybox._data.task import cassette_name
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path, replace_file
 from replaybox._integrations.hooks import TOOLS
@@ -40,23 +42,31 @@ class TaskContexts:
         self.secrets = Secrets(settings.redact)
         self._tasks = {task.id: task for task in suite.tasks}
         self._expected = dict(expected)
+        self._names = {task.id: cassette_name(task) for task in suite.tasks}
+        self._tasks_to_come = Counter(self._names[id] for id in expected)
+        """By the name of their cassette."""
         self._open: dict[str, TaskContext] = {}
+        self._in_use: dict[str, Cassette] = {}
         self._cassettes: dict[str, Cassette] = {}
         self._are_all_loaded = False
         self._mutex = threading.RLock()
 
     def path(self, task_id: str) -> Path:
-        return (task_id in self._expected and self.draft(task_id)) or cassette_path(self.folder, task_id)
+        return (self._names[task_id] in self._tasks_to_come and self.draft(task_id)) or self.lasting_path(task_id)
+
+    def lasting_path(self, task_id: str) -> Path:
+        """The task's cassette, or its world's, whether or not a fresh one is being recorded."""
+        return cassette_path(self.folder, self._names[task_id])
 
     def draft(self, task_id: str) -> Path | None:
         """Where a fresh recording waits until it may replace the task's cassette."""
-        draft = self.drafts and cassette_path(self.drafts, task_id)
+        draft = self.drafts and cassette_path(self.drafts, self._names[task_id])
         return draft if draft and not draft.with_suffix(_IN_PLACE).exists() else None
 
     def exempt_first_recordings(self) -> None:
         """With no cassette to protect, record in place: after a crash, the next recording knows what was sent."""
         for task_id in self._expected:
-            if (draft := self.draft(task_id)) and not cassette_path(self.folder, task_id).exists():
+            if (draft := self.draft(task_id)) and not self.lasting_path(task_id).exists():
                 replace_file(draft.with_suffix(_IN_PLACE), b"")
 
     def check(self) -> None:
@@ -65,18 +75,21 @@ class TaskContexts:
         for task_id in self._expected:
             if self.mode == "record" and not self.path(task_id).exists():
                 continue
+            is_shared = self._names[task_id] in self._in_use
             cassette = self.get(task_id).cassette
             if cassette and cassette.unusable:
                 raise SandboxError(cassette.unusable)
-            kept += cassette.file.size + 2000 if cassette else 0
+            kept += cassette.file.size + 2000 if cassette and not is_shared else 0
             if kept > _KEPT_BYTES:
                 del self._open[task_id]
+                if self._tasks_to_come[self._names[task_id]] == 1:
+                    self._in_use.pop(self._names[task_id], None)
 
     def get(self, task_id: str) -> TaskContext:
         with self._mutex:
             if task_id not in self._open:
-                task = self._tasks[task_id]
-                self._open[task_id] = TaskContext(
+                task, name = self._tasks[task_id], self._names[task_id]
+                context = self._open[task_id] = TaskContext(
                     task,
                     self.settings,
                     self.secrets,
@@ -86,33 +99,40 @@ class TaskContexts:
                     root=self.suite.root,
                     neighbourhood=self.folder,
                     hook_arguments=(task,),
-                    neighbours=lambda: self._others(task_id),
+                    neighbours=lambda: self._others(name),
+                    cassette=self._in_use.get(name),
                 )
+                if context.cassette:
+                    self._in_use[name] = context.cassette
             return self._open[task_id]
 
     def trial_done(self, task_id: str) -> None:
         with self._mutex:
             self._expected[task_id] -= 1
             if not self._expected[task_id]:
-                self._close(task_id, finished=True)
+                self._open.pop(task_id, None)
+                self._tasks_to_come[name := self._names[task_id]] -= 1
+                if not self._tasks_to_come[name]:
+                    self._close(name, finished=True)
 
-    def close(self) -> None:
+    def close(self, sparing: str | None = None) -> None:
+        """`sparing` names a task whose cassette stays loaded."""
         with self._mutex:
-            for task_id in list(self._open):
-                self._close(task_id, finished=False)
+            self._open.clear()
+            for name in self._in_use.keys() - {sparing and self._names[sparing]}:
+                self._close(name, finished=False)
 
-    def _close(self, task_id: str, *, finished: bool) -> None:
-        task_context = self._open.pop(task_id, None)
-        if task_context and task_context.cassette and self.mode == "record":
-            task_context.cassette.close(finished=finished)
+    def _close(self, name: str, *, finished: bool) -> None:
+        if (cassette := self._in_use.pop(name, None)) and self.mode == "record":
+            cassette.close(finished=finished)
 
-    def _others(self, task_id: str) -> list[Cassette]:
-        """The other tasks' cassettes, loaded when they are first needed. Only recording changes them."""
+    def _others(self, own: str) -> list[Cassette]:
+        """The suite's other cassettes, loaded when they are first needed. Only recording changes them."""
         with self._mutex:
-            for id in () if self._are_all_loaded else self._tasks:
-                if id in self._cassettes:
-                    self._cassettes[id].refresh()
-                elif id != task_id and (path := self.path(id)).exists():
-                    self._cassettes[id] = load_cassette(path, self.settings, self.secrets, TOOLS)
-            self._are_all_loaded = self.mode == "replay" and task_id in self._cassettes
-            return [cassette for id, cassette in self._cassettes.items() if id != task_id]
+            for name, id in () if self._are_all_loaded else {name: id for id, name in self._names.items()}.items():
+                if name in self._cassettes:
+                    self._cassettes[name].refresh()
+                elif name != own and (path := self.path(id)).exists():
+                    self._cassettes[name] = load_cassette(path, self.settings, self.secrets, TOOLS)
+            self._are_all_loaded = self.mode == "replay" and own in self._cassettes
+            return [cassette for name, cassette in self._cassettes.items() if name != own]

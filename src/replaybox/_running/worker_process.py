@@ -179,7 +179,7 @@ def _serve(parent: _Parent, contexts: TaskContexts) -> None:
         while job := parent.orders.get():
             parent.is_waiting = True
             if current and job.task != current.job.task:
-                contexts.close()
+                contexts.close(sparing=job.task)
             current = _ReportedTrial(parent, contexts, job)
             if runner:
                 runner.run(current.play(AWAITING), context=contextvars.copy_context())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from replaybox._data.settings import Mode
 from replaybox._errors import SandboxError
 from replaybox._files import shown
 from replaybox._listing import some_of
@@ -13,10 +14,15 @@ from replaybox._scores.result import Result
 
 
 def shard_of(whole: RunInfo, number: int, count: int) -> RunInfo:
-    """A shard holds whole tasks, so that a task's pass^k and its cassette are each the work of one shard."""
+    """A shard holds whole tasks, and whole worlds if it records: a pass^k or a cassette is the work of one shard."""
     if count > len(whole.tasks):
         raise SandboxError(f"There are more shards ({count}) than tasks ({len(whole.tasks)}). Use fewer shards.")
-    mine = _share(whole.tasks, number, count)
+    if not _share(whole.tasks, whole.mode, count, count):
+        raise SandboxError(
+            f"There are more shards ({count}) than cassettes, and one shard records all the tasks of a world. "
+            "Use fewer shards, or --workers."
+        )
+    mine = _share(whole.tasks, whole.mode, number, count)
     return whole.model_copy(
         update={
             "shard": (number, count),
@@ -27,9 +33,13 @@ def shard_of(whole: RunInfo, number: int, count: int) -> RunInfo:
     )
 
 
-def _share(tasks: Sequence[PlannedTask], number: int, count: int) -> set[str]:
+def _share(tasks: Sequence[PlannedTask], mode: Mode, number: int, count: int) -> set[str]:
     """Tasks are dealt in an order that does not depend on the suite's, which may differ from machine to machine."""
-    return {task.id for task in sorted(tasks, key=lambda task: (-task.trials, task.id))[number - 1 :: count]}
+    groups: dict[str, list[PlannedTask]] = {}
+    for task in tasks:
+        groups.setdefault(task.id if mode in ("replay", "live") else task.world or task.id, []).append(task)
+    names = sorted(groups, key=lambda name: (-sum(task.trials for task in groups[name]), name))
+    return {task.id for name in names[number - 1 :: count] for task in groups[name]}
 
 
 def merge(
@@ -66,7 +76,7 @@ def _merged_info(shards: Sequence[Run]) -> RunInfo:
                 f"{shown(by_number[number].folder)} and {shown(run.folder)} overlap: both are shard {number}/{count}. "
                 "Pass each shard once."
             )
-        if {task.id for task in run.info.tasks} != _share(run.info.whole, number, count):
+        if {task.id for task in run.info.tasks} != _share(run.info.whole, run.info.mode, number, count):
             raise SandboxError(f"{shown(run.folder)} does not hold the tasks of shard {number}/{count}. Run it again.")
         by_number[number] = run
     if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in by_number]:

@@ -31,6 +31,7 @@ class PlannedTask(BaseModel):
     id: str
     kind: Kind
     tags: tuple[str, ...] = ()
+    world: str | None = None
     prompt: str = ""
     trials: Annotated[int, Field(ge=1, le=10_000_000)]
 

@@ -115,6 +115,7 @@ _READERS: dict[str, Callable[[str, Node], Any]] = {
     "prompt": lambda key, node: node.as_typed(),
     "kind": _kind,
     "tags": _tags,
+    "world": _name,
     "trials": _trials,
     "clock": _name,
     "state": _mapping,

@@ -15,6 +15,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "graders": {"description": "What a trial must satisfy to pass.", **_GRADERS},
     "kind": {"description": "How the gate treats the task.", "enum": list(KINDS), "default": "regression"},
     "tags": {"description": "For --tag.", "type": ["array", *_TEXT], "items": {"type": _TEXT}},
+    "world": {"description": "Tasks that start in one state share the cassette of this name.", "type": _TEXT},
     "trials": {"description": "How many trials this task gets.", "type": "integer", "minimum": 1},
     "clock": {"description": "The frozen time, in ISO 8601.", "type": "string"},
     "state": {"description": "Copied into trial.state for each trial.", "type": "object"},

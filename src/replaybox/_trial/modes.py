@@ -163,6 +163,7 @@ class _Record(_FromCassette):
         # A sync tool cannot wait for the backend on a loop that the holder needs, so its trial waits up front.
         if not wait.blocks and any_tool_blocks():
             await self._backend.reserve(wait)
+        await self._backend.join_world(wait)
 
     async def take_snapshot(self, wait: Waiter) -> None:
         self.notices += await self._backend.complete(wait)

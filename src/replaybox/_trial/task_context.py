@@ -66,7 +66,9 @@ class TaskContext:
         neighbourhood: Path,
         hook_arguments: tuple[Any, ...] = (),
         neighbours: Callable[[], Iterable[Cassette]] = tuple,
+        cassette: Cassette | None = None,
     ) -> None:
+        """`cassette` is the one at `path`, if another task of the world has loaded it."""
         self.task = task
         self.start = LocalState(task.state)
         self.settings = settings
@@ -86,7 +88,7 @@ class TaskContext:
         self.database = TaskDatabase.of(task, settings)
         if self.database:
             self.database.load()
-        self.cassette = None if mode == "live" else self._open_cassette()
+        self.cassette = None if mode == "live" else self._open_cassette(cassette)
         if self.cassette:
             self.cassette.neighbours = neighbours
 
@@ -111,7 +113,7 @@ class TaskContext:
         # A database server's clock counts in seconds, and tasks that agree on the time can share one server.
         return ambient_now().replace(microsecond=0) if self.database else ambient_now()
 
-    def _open_cassette(self) -> Cassette | None:
+    def _open_cassette(self, loaded: Cassette | None) -> Cassette | None:
         if not self.path.exists():
             if self.mode == "record":
                 create_cassette(self.path, self.clock or self._now(), real_now())
@@ -121,7 +123,7 @@ class TaskContext:
                 return None
             else:
                 raise self.no_cassette()
-        cassette = load_cassette(self.path, self.settings, self.secrets, self.tools)
+        cassette = loaded or load_cassette(self.path, self.settings, self.secrets, self.tools)
         recorded = cassette.file.header.clock
         if self.clock not in (None, recorded):
             raise SandboxError(

@@ -85,6 +85,9 @@ def rewrite(cassette: Cassette, dropped: Collection[Entry], answers: Mapping[Ent
     replaced = {entry.fingerprint(): line for entry, line in answers.items()}
     lines = []
     for line in cassette.lines():
+        if line.member:
+            lines.append(line)
+            continue
         if line.sample_of:
             if line.sample_of not in gone and line.sample_of not in replaced:
                 lines.append(line)

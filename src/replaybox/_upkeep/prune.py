@@ -14,6 +14,7 @@ from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.loading import cassettes_of
 from replaybox._running.suite import Suite
+from replaybox._running.worlds import by_cassette
 from replaybox._runs.store import Run
 from replaybox._trial.task_context import load_cassette
 from replaybox._upkeep.lineage import Lineage, Question, question_of, reachable, rewrite
@@ -36,25 +37,32 @@ class _Spared(Exception):
 def prune(suite: Suite, runs: Sequence[Run], cassettes: Path | None, *, write: bool) -> Pruning:
     folder, secrets = suite.cassette_folder(cassettes), Secrets(suite.settings.redact)
     planned: dict[str, dict[Run, int]] = {}
+    groups = {name: [task.id for task in group] for name, group in by_cassette(suite.tasks).items()}
+    ids = {task.id for task in suite.tasks}
+    retired: dict[str, str] = {}
     for run in runs:
         _check_run(run, suite, folder)
         for each in run.info.tasks:
             planned.setdefault(each.id, {})[run] = each.trials
+            if each.id not in ids:
+                retired[each.id] = each.world or each.id
     if not folder.is_dir():
         raise SandboxError(f"There are no cassettes at {shown(folder)}. Record them, or pass --cassettes.")
-    ids = {task.id for task in suite.tasks}
-    found = Pruning(orphans=list(_orphans(folder, [*ids, *planned])))
-    if retired := [id for id in planned if id not in ids and cassette_path(folder, id).exists()]:
-        found.spared["not in the suite, but in a given run"] = retired
+    found = Pruning(orphans=list(_orphans(folder, [*groups, *retired.values()])))
+    for id, name in retired.items():
+        if name in groups:
+            groups[name].append(id)
+        elif cassette_path(folder, name).exists():
+            found.spared.setdefault("not in the suite, but in a given run", []).append(id)
     called = {call.tool for run in runs for trial in run.trials() for call in trial.calls}
-    for task in suite.tasks if runs else ():
-        if (path := cassette_path(folder, task.id)).exists():
+    for name, members in groups.items() if runs else ():
+        if (path := cassette_path(folder, name)).exists():
             try:
-                used = _used(task.id, planned.get(task.id, {}))
+                used = {line for id in members for line in _used(id, planned.get(id, {}))}
                 if dropped := _prune_one(suite, secrets, path, used, called, write=write):
                     found.unused[path] = dropped
             except _Spared as why:
-                found.spared.setdefault(str(why), []).append(task.id)
+                found.spared.setdefault(str(why), []).append(name)
     for path in found.orphans if write else ():
         with CassetteFile(path).lock, disk_errors("delete", path):
             path.unlink()
@@ -71,9 +79,9 @@ def _check_run(run: Run, suite: Suite, folder: Path) -> None:
         raise SandboxError(f"{name} used the cassettes in {shown(theirs)}, not {shown(folder)}. Pass --cassettes.")
 
 
-def _orphans(folder: Path, task_ids: list[str]) -> Iterator[Path]:
+def _orphans(folder: Path, names: list[str]) -> Iterator[Path]:
     # In lower case, because on some file systems a name in another case is the same file.
-    known = {cassette_path(folder, id).name.lower() for id in task_ids}
+    known = {cassette_path(folder, name).name.lower() for name in names}
     for path in sorted(folder.glob("*.jsonl")):
         if path.name.lower() not in known and path.is_file():
             try:

@@ -18,6 +18,7 @@ from replaybox._integrations.hooks import TOOLS, opened
 from replaybox._isolation.clock import real_now
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.worlds import by_cassette
 from replaybox._trial.task_context import load_cassette
 from replaybox._trial.tool import find_tool
 from replaybox._upkeep.lineage import Lineage
@@ -30,7 +31,7 @@ Parameters = tuple[str, ...]
 
 @dataclass
 class Verification:
-    """Of one task's cassette."""
+    """Of the cassette of one task or world."""
 
     task: str
     path: Path
@@ -62,14 +63,14 @@ def verify(suite: Suite, tasks: Sequence[Task], cassettes: Path | None, *, updat
     @cache
     def suite_writes() -> Ledger:
         writes = Ledger()
-        for path in filter(Path.exists, (contexts.path(task.id) for task in suite.tasks)):
+        for path in filter(Path.exists, {contexts.path(task.id) for task in suite.tasks}):
             for query in load_cassette(path, suite.settings, contexts.secrets, TOOLS).index.writes.values():
                 writes.add(query.scopes, 1)
         return writes
 
     outages: Counter[str] = Counter()
-    for task in tasks:
-        found = Verification(task.id, contexts.path(task.id))
+    for name, (task, *_) in by_cassette(tasks).items():
+        found = Verification(name, contexts.path(task.id))
         if found.path.exists():
             with opened(suite.settings), closing(contexts):
                 task_context = contexts.get(task.id)

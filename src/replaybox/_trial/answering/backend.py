@@ -14,6 +14,7 @@ from replaybox._trial import misses
 from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.capture import CannotGoOn
 from replaybox._trial.backend.lock import Unavailable
+from replaybox._trial.backend.membership import note_member, other_start
 from replaybox._trial.backend.recorder import Recorder
 from replaybox._trial.backend.second_samples import SecondSamples
 from replaybox._trial.backend.session import BackendSession
@@ -49,6 +50,25 @@ class BackendAnswerer:
         self._is_reserved = True
         await self._session.take(wait)
         self._cassette.refresh()
+
+    async def join_world(self, wait: Waiter) -> None:
+        """Check, once for each task, that it starts in the state that its world's cassette starts in."""
+        task, cassette = self._context.task, self._cassette
+        if not (task.world and self._context.snapshot) or task.id in cassette.index.members:
+            return
+        await self._session.take(wait)
+        cassette.refresh()
+        if task.id in cassette.index.members or self._catch_up.others_writes().total:
+            if not self._is_reserved:
+                self._session.give_back()
+            return
+        try:
+            await self._catch_up.advance(0, SNAPSHOT, wait)
+        except CannotGoOn as why:
+            for member in cassette.index.members if why.stop.cause == "drift" else ():
+                self._trial.fail(other_start(task, member, why.stop))
+            self._trial.stop_with(why.stop)
+        note_member(cassette, task)
 
     async def start_first_recording(self, wait: Waiter) -> None:
         """See the state before the agent runs, so that a change which goes through no tool shows at the end."""
