@@ -42,7 +42,8 @@ def test_a_read_that_changes_the_state_is_named_in_every_recording_and_never_pas
     for _ in range(2):
         with pytest.raises(SandboxError, match=r"\(seen\) across peek\(number=7\)"):
             suite.run("record", trials=1)
-    assert suite.run(trials=1).unresolved == 1
+    with pytest.raises(SandboxError, match="across the read peek"):
+        suite.run(trials=1)
 
 
 def test_a_read_may_change_a_volatile_field():

@@ -130,5 +130,18 @@ class TaskContext:
                 f"{shown(self.path)} line 1: it was recorded at {recorded.isoformat()}, but the clock is pinned to "
                 f"{self.clock}. Pin the recorded time, or record again with {how_to.get().record_again}."
             )
+        if self.mode == "replay" and not cassette.file.header.finished:
+            _refuse_hidden_write(cassette)
         self.clock = recorded
         return cassette
+
+
+def _refuse_hidden_write(cassette: Cassette) -> None:
+    """A recording that was refused has left lines that follow the read's change, under keys that do not show it."""
+    index = cassette.index
+    moved = next((entry for entry in index.entries if entry.line.moved), None)
+    if moved and not any(step.line.changed for step in index.steps.values()):
+        raise SandboxError(
+            f"{shown(cassette.file.path)} line {moved.number}: the snapshot changed ({moved.line.moved}) across the "
+            f"read {moved.line.tool}. Make it a write, and record again with {how_to.get().record_again}."
+        )
