@@ -42,6 +42,7 @@ class ToolOptions(BaseModel):
     ids: Ids = {}
     stub: Any = None
     always_run: StrictBool = False
+    record_model: StrictBool = False
     reports_outages: StrictBool = False
 
     @property

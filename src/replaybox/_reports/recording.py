@@ -55,6 +55,13 @@ def print_recording(console: Console, run: Run, folder: Path, discarded: list[st
     if len(errors) > _MOST_ERRORS:
         lines.append(f"  and {len(errors) - _MOST_ERRORS} more")
     say(console, "\n".join([*lines, *list(notices)[:_MOST_ERRORS]]))
+    print_unseen_model(console, run)
+
+
+def print_unseen_model(console: Console, run: Run) -> None:
+    # Each trial that made a model request has a digest of its instructions, even if it had none.
+    if (trials := list(run.summaries())) and not any(each.instructions for each in trials):
+        say(console, "No model request was seen. If a recorded tool holds the model, every trial is the same.")
 
 
 def print_kept_cassettes(console: Console, tasks: list[str]) -> None:

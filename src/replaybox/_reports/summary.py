@@ -14,6 +14,7 @@ from replaybox._reports.comparison import print_comparison
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import between, count, scores_header, scores_row, span
 from replaybox._reports.ordering import failures_by_blame, worst_first
+from replaybox._reports.recording import print_unseen_model
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
 from replaybox._reports.transcript import print_trial
 from replaybox._runs.store import Run
@@ -130,6 +131,7 @@ def _print_divergences(console: Console, run: Run, result: Result, every: bool) 
 
 
 def _print_usage(console: Console, run: Run) -> None:
+    print_unseen_model(console, run)
     trials = [each for each in run.summaries() if each.input_tokens or each.output_tokens]
     if trials:
         models = one_line(", ".join(sorted({each.model for each in trials if each.model})) or "model")

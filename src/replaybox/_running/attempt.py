@@ -14,6 +14,7 @@ from replaybox._data.outcome import Outcome
 from replaybox._data.stops import Stop
 from replaybox._data.transcript import Call, Message
 from replaybox._errors import SandboxError, TrialStopped
+from replaybox._integrations.http.frozen_models import refuse_recorded_agent
 from replaybox._integrations.llm.script import Script
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._isolation.stopwatch import now
@@ -80,6 +81,8 @@ class Attempt:
             trial.check_time()
             trial.check()
             self.record.finished = self.error is None
+            if self.record.finished:
+                refuse_recorded_agent(trial)
             if self.record.finished or trial.mode == "live":
                 await trial.answering.take_snapshot(wait)
 

@@ -17,6 +17,9 @@ Arguments = dict[str, Any]
 Invoke = Callable[[Arguments], Any]
 """Does the real thing. It may be called never, at once, or later and again with other arguments."""
 
+STREAM = "stream"
+"""The incidental field that marks an answer whose body is in lines of its own."""
+
 _registry: dict[str, dict[str, Tool]] = {}
 
 

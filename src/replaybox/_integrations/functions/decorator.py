@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     ids: Mapping[str, str | None]
     stub: Any
     always_run: bool
+    record_model: bool
     reports_outages: bool
 
 
@@ -62,6 +63,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         always_run: Run it in every mode and store nothing: for pure functions and tools that work on the trial's
             own `state` or `dir`.
         reports_outages: What it returns after a failed request is its answer, as for a health check.
+        record_model: It asks a chat model that is part of the backend, not of the agent, so its answer may be stored.
     """
     if function is None:
         return functools.partial(tool, **options)

@@ -13,6 +13,7 @@ def install() -> None:
     patches.register("http.client", "3.15", f"{__name__}.clients.stdlib:list_patches")
     patches.register("httpx", "0.29", f"{__name__}.clients.httpx:list_patches")
     patches.register("httpx2", "2.18", f"{__name__}.clients.httpx:list_patches")
+    patches.register("requests.adapters", "2.32", f"{__name__}.streams:requests_patches")
     patches.register("urllib3", "2.8", f"{__name__}.clients.urllib3:list_patches")
     patches.register("botocore.auth", "1.45", f"{__name__}.signing:aws_signer_patches")
     patches.register("botocore.credentials", "1.45", f"{__name__}.signing:aws_credential_patches")

@@ -11,6 +11,7 @@ from replaybox._integrations.http.bodies import Fields
 from replaybox._integrations.http.endpoints import INCIDENTAL
 from replaybox._integrations.http.messages import Headers, Request, Response, compress, decompress, without
 from replaybox._trial.backend.refusals import Outage, http_outage
+from replaybox._trial.tool import STREAM
 from replaybox._values import json_layout
 
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
@@ -76,7 +77,7 @@ def make_response(answer: Any, request: Request) -> Response:
         for name, value in bodies.spread(stored) if has_repeats else stored.items():
             lower = name.lower()
             # Redaction, or an edit, may have changed the body since these two were computed.
-            if lower == "content-length" and not bodiless:
+            if lower == "content-length" and not bodiless and STREAM not in answer:
                 value = len(body)
             elif lower == "x-amz-crc32":
                 value = zlib.crc32(body)

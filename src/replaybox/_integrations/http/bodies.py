@@ -71,10 +71,10 @@ def read_body(body: bytes, decode_json: Callable[[bytes], Any] = _decode_json) -
             return {"json": decode_json(body)}
         except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             pass
-    return _read_bytes(body) if body else {}
+    return read_bytes(body) if body else {}
 
 
-def _read_bytes(body: bytes) -> Fields:
+def read_bytes(body: bytes) -> Fields:
     if b"\0" not in body:
         try:
             return {"text": body.decode()}
@@ -106,7 +106,7 @@ def _read_multipart(body: bytes, delimiter: bytes) -> Fields | None:
         disposition = _PART_HEAD.search(head)
         if disposition is None:
             return None
-        value = _read_bytes(content)
+        value = read_bytes(content)
         if disposition[2] is None and "text" in value:
             pairs.append((disposition[1], value["text"]))
             continue

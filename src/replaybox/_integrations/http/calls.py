@@ -1,27 +1,30 @@
 """Make a request a tool call: send it when the trial asks, and give the client the trial's answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from secrets import token_hex
 from typing import Any
 
 from replaybox._data.options import ToolOptions
 from replaybox._errors import SandboxError
-from replaybox._integrations.http import answers, sign_in
+from replaybox._integrations.http import answers, sign_in, streams
 from replaybox._integrations.http.arguments import amend
 from replaybox._integrations.http.bodies import Fields
 from replaybox._integrations.http.endpoints import endpoints_of
 from replaybox._integrations.http.frozen_models import which_is_it
+from replaybox._integrations.http.incoming import Feed, Incoming
 from replaybox._integrations.http.messages import Request, Response, without
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.llm import keys, recognition
+from replaybox._integrations.llm.failures import is_providers_failure
 from replaybox._integrations.llm.fragments import rejoin_secrets
 from replaybox._isolation.network import unintercepted
-from replaybox._isolation.waiting import BLOCKING, run_blocking
+from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.running_trial import RunningTrial
-from replaybox._trial.tool import Tool
+from replaybox._trial.tool import STREAM, Tool
 
 PLAYED_FAILURE = "the connection failed here in the trial that is being played back"
 _STORED_MODEL = Tool(
@@ -34,14 +37,14 @@ _STORED_MODEL = Tool(
 
 
 class Adapter(ABC):
-    """Sends one request through the client that made it. An async client's `send` and `forward` are awaited."""
+    """Sends one request through the client that made it. An async client's `open` and `forward` are awaited."""
 
     failures: tuple[type[Exception], ...]
     """What the client raises when the connection fails."""
 
     @abstractmethod
-    def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Any:
-        """Fetch a whole `Response`. It `is_late` if the client has moved on, and may be closed."""
+    def open(self, request: Request, is_late: bool) -> Any:
+        """Fetch an `Incoming` response. It `is_late` if the client has moved on, and may be closed."""
 
     @abstractmethod
     def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
@@ -53,7 +56,12 @@ class Adapter(ABC):
 
     def send_again(self, request: Request) -> Any:
         """Fetch a whole `Response`, whatever has become of the client."""
-        return self.send(request, True, lambda: None)
+
+        async def fetch(wait: Waiter) -> Response:
+            incoming: Incoming = await wait.settle(self.open(request, True))
+            return await incoming.whole()
+
+        return fetch(AWAITING) if is_async(self.open) else run_blocking(fetch(BLOCKING))
 
     def failure(self, kind: str) -> Exception:
         """Make the client's own error for a "timeout" or a failed "connection"."""
@@ -65,6 +73,8 @@ class HttpCall:
 
     is_late = False
     """Whether the client has had its answer. Catching up may still send the request after that."""
+    _live: streams.LiveBody | None = None
+    _stream: streams.RecordedStream | None = None
 
     def __init__(
         self, request: Request, adapter: Adapter, trial: RunningTrial | None, tool: Tool, arguments: Fields
@@ -72,18 +82,59 @@ class HttpCall:
         self.request, self.adapter, self.trial = request, adapter, trial
         self.tool, self.arguments = tool, arguments
         self._sent: Response | None = None
+        self._is_stream_asked_for = streams.is_asked_for.get()
 
     @property
     def _is_stored(self) -> bool:
         return self.tool.recorded and (self.trial is None or self.trial.mode != "live")
 
     def invoke(self, arguments: Fields) -> Fields:
-        with self._sending():
-            return self._describe(self.adapter.send(self._amend(arguments), self.is_late, self._check_time))
+        return run_blocking(self._fetch(arguments, BLOCKING))
 
     async def invoke_async(self, arguments: Fields) -> Fields:
+        return await self._fetch(arguments, AWAITING)
+
+    async def _fetch(self, arguments: Fields, wait: Waiter) -> Fields:
         with self._sending():
-            return self._describe(await self.adapter.send(self._amend(arguments), self.is_late, self._check_time))
+            incoming: Incoming = await wait.settle(self.adapter.open(self._amend(arguments), self.is_late))
+            if not (self.trial and self._may_stream(incoming.head)):
+                return self._describe(await incoming.whole(self._check_time))
+            feed = Feed(incoming)
+            self.trial.on_close(feed.close)
+            if self._stream is None:
+                await feed.until(lambda: False, streams.GRACE, wait, self._check_time)
+                if feed.has_ended:
+                    return self._describe(feed.whole())
+            self._live = live = streams.LiveBody(feed, self._check_trial)
+            if self._stream:
+                self._stream.close()
+                self._stream.live = live
+            return {**self._describe(live.head), STREAM: token_hex(6)}
+
+    def _may_stream(self, head: Response) -> bool:
+        """A request that is sent again is read as it was when the agent got its answer."""
+        if self.is_late:
+            return self._stream is not None and head.status < 300
+        return head.status < 300 and (self._is_stream_asked_for or streams.looks_endless(head))
+
+    async def _reopen(self, wait: Waiter) -> None:
+        """Send the request of a replayed stream, which the agent is reading beyond its recording."""
+        trial = self.trial
+        assert trial and self._stream
+        problem = f"the stream of {self.request.label} is read further than it was recorded"
+        if not self.tool.rules.read_only:
+            trial.stop("miss", f"{problem}, and its request is a write. Give it a `setup`, or record the task again.")
+        try:
+            arguments = trial.secrets.reveal(self.arguments)
+        except SandboxError as error:
+            trial.stop("miss", f"{problem}. {error}")
+        if STREAM not in (answer := await self._fetch(arguments, wait)):
+            trial.stop("drift", f"{problem}, and its request is now answered with {answer['status']}")
+
+    def _check_trial(self) -> None:
+        assert self.trial
+        self._check_time()
+        self.trial.check()
 
     @contextmanager
     def _sending(self) -> Iterator[None]:
@@ -104,9 +155,12 @@ class HttpCall:
             self.trial.check_time()
             self.trial.check()
 
+    def _outage_of(self, answer: Fields) -> Outage | None:
+        return answers.outage_of(answer)
+
     def _describe(self, response: Response) -> Fields:
         answer = answers.describe_response(response)
-        if refusal := answers.outage_of(answer):
+        if refusal := self._outage_of(answer):
             outage = refusal.of(self.request.label)
             if self._is_stored:
                 raise outage
@@ -120,6 +174,7 @@ class HttpCall:
 
     def deliver(self, answer: Any) -> Any:
         if self._sent is not None:  # Nothing is stored, so the agent gets the server's own bytes.
+            self._sent.stream = streams.UnrecordedStream(self._live) if self._live else None
             return self.adapter.build(self._sent)
         try:
             response = answers.make_response(answers.from_stub(answer) if self.tool.is_stub else answer, self.request)
@@ -129,6 +184,10 @@ class HttpCall:
         except SandboxError as error:
             assert self.trial
             self.trial.fail(error)
+        if self.trial and self.tool.recorded and STREAM in answer:
+            label, name = self.request.label, answer[STREAM]
+            stream = streams.RecordedStream(self.trial, label, name, self._reopen, self._refuse_hidden_model)
+            response.stream, self._stream, stream.live = stream, stream, self._live
         return self.adapter.build(response)
 
     def _refuse_hidden_model(self, answer: Fields) -> None:
@@ -136,8 +195,9 @@ class HttpCall:
         request = self.request
         if not recognition.is_model_reply(self.arguments, answer):
             return
-        if not (self.trial and endpoints_of(self.trial.settings).declares("POST", request.address)):
-            raise which_is_it(request, "answers like a model, but was not recognised as one")
+        assert self.trial
+        if not endpoints_of(self.trial.settings).declares("POST", request.address):
+            self.trial.fail(which_is_it(request, "answers like a model, but was not recognised as one"))
 
 
 class StoredModelCall(HttpCall):
@@ -146,6 +206,14 @@ class StoredModelCall(HttpCall):
     def __init__(self, request: Request, adapter: Adapter, trial: RunningTrial, exchange: ModelExchange) -> None:
         super().__init__(request, adapter, trial, _STORED_MODEL, exchange.stored_arguments())
         self.exchange = exchange
+
+    def _may_stream(self, head: Response) -> bool:
+        return False
+
+    def _outage_of(self, answer: Fields) -> Outage | None:
+        if not is_providers_failure(answer):
+            return None
+        return answers.outage_of(answer) or Outage(f"answered {answer['status']}")
 
     def _amend(self, arguments: Fields) -> Request:
         # The model sees what the agent saw, placeholders and recorded ids included.

@@ -20,9 +20,9 @@ from replaybox._data.endpoint_patterns import READS, Endpoint
 from replaybox._data.options import ToolOptions
 from replaybox._data.settings import Settings
 from replaybox._errors import SandboxError
-from replaybox._trial.tool import Arguments, Tool
+from replaybox._trial.tool import STREAM, Arguments, Tool
 
-INCIDENTAL = ("headers", "layout", "reason", "compressed")
+INCIDENTAL = ("headers", "layout", "reason", "compressed", STREAM)
 """Fields that may differ between two answers that say the same."""
 
 _PARTS = ("json", "query", "form", "headers")

@@ -24,14 +24,21 @@ def kind_of(request: Request, arguments: Mapping[str, Any], live_hosts: tuple[st
     return recognition.classify(request.method, origin.host, origin.port, request.path, body, live_hosts, sdk)
 
 
-def refuse_inside_tool(method: str, read_request: Callable[[], Request]) -> None:
-    """Stop a tool that is being recorded from asking a chat model, unless the user has said that it may."""
+def is_watched() -> bool:
+    """Whether the running code is a tool that is being recorded, and that has not been allowed a model."""
     here = caller.get()
-    if method.upper() != "POST" or not isinstance(here, Unintercepted) or not (here.trial and here.live_call):
+    if not (isinstance(here, Unintercepted) and here.trial and here.live_call):
+        return False
+    return not (here.live_call.may_ask_model or here.trial.settings.record_model)
+
+
+def refuse_inside_tool(method: str, read_request: Callable[[], Request]) -> None:
+    """Stop a watched tool from asking a chat model."""
+    if method.upper() != "POST" or not is_watched():
         return
+    here = caller.get()
+    assert isinstance(here, Unintercepted) and here.trial and here.live_call
     settings, tool = here.trial.settings, here.live_call.tool
-    if here.live_call.may_ask_model or settings.record_model:
-        return
     arguments = describe_request(request := read_request())
     if kind_of(request, arguments, settings.live_hosts) in ("tool", "housekeeping"):
         return

@@ -3,9 +3,12 @@
 import gzip
 import re
 import zlib
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Protocol
+
+from replaybox._isolation.waiting import Waiter
 
 type Headers = list[tuple[str, str]]
 
@@ -86,6 +89,17 @@ class Response:
     body: bytes
     cut_off: bool = False
     """The connection failed after `body`."""
+    stream: Stream | None = None
+    """The body, if it is read in parts."""
+
+
+class Stream(Protocol):
+    """A body that is read in parts."""
+
+    async def read(self, wait: Waiter) -> bytes:
+        """The next part, which is empty at the end."""
+
+    def close(self) -> None: ...
 
 
 def header(headers: Iterable[tuple[str, str]], wanted: str) -> str:
@@ -103,22 +117,6 @@ def without(headers: Headers, *unwanted: str) -> Headers:
 def with_header(headers: Headers, name: str, value: str) -> Headers:
     """With this value in place of any other, or with none if it is empty."""
     return without(headers, name.lower()) + ([(name, value)] if value else [])
-
-
-def read_all(chunks: Iterable[bytes], on_chunk: Callable[[], None]) -> bytes:
-    body = []
-    for chunk in chunks:
-        body.append(chunk)
-        on_chunk()
-    return b"".join(body)
-
-
-async def read_all_async(chunks: AsyncIterable[bytes], on_chunk: Callable[[], None]) -> bytes:
-    body = []
-    async for chunk in chunks:
-        body.append(chunk)
-        on_chunk()
-    return b"".join(body)
 
 
 def as_text(value: object) -> str:

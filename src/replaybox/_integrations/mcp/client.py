@@ -17,6 +17,7 @@ import httpx2
 from mcp import Client, ClientSession
 from mcp.client import streamable_http
 from mcp.client._memory import InMemoryTransport
+from mcp.client.session import _default_list_roots_callback
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -30,7 +31,7 @@ from mcp_types import JSONRPCRequest
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp import servers
 from replaybox._integrations.mcp.connection import HANDSHAKES, Connection
-from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, http_heads, run_on, unintercepted
+from replaybox._integrations.mcp.live import ROOTS_CHANGED, Data, OpenTransport, Peer, http_heads, run_on, unintercepted
 from replaybox._integrations.mcp.servers import Server, Transport
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
@@ -183,7 +184,8 @@ async def _send(session: ClientSession, method: str, params: Mapping[str, Any] |
 
 def _connect(session: ClientSession, state: _SessionState) -> Connection:
     context: Any = SimpleNamespace(request_id=0)
-    peer = Peer(partial(session._on_request, context), partial(session._on_notify, context))
+    has_roots = session._list_roots_callback is not _default_list_roots_callback
+    peer = Peer(partial(session._on_request, context), partial(session._on_notify, context), has_roots)
     if server := _unopened_server(session):
         return Connection(server, peer)
     name = session.server_info.name if session.server_info else "server"
@@ -207,6 +209,9 @@ def _refuse_namesakes(trial: RunningTrial, connection: Connection) -> None:
 async def _notify(notify: Any, session: ClientSession, message: Any, *args: Any, **kwargs: Any) -> None:
     if not isinstance(caller.get(), RunningTrial | BareThread) or message["method"] == "notifications/initialized":
         await notify(session, message, *args, **kwargs)
+    elif message["method"] == ROOTS_CHANGED and _unopened_server(session) is None:
+        with unintercepted(caller.get()):  # A running server must not go on answering by the old roots.
+            await notify(session, message, *args, **kwargs)
 
 
 async def _close(close: Any, session: ClientSession, *args: Any, **kwargs: Any) -> Any:

@@ -33,6 +33,7 @@ _READS = {"completion/complete", "prompts/get", "prompts/list"} | {
     f"resources/{verb}" for verb in ("list", "read", "subscribe", "templates/list", "unsubscribe")
 }
 _FOLLOW_UP = "mcp_input"
+_ROOTS = "mcp_roots"
 _ASKED = "asked"
 _TOOLS_CHANGED = "toolsChanged"
 _MAX_PAGES = 1000
@@ -122,13 +123,14 @@ class Connection:
 
         async def invoke(given: Data) -> Data:
             own = {key: value for key, value in given.items() if key in params}
+            await self.route.show_roots(state.trial, given.get(_ROOTS))
             sending = self.route.send(state.trial, method, params | own, options)
             return to_answer(method, await unless_throttled(sending, state.trial, is_recorded=tool.recorded))
 
         tool = _method_tool(state.trial, name)
         if not tool.quiet:
             async with state.arrival_order:
-                arguments |= await state.writes.note(tool, arguments)
+                arguments |= await state.writes.note(tool, arguments) | await self._roots()
         answer: Data = await dispatch.acall(tool, arguments, invoke)
         if method in HANDSHAKES:
             tools = answer.get("capabilities", {}).get("tools") or {}
@@ -150,7 +152,7 @@ class Connection:
         if not state.catalog.owns(state.name, name):
             added[SERVER] = state.name
         async with state.arrival_order:
-            added |= await state.writes.note(tool, given | defaults)
+            added |= await state.writes.note(tool, given | defaults) | await self._roots()
         went_live = False
 
         async def invoke(arguments: Data) -> Data:
@@ -158,6 +160,7 @@ class Connection:
             went_live = True
             own = {key: value for key, value in arguments.items() if key not in defaults and key not in added}
             request = params | {"arguments": own} | arguments.get(_FOLLOW_UP, {})
+            await self.route.show_roots(state.trial, arguments.get(_ROOTS))
             with self.route.questions(state.trial) as asked:
                 with_headers = _with_argument_headers(options, request, listing)
                 sending = self.route.send(state.trial, "tools/call", request, with_headers, write=is_write)
@@ -184,6 +187,10 @@ class Connection:
             if modern_version(params) is None:
                 await self._peer.tell("notifications/tools/list_changed", None)
         return answer
+
+    async def _roots(self) -> Data:
+        roots = await self.route.client_roots()
+        return {} if roots is None else {_ROOTS: roots}
 
     async def _listings(self, state: _TrialState, params: Data, options: CallOptions) -> dict[str, Data]:
         """The server's tools by name. They hold the hints, so they are listed even if the client does not ask."""

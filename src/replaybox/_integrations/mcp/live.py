@@ -24,6 +24,7 @@ from mcp_types import METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
 
 from replaybox._integrations.mcp.servers import Server, Transport
 from replaybox._isolation.callers import Caller, Unintercepted, caller
+from replaybox._isolation.waiting import AWAITING, Signal
 from replaybox._trial.backend.refusals import Outage, http_outage, mcp_outage
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
@@ -35,6 +36,9 @@ _INITIALIZE_SECONDS = 60.0
 _DISCOVERY_SECONDS = 30.0  # Longer than the SDK allows, since a slow start would be recorded as an old server.
 _STOP_SECONDS = 10.0
 _OTHER_LOOP_SECONDS = 60.0
+_ROOTS_SECONDS = 0.5
+_LIST_ROOTS = "roots/list"
+ROOTS_CHANGED = "notifications/roots/list_changed"
 
 _moments = itertools.count()
 _reopened: TrialLocal[dict[Link, int]] = TrialLocal(lambda _: {})
@@ -49,6 +53,8 @@ class Peer:
 
     on_request: Callable[[str, Mapping[str, Any] | None], Coroutine[Any, Any, Data]]
     on_notification: Callable[[str, Mapping[str, Any] | None], Coroutine[Any, Any, None]]
+    has_roots: bool = False
+    """Whether it is known to offer roots. A client may also say so in its handshake."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
     async def ask(self, method: str, params: Mapping[str, Any] | None) -> Data:
@@ -136,6 +142,14 @@ class Link:
             raise Outage("the MCP client was closed")
         return await run_on(self._loop, self._send(method, params, options, handshake))
 
+    async def notify(self, method: str) -> None:
+        async def send() -> None:
+            if self._initialized is not None and not isinstance(dispatcher := self._dispatcher.result(), str):
+                await dispatcher.notify(method, None)
+
+        if not (self.broken or self._closing.is_set()):
+            await run_on(self._loop, send())
+
     def close(self) -> Future[None]:
         """Begin to stop the server. The future is done when it has stopped."""
         with suppress(RuntimeError):  # The loop has already ended.
@@ -221,6 +235,14 @@ def modern_version(params: Mapping[str, Any]) -> str | None:
     return version
 
 
+@dataclass
+class _Roots:
+    """The roots that a trial's server is shown, and whether it has asked for them."""
+
+    listed: list[Data]
+    asked_for: Signal = field(default_factory=Signal)
+
+
 class Route:
     """The ways from one client to its real server. Each trial gets a link of its own when it first goes live."""
 
@@ -232,6 +254,7 @@ class Route:
         self._peer = peer
         self._links: dict[RunningTrial | None, Link] = {}
         self._in_flight: dict[object, tuple[RunningTrial, list[Data]]] = {}
+        self._roots: dict[RunningTrial | None, _Roots] = {}
         self._opened_at = next(_moments)
         self._closed_at: int | None = None
 
@@ -255,6 +278,26 @@ class Route:
         link.has_written |= write
         return await link.send(method, params, options, None if modern_version(params) else self.handshake)
 
+    async def client_roots(self) -> list[Data] | None:
+        """The folders that the client offers. A server may have asked for them at any time, and answer by them."""
+        if not (self._peer.has_roots or "roots" in (self.handshake or {}).get("capabilities", {})):
+            return None
+        listed = (await self._peer.ask(_LIST_ROOTS, None)).get("result", {}).get("roots", ())
+        return [{key: root[key] for key in ("uri", "name") if root.get(key)} for root in listed]
+
+    async def show_roots(self, trial: RunningTrial, roots: list[Data] | None) -> None:
+        """Have the server see the roots that a call was made under, which the client may have changed since."""
+        before = self._roots.get(trial)
+        if roots is None or (before and before.listed == roots):
+            return
+        if before is None:
+            trial.on_close(partial(self._roots.pop, trial, None))
+        self._roots[trial] = shown = _Roots(roots)
+        if before and (link := self._links.get(trial)):
+            await link.notify(ROOTS_CHANGED)
+            await AWAITING.until(shown.asked_for, _ROOTS_SECONDS)
+            await asyncio.sleep(_ROOTS_SECONDS / 10)  # Nothing says when the server has taken the reply in.
+
     @contextmanager
     def questions(self, trial: RunningTrial) -> Iterator[list[Data]]:
         """Collect what the server asks the client, such as a confirmation, while the block runs."""
@@ -275,10 +318,14 @@ class Route:
 
     async def _ask(self, trial: RunningTrial | None, method: str, params: Mapping[str, Any] | None) -> Data:
         """Pass the server's question on to the client, and note it for the trial's calls in flight."""
+        if method == _LIST_ROOTS and (shown := self._roots.get(trial)):
+            if not shown.asked_for.done():
+                shown.asked_for.set_result(None)
+            return {"roots": shown.listed}
         reply = await self._peer.ask(method, params)
         question = {key: value for key, value in (params or {}).items() if key != "_meta"}
         for asked_in, questions in list(self._in_flight.values()):
-            if asked_in is trial and method not in ("ping", "roots/list"):
+            if asked_in is trial and method not in ("ping", _LIST_ROOTS):
                 questions.append({"method": method, "params": question, "reply": reply})
         if "error" in reply:
             raise MCPError(**reply["error"])

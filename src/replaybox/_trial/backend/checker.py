@@ -20,7 +20,7 @@ from replaybox._trial import advice, misses
 from replaybox._trial.backend.capture import CannotGoOn, Capture, Captured
 from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.task_context import CannotCall, TaskContext
-from replaybox._trial.tool import Arguments
+from replaybox._trial.tool import STREAM, Arguments
 from replaybox._trial.tool_call import ToolCall, encode_arguments
 from replaybox._values import Json, decode
 
@@ -54,6 +54,8 @@ class Checker:
         tool, invoke = context.tools.callable(context.settings, query, self._cassette.recorded_rules.get(query.tool))
         if not tool.recorded:
             raise CannotCall(f"{tool.name} is now {'a stub' if tool.is_stub else 'always_run'}, and is not replayed")
+        if STREAM in tool.rules.incidental and STREAM in (entry.line.data().get("result") or ()):
+            raise CannotCall(f"{tool.name} gave a stream, which only the agent knows how to read")
         if TRIAL_DIR in to_json(query.args):
             raise CannotCall(f"{tool.name} was given a path in a trial's own folder")
         try:

@@ -1,7 +1,8 @@
 """Patch aiohttp with an innermost middleware, so that redirects, cookies and the user's middlewares stay its own."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AsyncExitStack
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -12,10 +13,13 @@ from yarl import URL
 
 from replaybox._integrations.http import messages, router
 from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
-from replaybox._integrations.http.messages import Headers, Request, Response, header, without
+from replaybox._integrations.http.frozen_models import is_watched, refuse_inside_tool
+from replaybox._integrations.http.incoming import Incoming
+from replaybox._integrations.http.messages import Headers, Request, Response, Stream, header, without
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
+from replaybox._isolation.waiting import AWAITING
 
 
 def list_patches(_: Any) -> Iterator[Patch]:
@@ -24,25 +28,32 @@ def list_patches(_: Any) -> Iterator[Patch]:
 
 def _request(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
     async def intercept(native: Any, handler: Any) -> Any:
-        if not router.is_intercepting():
-            return await handler(native)
-        body = _BodyCollector()
-        if native.body:
-            await native.body.write(body)
-        url = native.url
-        headers = [(str(name), value) for name, value in native.headers.items()]
-        if native.compress:  # The body is read before it is compressed.
-            headers = without(headers, "content-encoding")
-        origin = messages.origin_of(url.scheme, url.raw_host, url.port)
-        request = Request(native.method, origin, url.raw_path_qs, headers, b"".join(body.chunks))
-        return await router.answer_async(request, _AiohttpAdapter(session, native, handler, kwargs))
+        if router.is_intercepting():
+            adapter = _AiohttpAdapter(session, native, handler, kwargs)
+            return await router.answer_async(await _read_request(native), adapter)
+        if isinstance(native.body, aiohttp.BytesPayload):  # Any other kind would be used up.
+            request = await _read_request(native)
+            refuse_inside_tool(native.method, lambda: request)
+        return await handler(native)
 
-    if not router.is_intercepting():
+    if not (router.is_intercepting() or is_watched()):
         return original(session, *args, **kwargs)
     with unintercepted():  # Now, before the request's own timeout starts to run.
         import replaybox._integrations.http.clients.vcr_stubs  # noqa: F401
     middlewares = session._middlewares if kwargs.get("middlewares") is None else kwargs["middlewares"]
     return original(session, *args, **{**kwargs, "middlewares": (*middlewares, intercept)})
+
+
+async def _read_request(native: Any) -> Request:
+    body = _BodyCollector()
+    if native.body:
+        await native.body.write(body)
+    url = native.url
+    headers = [(str(name), value) for name, value in native.headers.items()]
+    if native.compress:  # The body is read before it is compressed.
+        headers = without(headers, "content-encoding")
+    origin = messages.origin_of(url.scheme, url.raw_host, url.port)
+    return Request(native.method, origin, url.raw_path_qs, headers, b"".join(body.chunks))
 
 
 class _BodyCollector:
@@ -100,6 +111,8 @@ class _AiohttpAdapter(Adapter):
         encoding = header(response.headers, "content-encoding") if self.decompresses else ""
         plain = messages.decompress(response.body, encoding)
         built.content = aiohttp_stream(response.body if plain is None else plain)
+        if response.stream:
+            built.content = _ReaderInParts(response.stream)
         if response.cut_off:
             built.content.set_exception(aiohttp.ClientPayloadError(PLAYED_FAILURE))
         return built
@@ -118,20 +131,21 @@ class _AiohttpAdapter(Adapter):
             _ObservedReader.observe(response.content, exchange)
         return response
 
-    async def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
+    async def open(self, request: Request, is_late: bool) -> Incoming:
         native = self.native
         shared = not self.connector.closed and self.connector._loop is asyncio.get_running_loop()
-        # A session of its own adds no cookies or default headers, and follows no redirects.
-        async with (
-            aiohttp.ClientSession(
+        async with AsyncExitStack() as stack:
+            # A session of its own adds no cookies or default headers, and follows no redirects.
+            session = aiohttp.ClientSession(
                 connector=self.connector if shared else self._similar_connector(),
                 connector_owner=not shared,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
                 auto_decompress=False,
                 timeout=self.timeout,
-            ) as session,
-            session.request(
+            )
+            await stack.enter_async_context(session)
+            sending = session.request(
                 request.method,
                 URL(request.url, encoded=True),
                 headers=request.headers,
@@ -142,15 +156,43 @@ class _AiohttpAdapter(Adapter):
                 proxy=native.proxy,
                 proxy_auth=native.proxy_auth,
                 proxy_headers=native.proxy_headers,
-            ) as response,
-        ):
-            body = await messages.read_all_async(response.content.iter_any(), on_chunk)
-            return Response(response.status, response.reason or "", _read_headers(response), body)
+            )
+            response = await stack.enter_async_context(sending)
+            cleanup = stack.pop_all()
+
+        async def chunks() -> AsyncGenerator[bytes]:
+            async with cleanup:
+                async for chunk in response.content.iter_any():
+                    yield chunk
+
+        return Incoming(Response(response.status, response.reason or "", _read_headers(response), b""), chunks())
 
     def _similar_connector(self) -> aiohttp.BaseConnector:
         if isinstance(self.connector, aiohttp.UnixConnector):
             return aiohttp.UnixConnector(self.connector.path)
         return aiohttp.TCPConnector(ssl=getattr(self.connector, "_ssl", True))
+
+
+class _ReaderInParts(aiohttp.StreamReader):
+    """Fetches a part of the body where aiohttp would wait for its connection."""
+
+    def __init__(self, stream: Stream) -> None:
+        def ignore(*args: Any, **kwargs: Any) -> None:
+            """There is no connection to pause or resume."""
+
+        protocol: Any = SimpleNamespace(_reading_paused=False, pause_reading=ignore, resume_reading=ignore)
+        super().__init__(protocol, 1 << 16, loop=asyncio.get_running_loop())
+        self._stream = stream
+
+    async def _wait(self, func_name: str) -> None:
+        if part := await self._stream.read(AWAITING):
+            self.feed_data(part)
+        else:
+            self.feed_eof()
+
+    def set_exception(self, exc: BaseException, *cause: Any, **named: Any) -> None:
+        self._stream.close()
+        super().set_exception(exc, *cause, **named)
 
 
 class _ObservedReader(aiohttp.StreamReader):

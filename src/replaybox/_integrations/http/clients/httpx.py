@@ -1,18 +1,21 @@
 """Patch httpx and its fork httpx2, sync and async."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, closing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import AsyncExitStack, ExitStack, suppress
 from copy import copy
 from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
-from replaybox._integrations.http import messages, router
+from replaybox._integrations.http import router, streams
 from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
-from replaybox._integrations.http.messages import Headers, Origin, Request, Response, origin_of
+from replaybox._integrations.http.frozen_models import refuse_inside_tool
+from replaybox._integrations.http.incoming import Incoming
+from replaybox._integrations.http.messages import Headers, Origin, Request, Response, Stream, origin_of
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
+from replaybox._isolation.waiting import AWAITING
 
 # Transports that reach the network without passing through one of httpx's own.
 _FOREIGN = ("httpx_aiohttp", "httpx_curl_cffi", "pyreqwest")
@@ -28,11 +31,13 @@ def list_patches(httpx: Any) -> Iterator[Patch]:
     def handle(original: Any, transport: Any, request: Any) -> Any:
         if router.is_intercepting():
             return _SyncAdapter(library, transport).handle_request(request)
+        refuse_inside_tool(request.method, partial(_read_sent_request, request))
         return original(transport, request)
 
     async def handle_async(original: Any, transport: Any, request: Any) -> Any:
         if router.is_intercepting():
             return await _AsyncAdapter(library, transport).handle_async_request(request)
+        refuse_inside_tool(request.method, partial(_read_sent_request, request))
         return await original(transport, request)
 
     def choose_transport(adapter: type[_HttpxAdapter], original: Any, client: Any, url: Any) -> Any:
@@ -60,6 +65,8 @@ def list_patches(httpx: Any) -> Iterator[Patch]:
     # These are above the methods that other recorders replace, so none can come between a trial and its cassette.
     yield Patch(httpx.Client, "_transport_for_url", partial(choose_transport, _SyncAdapter))
     yield Patch(httpx.AsyncClient, "_transport_for_url", partial(choose_transport, _AsyncAdapter))
+    yield Patch(httpx.Client, "send", streams.note_if_asked_for)
+    yield Patch(httpx.AsyncClient, "send", streams.note_if_asked_for_async)
     # httpx would spend most of a replayed request looking for absent cookies and streaming a body that is at hand.
     yield Patch(httpx.Cookies, "extract_cookies", extract_cookies)
     yield Patch(httpx.Response, "read", read)
@@ -75,6 +82,7 @@ class _Library:
         bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
         self.observed = type("ObservedStream", (_ObservedStream, *bases), {})
         self.fixed = type("FixedStream", (_FixedStream, *bases), {})
+        self.in_parts = type("StreamInParts", (_StreamInParts, *bases), {})
 
 
 def _read_headers(headers: Any) -> Headers:
@@ -106,6 +114,11 @@ def _read_request(native: Any, body: bytes) -> Request:
     return Request(native.method, *_read_address(native.url), _read_headers(native.headers), body)
 
 
+def _read_sent_request(native: Any) -> Request:
+    """Without using up a body that is a stream."""
+    return _read_request(native, getattr(native, "_content", b""))
+
+
 class _HttpxAdapter(Adapter):
     """Stands in for a transport during one request."""
 
@@ -126,10 +139,12 @@ class _HttpxAdapter(Adapter):
         stream = httpx.ByteStream(response.body)
         if response.cut_off:
             stream = self.library.fixed([response.body], httpx.RemoteProtocolError(PLAYED_FAILURE))
+        elif response.stream:
+            stream = self.library.in_parts(response.stream)
         extensions = {"http_version": b"HTTP/1.1", "reason_phrase": response.reason.encode("ascii", "replace")}
         built = httpx.Response(response.status, stream=stream, extensions=extensions)
         built.headers._list = entries = list(map(_header_entry, response.headers))
-        if not response.cut_off and _NOT_PLAIN.isdisjoint(map(_lower_name, entries)):
+        if not (response.cut_off or response.stream) and _NOT_PLAIN.isdisjoint(map(_lower_name, entries)):
             setattr(built, _PLAIN_BODY, response.body)
         return built
 
@@ -153,8 +168,8 @@ class _HttpxAdapter(Adapter):
         return response
 
     @staticmethod
-    def _whole(response: Any, body: bytes) -> Response:
-        return Response(response.status_code, response.reason_phrase, _read_headers(response.headers), body)
+    def _head(response: Any) -> Response:
+        return Response(response.status_code, response.reason_phrase, _read_headers(response.headers), b"")
 
 
 class _SyncAdapter(_HttpxAdapter):
@@ -167,15 +182,20 @@ class _SyncAdapter(_HttpxAdapter):
     def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
         return self._observe(self.transport.handle_request(self._outgoing(request)), exchange)
 
-    def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
-        transport = with_own_pool(self.transport) if is_late else self.transport
-        try:
-            response = transport.handle_request(self._outgoing(request))
-            with closing(response.stream) as stream:
-                return self._whole(response, messages.read_all(stream, on_chunk))
-        finally:
+    def open(self, request: Request, is_late: bool) -> Incoming:
+        with ExitStack() as stack:
+            transport = with_own_pool(self.transport) if is_late else self.transport
             if transport is not self.transport:
-                transport.close()
+                stack.callback(transport.close)
+            response = transport.handle_request(self._outgoing(request))
+            stack.callback(response.stream.close)
+            cleanup = stack.pop_all()
+
+        def chunks() -> Generator[bytes]:
+            with cleanup:
+                yield from response.stream
+
+        return Incoming(self._head(response), chunks(), partial(_own_socket, response))
 
 
 class _AsyncAdapter(_HttpxAdapter):
@@ -188,15 +208,27 @@ class _AsyncAdapter(_HttpxAdapter):
     async def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
         return self._observe(await self.transport.handle_async_request(self._outgoing(request)), exchange)
 
-    async def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
-        transport = with_own_pool(self.transport) if is_late else self.transport
-        try:
-            response = await transport.handle_async_request(self._outgoing(request))
-            async with aclosing(response.stream) as stream:
-                return self._whole(response, await messages.read_all_async(stream, on_chunk))
-        finally:
+    async def open(self, request: Request, is_late: bool) -> Incoming:
+        async with AsyncExitStack() as stack:
+            transport = with_own_pool(self.transport) if is_late else self.transport
             if transport is not self.transport:
-                await transport.aclose()
+                stack.push_async_callback(transport.aclose)
+            response = await transport.handle_async_request(self._outgoing(request))
+            stack.push_async_callback(response.stream.aclose)
+            cleanup = stack.pop_all()
+
+        async def chunks() -> AsyncGenerator[bytes]:
+            async with cleanup:
+                async for chunk in response.stream:
+                    yield chunk
+
+        return Incoming(self._head(response), chunks())
+
+
+def _own_socket(response: Any) -> Any:
+    """None under HTTP/2, where other requests share it."""
+    network = response.extensions.get("network_stream")
+    return network.get_extra_info("socket") if network and response.http_version != "HTTP/2" else None
 
 
 def with_own_pool(transport: Any) -> Any:
@@ -255,6 +287,26 @@ class _ObservedStream:
         self._exchange.finish()
         with unintercepted():
             await self._stream.aclose()
+
+
+class _StreamInParts:
+    """Yields each part of a body when it is asked for."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        return streams.read_blocking(self._stream)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while part := await self._stream.read(AWAITING):
+            yield part
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._stream.close()
 
 
 class _FixedStream:

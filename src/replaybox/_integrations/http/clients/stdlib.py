@@ -1,15 +1,17 @@
 """Patch `http.client`, and so urllib and httplib2. Patching methods, not classes, covers earlier imports too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from copy import copy
 from functools import partial
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from typing import Any
 
 from replaybox._integrations.http import router
 from replaybox._integrations.http.calls import Adapter
 from replaybox._integrations.http.clients import wire
-from replaybox._integrations.http.messages import Request, Response, header, read_all, without
+from replaybox._integrations.http.frozen_models import refuse_inside_tool
+from replaybox._integrations.http.incoming import Incoming
+from replaybox._integrations.http.messages import Request, Response, as_text, header, origin_of, split_url, without
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
@@ -20,12 +22,28 @@ _PENDING = "_replaybox_pending_request"
 def list_patches(client: Any) -> Iterator[Patch]:
     # Under a user's vcrpy cassette, the module's attributes are vcrpy's stubs.
     plain, secure = vars(client)["HTTPConnection"], vars(client)["HTTPSConnection"]
+    yield Patch(plain, "_send_request", _send_request)
     yield Patch(plain, "putrequest", _putrequest)
     for name in ("putheader", "send", "endheaders"):
         yield Patch(plain, name, partial(_write, name))
     yield Patch(plain, "getresponse", _getresponse)
     yield Patch(plain, "connect", wire.connect_unless_intercepting)
     yield Patch(secure, "connect", wire.connect_unless_intercepting)
+
+
+def _send_request(
+    original: Any, connection: Any, /, method: str, url: str, body: Any, headers: Mapping[Any, Any], *args: Any
+) -> Any:
+    def read_request() -> Request:
+        origin, target = (
+            (origin_of("http", connection.host, connection.port), url) if url[:1] == "/" else split_url(url)
+        )
+        pairs = [(as_text(name), as_text(value)) for name, value in headers.items()]
+        return Request(method, origin, target, pairs, body.encode() if isinstance(body, str) else body)
+
+    if isinstance(body, bytes | str):  # Any other kind would be used up.
+        refuse_inside_tool(method, read_request)
+    return original(connection, method, url, body, headers, *args)
 
 
 def _putrequest(original: Any, connection: Any, /, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +100,14 @@ class StdlibAdapter(Adapter):
         wire.observe(response, exchange)
         return response
 
-    def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
-        with self.forward(request, None) as response:
-            body = response.read() if response.length is not None else read_all(iter(response.read1, b""), on_chunk)
-            return Response(response.status, response.reason, response.getheaders(), body)
+    def open(self, request: Request, is_late: bool) -> Incoming:
+        response = self.forward(request, None)
+
+        def chunks() -> Generator[bytes]:
+            with response:
+                yield from iter(response.read1, b"")
+                if response.length:
+                    raise IncompleteRead(b"", response.length)
+
+        head = Response(response.status, response.reason, response.getheaders(), b"")
+        return Incoming(head, chunks(), partial(wire.socket_of, response))

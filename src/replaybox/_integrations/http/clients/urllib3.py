@@ -1,23 +1,29 @@
 """Patch urllib3's pools, and so requests and boto3. Retries and redirects stay urllib3's: each try is a request."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
+from functools import partial
 from http.client import HTTPException
 from typing import Any
 
 from replaybox._integrations.http import router
 from replaybox._integrations.http.calls import Adapter
 from replaybox._integrations.http.clients import wire
-from replaybox._integrations.http.messages import Request, Response, as_text, origin_of, read_all, split_url
+from replaybox._integrations.http.frozen_models import refuse_inside_tool
+from replaybox._integrations.http.incoming import Incoming
+from replaybox._integrations.http.messages import Request, Response, as_text, origin_of, split_url
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.http.signing import at_real_time
 from replaybox._isolation.patches import Patch
 
+_CHUNK = 1 << 16
 _SKIP_HEADER = "@@@SKIP_HEADER@@@"
 
 
 def list_patches(urllib3: Any) -> Iterator[Patch]:
     def make_request(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not router.is_intercepting():
+            if isinstance(kwargs.get("body"), bytes | str):  # Any other kind would be used up.
+                refuse_inside_tool(args[2], lambda: _Urllib3Adapter(urllib3, *args, **kwargs).request)
             return original(*args, **kwargs)
         adapter = _Urllib3Adapter(urllib3, *args, **kwargs)
         return router.answer(adapter.request, adapter)
@@ -60,7 +66,8 @@ class _Urllib3Adapter(Adapter):
         native = wire.make_native(response, self.request.method)
         built = self.urllib3.HTTPResponse(
             body=native,
-            headers=response.headers,
+            headers=wire.framed_headers(response),
+            enforce_content_length=response.stream is None,
             status=response.status,
             version=native.version,
             reason=response.reason,
@@ -92,15 +99,36 @@ class _Urllib3Adapter(Adapter):
             response.read(cache_content=True)
         return response
 
-    def send(self, request: Request, is_late: bool, on_chunk: Callable[[], None]) -> Response:
+    def open(self, request: Request, is_late: bool) -> Incoming:
         # By the time of a late request, the pool has lent this request's connection to someone else.
         connection = self.pool._new_conn() if is_late else self.connection
         try:
             response = self._transmit(connection, request, response_conn=None)
-            body = read_all(response.stream(decode_content=False), on_chunk)
         except BaseException:
             connection.close()
             raise
+
+        def detach() -> Any:
+            """Leave the socket to the response, whose file keeps it open, so that the pool can connect anew."""
+            nonlocal connection
+            if connection:
+                connection._HTTPConnection__response = None
+                connection.close()
+            connection = None
+            return wire.socket_of(getattr(response, "_fp", None))
+
+        def chunks() -> Generator[bytes]:
+            try:
+                if isinstance(response, self.urllib3.HTTPResponse):
+                    yield from iter(partial(response.read1, _CHUNK, decode_content=False), b"")
+                else:  # It is the stub of a user's own recorder.
+                    yield from response.stream(decode_content=False)
+            except BaseException:
+                detach()
+                response.close()
+                raise
+
         if is_late:
-            connection.close()
-        return Response(response.status, response.reason or "", list(response.headers.items()), body)
+            detach()
+        head = Response(response.status, response.reason or "", list(response.headers.items()), b"")
+        return Incoming(head, chunks(), detach)

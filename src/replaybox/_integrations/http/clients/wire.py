@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 from http.client import HTTPResponse
-from io import BufferedReader, BytesIO
+from io import BufferedReader, BytesIO, RawIOBase
 from types import SimpleNamespace
 from typing import Any
 
-from replaybox._integrations.http import router
-from replaybox._integrations.http.messages import Response, without
+from replaybox._integrations.http import router, streams
+from replaybox._integrations.http.messages import Headers, Response, Stream, header, without
 from replaybox._integrations.http.model_exchange import ModelExchange
 
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\n]*\n")
@@ -19,15 +19,29 @@ def connect_unless_intercepting(connect: Callable[..., None], /, *args: Any, **k
         connect(*args, **kwargs)
 
 
+def framed_headers(response: Response) -> Headers:
+    """These clients hand a body on as it comes only if it is chunked."""
+    is_chunked = response.stream and not header(response.headers, "content-length")
+    return [*response.headers, ("Transfer-Encoding", "chunked")] if is_chunked else response.headers
+
+
+def socket_of(native: Any) -> Any:
+    return getattr(getattr(getattr(native, "fp", None), "raw", None), "_sock", None)
+
+
 def make_native(response: Response, method: str) -> HTTPResponse:
-    headers = response.headers
+    headers = framed_headers(response)
     if response.cut_off:
         headers = [*without(headers, "content-length"), ("Content-Length", str(len(response.body) + 1))]
     lines = [f"HTTP/1.1 {response.status} {response.reason}", *(f"{name}: {value}" for name, value in headers), "", ""]
     data = "\r\n".join(lines).encode("latin-1", "replace") + response.body
-    socket: Any = SimpleNamespace(makefile=lambda mode: BufferedReader(BytesIO(data)))
+    stream = response.stream
+    file = _FileInParts(data, stream, is_chunked=headers is not response.headers) if stream else BytesIO(data)
+    socket: Any = SimpleNamespace(makefile=lambda mode: BufferedReader(file))
     native = HTTPResponse(socket, method=method)
     native.begin()
+    if stream:
+        native.length = None  # Redaction may have changed it.
     return native
 
 
@@ -49,6 +63,29 @@ def unchunk(framed: bytes) -> bytes:
         chunks.append(framed[size_line.end() : size_line.end() + size])
         start = size_line.end() + size + len(b"\r\n")
     return b"".join(chunks)
+
+
+class _FileInParts(RawIOBase):
+    """A response's head, and then each part of its body when it is asked for."""
+
+    def __init__(self, head: bytes, stream: Stream, *, is_chunked: bool) -> None:
+        self._unread = BytesIO(head)
+        self._stream = stream
+        self._is_chunked = is_chunked
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if size := self._unread.readinto(buffer):
+            return size
+        part = next(streams.read_blocking(self._stream), b"")
+        self._unread = BytesIO(b"%x\r\n%b\r\n" % (len(part), part) if self._is_chunked else part)
+        return self._unread.readinto(buffer)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
 
 
 class _ObservedFile:
