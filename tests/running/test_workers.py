@@ -80,7 +80,7 @@ def test_a_hung_trial_is_killed_with_its_children_and_fails_as_a_timeout(project
                 scratch("pids").write_text(f"{{os.getpid()}} {{child.pid}}")
                 {hang}
     """
-    local_suite(project, agent, options="timeout=1")
+    local_suite(project, agent, options="timeout=1, allow='python'")
     project.sandbox("eval", "suite.py", "-n", 3, "--workers", 1, "--out", "run", code=1)
     assert verdicts(project.root / "run") == [("failed", "timeout"), ("passed", None), ("passed", None)]
     wait_until(lambda: not any(map(is_alive, (project.root / "pids").read_text().split())), 5)
