@@ -1,6 +1,7 @@
 """Run `verify` and `prune` in this process, on a suite that the test has built."""
 
 import sys
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 from click.testing import CliRunner
@@ -46,6 +47,19 @@ class Upkeep:
         result = CliRunner().invoke(sandbox, words, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result.output
+
+    def confirm(self, run, *arguments, code):
+        words = ["confirm", str(run), "--suite", "suite_under_upkeep:suite", *arguments]
+        result = CliRunner().invoke(sandbox, words, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result.output
+
+    def replayed(self, *paths):
+        self.record(*paths)
+        return Path(self.play("replay", *paths).run)
+
+    def grade_with(self, *graders):
+        self.suite.tasks = tuple(Task(task.id, "Go.", graders) for task in self.suite.tasks)
 
 
 class Store:

@@ -5,35 +5,18 @@ import uuid
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from mcp import Client
 from openai import OpenAI
 from scripted_model import Call, ScriptedModel
 from support.mcp_shop import Shop, status
 from support.upkeep_suites import Store, Upkeep, until_done
 
-from replaybox import Task, tool
-from replaybox._cli.group import sandbox
-
-
-class Confirming(Upkeep):
-    def confirm(self, run, *arguments, code):
-        words = ["confirm", str(run), "--suite", "suite_under_upkeep:suite", *arguments]
-        result = CliRunner().invoke(sandbox, words, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result.output
-
-    def replayed(self, *paths):
-        self.record(*paths)
-        return Path(self.play("replay", *paths).run)
-
-    def grade_with(self, *graders):
-        self.suite.tasks = (Task("t", "Go.", graders),)
+from replaybox import tool
 
 
 @pytest.fixture
 def upkeep(project, monkeypatch):
-    return Confirming(project, monkeypatch)
+    return Upkeep(project, monkeypatch)
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ COMMANDS = {
     "regrade": ("grading", "Grade a stored run with today's graders."),
     "label": ("grading", "Give your own verdicts on a sample of trials."),
     "calibrate": ("grading", "Measure the graders against your verdicts."),
+    "check": ("simulators", "Check simulators against the recordings."),
     "verify": ("cassettes", "Check cassettes against the live backend."),
     "confirm": ("confirming", "Check a run's trials against the live backend."),
     "prune": ("cassettes", "Find cassettes and calls that nothing uses."),

@@ -81,6 +81,7 @@ def record_command(suite: str, **given: Any) -> None:
 @click.option("--replay", is_flag=True, help="Tools answer from the cassettes only. The default.")
 @click.option("--record", is_flag=True, help="Unknown calls run live and are added to the cassettes.")
 @click.option("--live", is_flag=True, help="Every call runs live; no cassette is used.")
+@click.option("--no-simulators", "simulators", flag_value=False, default=True, help="Leave their calls as misses.")
 @click.option("-n", "--trials", type=positive, metavar="N", help="Trials of each task that sets none. Default: 8.")
 @run_options
 @gate_options

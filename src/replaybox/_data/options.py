@@ -1,6 +1,6 @@
 """The options of a tool, as `@tool`, `wrap`, `http` and `mcp` all take them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from replaybox._cassette.rules import SCOPE_FIELD
+from replaybox._data.simulator_parameters import SimulatorParameters
 from replaybox._errors import SandboxError
 from replaybox._validation import Names, invalid, suggestion
 
@@ -42,6 +43,8 @@ class ToolOptions(BaseModel):
     ids: Ids = {}
     stub: Any = None
     always_run: StrictBool = False
+    simulate: Callable[..., Any] | None = None
+    never_run: StrictBool = False
     record_model: StrictBool = False
     reports_outages: StrictBool = False
 
@@ -59,6 +62,12 @@ class ToolOptions(BaseModel):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        if self.simulate:
+            SimulatorParameters.of(self.simulate)
+            if self.is_stub or self.always_run:
+                raise ValueError("a stub or an always_run tool answers by itself, so it takes no `simulate`")
+        elif self.never_run:
+            raise ValueError("a never_run tool is answered by its simulator, so it needs `simulate=`")
         if self.is_stub and self.always_run:
             raise ValueError("a stub never runs, so it cannot also be always_run. Remove one of the two")
         if self.is_stub and self.scope is None and not self.read_only:

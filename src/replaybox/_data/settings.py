@@ -90,6 +90,8 @@ class Settings(BaseModel):
     http: Annotated[tuple[Endpoint, ...], PlainValidator(parse_patterns)] = ()
     mcp: dict[str, ToolOptions] = {}
     record_model: StrictBool = False
+    simulators: bool = True
+    """False in a run that leaves their calls as misses."""
     model_limiter: Any = None
     """Set by a run that limits model requests per minute."""
 

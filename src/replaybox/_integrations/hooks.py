@@ -12,10 +12,13 @@ from replaybox._integrations.http.endpoints import endpoints_of, rekey
 from replaybox._integrations.unrecorded import processes, sqlite_writes
 from replaybox._isolation import deadlines, network, patches, spawning, written_files
 from replaybox._isolation.clock import zone
+from replaybox._trial.simulation.simulator import Simulator
 from replaybox._trial.task_context import CannotCall, RecordedTools
 from replaybox._trial.tool import Invoke, Tool, find_tool
 from replaybox._values import Json
 lazy from replaybox._integrations.http.resending import rebuild
+lazy from replaybox._integrations.http.simulator import HttpSimulator
+lazy from replaybox._integrations.mcp.simulator import McpSimulator
 
 
 @contextmanager
@@ -51,6 +54,21 @@ class _EveryIntegration:
     def reread(self, settings: Settings, name: str, args: dict[str, Json]) -> Query | None:
         found = rekey(endpoints_of(settings), name, args) if "url" in args else None
         return Query(*found) if found else None
+
+    def simulator(self, settings: Settings, name: str, recorded: Rules | None) -> Simulator | None:
+        tool = find_tool(name, recorded) if recorded is None or recorded.source else None
+        if tool := tool or endpoints_of(settings).tool(name):
+            return self.simulator_of(settings, tool)
+        options = settings.mcp.get(name)
+        return McpSimulator(name, options) if options and options.simulate else None
+
+    def simulator_of(self, settings: Settings, tool: Tool) -> Simulator | None:
+        if tool.options.simulate is None:
+            return None
+        if tool.rules.source:
+            return Simulator(tool.name, tool.options)
+        is_endpoint = endpoints_of(settings).tool(tool.name) is tool
+        return (HttpSimulator if is_endpoint else McpSimulator)(tool.name, tool.options)
 
     def callable(self, settings: Settings, query: Query, recorded: Rules | None) -> tuple[Tool, Invoke]:
         name = query.tool

@@ -67,6 +67,10 @@ class BareThread:
     trial: TrialControl
 
 
+class Simulating(TrialControl):
+    """Stands for a trial while a simulator runs, so that the guards stop it from reaching anything but its state."""
+
+
 type Caller = TrialControl | Unintercepted | BareThread | None
 
 caller: ContextVar[Caller] = ContextVar("replaybox_caller", default=None)

@@ -21,7 +21,7 @@ from replaybox._redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._regrading.consistency import Consistency
 from replaybox._regrading.labels import add_labels, load_labels
 from replaybox._running.grading import apply_grades, grade
-from replaybox._running.loading import cassettes_of
+from replaybox._running.loading import cassettes_of, settings_of
 from replaybox._running.provenance import graders_digest
 from replaybox._running.reference_calls import run_reference
 from replaybox._running.suite import Suite
@@ -78,7 +78,7 @@ def regrade(
     k = choose_k({task.id: task.trials for task in old.info.tasks}, k or old.info.k)
     labels = load_labels(old)
 
-    contexts = TaskContexts(suite, suite.settings, "replay", cassettes_of(old, suite), {})
+    contexts = TaskContexts(suite, settings_of(old, suite), "replay", cassettes_of(old, suite), {})
     changes = {
         "k": k,
         "min_pass_k": old.info.min_pass_k if min_pass_k is None and baseline is None else min_pass_k,
@@ -162,7 +162,7 @@ class _Regrader:
         for call in trial.calls:
             if _placeholders(call.encoded_args) - given:
                 return True
-            if call.source in ("cassette", "live"):
+            if call.source in ("cassette", "live", "simulator"):
                 given |= _placeholders(call.answer)
         final = trial.final
         return bool(_placeholders([trial.output, trial.transcript, final.local, final.files, final.database]) - given)

@@ -64,6 +64,8 @@ def _properties(result: Result) -> dict[str, str]:
         "gate_reason": result.gate_reason,
         "mode": result.mode,
         "k": str(result.k),
+        "simulated": str(result.simulated),
+        "simulated_unchecked": str(result.simulated_unchecked),
         "pass_rate": span(result.pass_rate, 3),
         "pass_at_k": span(result.pass_at_k, 3),
         "pass_hat_k": span(result.pass_hat_k, 3),

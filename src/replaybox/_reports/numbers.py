@@ -32,7 +32,13 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun if amount == 1 else plural}"
 
 
+def on_simulators(scores: Scores) -> str:
+    text = f"{count(scores.simulated, 'verdict')} {'rests' if scores.simulated == 1 else 'rest'} on simulators"
+    return text + f" ({scores.simulated_unchecked:,} on never_run tools, unchecked)" * bool(scores.simulated_unchecked)
+
+
 def tally(scores: Scores) -> str:
     others = {"failed": scores.failed, "unresolved": scores.unresolved}
     listed = [f"{amount:,} {verdict}" for verdict, amount in others.items() if amount]
+    listed += [on_simulators(scores)] if scores.simulated else []
     return ", ".join([f"{scores.passed:,} of {count(scores.n, 'trial')} passed", *listed])

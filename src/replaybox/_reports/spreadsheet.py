@@ -10,7 +10,7 @@ from replaybox._runs.store import Run
 from replaybox._scores.result import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
-_COLUMNS = ("task", "kind", "trial", "verdict", "cause", "reason", "calls", "seconds", "output")
+_COLUMNS = ("task", "kind", "trial", "verdict", "cause", "reason", "calls", "seconds", "output", "simulated")
 
 
 def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
@@ -27,10 +27,11 @@ def trials_csv(run: Run, result: Result) -> bytes:
     for task in result.tasks:
         trials = {trial.index: trial for trial in run.trials(task.id)}
         for index in range(task.n):
-            ending: tuple[object, ...] = ("unresolved", "not run", "", "", "", "")
+            ending: tuple[object, ...] = ("unresolved", "not run", "", "", "", "", "")
             if trial := trials.get(index):
                 output = output_text(trial) if trial.finished else ""
-                ending = (trial.verdict, trial.cause, trial.reason, len(trial.calls), trial.seconds, output)
+                simulated = "unchecked" if trial.simulated_unchecked else "yes" if trial.simulated else ""
+                ending = (trial.verdict, trial.cause, trial.reason, len(trial.calls), trial.seconds, output, simulated)
             rows.append((task.id, task.kind, index, *ending))
     return csv_bytes(rows)
 

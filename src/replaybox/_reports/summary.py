@@ -9,10 +9,11 @@ from pathlib import Path
 
 from rich.console import Console
 
+from replaybox._files import shown
 from replaybox._reports.commands import repro_command, resume_command, run_argument
 from replaybox._reports.comparison import print_comparison
 from replaybox._reports.divergence import divergence
-from replaybox._reports.numbers import between, count, scores_header, scores_row, span
+from replaybox._reports.numbers import between, count, on_simulators, scores_header, scores_row, span
 from replaybox._reports.ordering import failures_by_blame, worst_first
 from replaybox._reports.recording import print_unseen_model
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
@@ -86,6 +87,10 @@ def print_scores(console: Console, result: Result) -> None:
         fitting = max(1, line_width(console) // (max(map(len, entries)) + 2))
         for first in range(0, len(entries), fitting):
             say(console, "  ".join(entries[first : first + fitting]), "dim")
+    if result.simulated:
+        can_confirm = result.run and result.simulated > result.simulated_unchecked
+        step = f" To check them on the backend: {shlex.join(['sandbox', 'confirm', shown(Path(result.run or ''))])}"
+        say(console, f"{on_simulators(result)}.{step if can_confirm else ''}")
     if len(result.kinds) > 1:
         rows = [scores_row(kind, each.tasks, each) for kind, each in result.kinds.items()]
         say(console)

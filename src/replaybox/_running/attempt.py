@@ -106,7 +106,7 @@ class Attempt:
             note = f"\n\nTried again, it did not retrace its steps, so this stands: {strayed}"
             return replace(self._earlier, detail=self._earlier.detail.partition("\n\nTried again")[0] + note)
         used = trial.answering.used
-        reference = partial(run_reference, trial.task_context, used=used)
+        reference = partial(run_reference, trial.task_context, used=used, record=record)
         task, stopped = trial.task_context.task, not record.finished
         self.outcome = Outcome(
             task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings
@@ -149,6 +149,10 @@ class Attempt:
             *MODEL_TRAFFIC.of(trial).tokens.values(),
         )
         record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
+        record.simulated = trial.answering.rests_on_simulators
+        record.simulated_unchecked = bool(
+            trial.answering.simulator and trial.answering.simulator.has_answered_unchecked
+        )
         if trial.mode == "record":
             record.notices = [*trial.secrets.notices(), *trial.answering.notices]
             record.new_calls = trial.answering.new_calls
@@ -165,6 +169,8 @@ class Attempt:
             return
         elif outage := outage_behind(trial, error):
             self._note_stop(outage)
+        elif trial.answering.simulator and (stop := trial.answering.simulator.excuse_for_error(causes(error))):
+            self._note_stop(stop)
         else:
             self.record.cause, self.record.detail = "agent-error", user_traceback(error)
             self.record.reason = f"the agent raised {describe_error(error)}"

@@ -33,6 +33,7 @@ from replaybox._runs.shards import shard_of
 from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
+from replaybox._trial.simulation.checks import refuse
 lazy from replaybox._running.loop_pool import LoopPool
 lazy from replaybox._running.workers.messages import importable
 lazy from replaybox._running.workers.processes import run_in_workers
@@ -71,7 +72,9 @@ class Evaluation:
         self.baseline = find_result(options.baseline) if options.baseline else None
         self.info.check_gates(self.baseline)
         limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
-        self._settings = suite.settings.model_copy(update={"model_limiter": limiter})
+        self._settings = suite.settings.model_copy(
+            update={"model_limiter": limiter, "simulators": self.info.simulators}
+        )
 
     def run(self, on_trial: Callable[[Verdict], None] = lambda verdict: None) -> Result:
         counts = {id: len(indexes) for id, indexes in self.due.items()}
@@ -100,6 +103,8 @@ class Evaluation:
         with opened(self._settings):
             if not self.info.fresh:
                 contexts.check()
+            if self.mode == "replay" and contexts.may_simulate:
+                refuse(contexts.check_simulators())
             if not (options.workers or options.dask):
                 pool = LoopPool if is_async(self.suite.agent) else Pool
                 concurrency = min(options.jobs or _DEFAULT_JOBS, trials)
@@ -154,6 +159,7 @@ class Evaluation:
             cassettes=portable_path(options.cassettes.absolute()) if options.cassettes else None,
             mode=options.mode or "replay",
             fresh=options.fresh,
+            simulators=options.simulators,
             k=choose_k(trials, options.k),
             min_pass_k=options.min_pass_k,
             label=self._label,
@@ -180,6 +186,7 @@ class Evaluation:
             "k": choose_k({task.id: task.trials for task in info.whole or info.tasks}, options.k or info.k),
             "min_pass_k": options.min_pass_k,
             "label": self._label,
+            "simulators": options.simulators and info.simulators,
             "cassettes": options.cassettes and portable_path(options.cassettes.absolute()),
         }
         return info.model_copy(update={name: value for name, value in changes.items() if value is not None})

@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
+from replaybox._data.settings import Settings
 from replaybox._errors import SandboxError, UserCodeError
 from replaybox._files import project_root, shown
 from replaybox._running.grading import OUR_CODE, describe_error
@@ -52,6 +53,10 @@ def suite_of(run: Run, argument: str | None = None) -> Suite:
     if suite.name != run.info.suite:
         raise SandboxError(f"The run is of the suite {run.info.suite!r}, not {suite.name!r}. Pass it with --suite.")
     return suite
+
+
+def settings_of(run: Run, suite: Suite) -> Settings:
+    return suite.settings.model_copy(update={"simulators": run.info.simulators})
 
 
 def cassettes_of(run: Run, suite: Suite) -> Path:

@@ -6,14 +6,17 @@ from replaybox._cassette.entry import Entry
 from replaybox._data.outcome import Outcome, ReferenceCalls
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
 from replaybox._isolation.waiting import BLOCKING, run_blocking
+from replaybox._runs.records import TrialRecord
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import Arguments, Tool, find_tool, tool_names
 from replaybox._validation import suggestion
 
 
-def run_reference(task_context: TaskContext, calls: ReferenceCalls, used: set[Entry] | None = None) -> Outcome:
-    """`used` collects the cassette lines that answered."""
+def run_reference(
+    task_context: TaskContext, calls: ReferenceCalls, used: set[Entry] | None = None, record: TrialRecord | None = None
+) -> Outcome:
+    """`used` collects the cassette lines that answered, and `record` is marked if a simulator did."""
     if task_context.mode == "live" and task_context.snapshot and not task_context.setup:
         raise SandboxError("Reference calls would repeat writes on the live backend. Give the suite a `setup`.")
     prepared = [_prepare(task_context, name, dict(arguments)) for name, arguments in calls]
@@ -33,6 +36,8 @@ def run_reference(task_context: TaskContext, calls: ReferenceCalls, used: set[En
         raise trial.fault
     if trial.stopped:
         raise CassetteMiss(f"in the reference calls, {trial.stopped.message}", trial.stopped.cause)
+    if record and trial.answering.rests_on_simulators:
+        record.simulated = True
     if used is not None:
         used |= trial.answering.used
     return Outcome(

@@ -7,7 +7,7 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.hooks import opened
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox._running.attempt import Attempt
-from replaybox._running.loading import cassettes_of
+from replaybox._running.loading import cassettes_of, settings_of
 from replaybox._running.selection import select_tasks
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
@@ -30,7 +30,7 @@ def reproduce(run: Run, suite: Suite, task_id: str, index: int) -> Reproduction:
     if run.info.mode == "live":
         raise SandboxError("A live run has no cassette to replay its tools from. Read the trial with `sandbox show`.")
     select_tasks(suite.tasks, [task_id], (), ())
-    contexts = TaskContexts(suite, suite.settings, "replay", cassettes_of(run, suite), {task_id: 1})
+    contexts = TaskContexts(suite, settings_of(run, suite), "replay", cassettes_of(run, suite), {task_id: 1})
 
     async def play(wait: Waiter) -> tuple[Attempt, TrialRecord]:
         context = contexts.get(task_id)

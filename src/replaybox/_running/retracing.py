@@ -12,7 +12,8 @@ def to_retrace(context: TaskContext, earlier: TrialRecord | None) -> EarlierTria
     """`confirm` retraces every trial. `--resume --record` does where the cassette alone cannot bring a trial back."""
     if earlier is None or context.mode != "record":
         return None
-    if context.is_confirming or earlier.refuted:
+    # The model must be played back the very text that simulators gave, which the backend may lay out otherwise.
+    if context.is_confirming or earlier.refuted or (earlier.simulated and not earlier.simulated_unchecked):
         return EarlierTrial(earlier.calls, earlier.initial.snapshot, earlier.final.snapshot, not context.is_confirming)
     return None
 

@@ -39,6 +39,7 @@ class RunArguments(TypedDict, total=False):
     cassettes: str | os.PathLike[str] | None
     out: str | os.PathLike[str] | None
     fresh: bool
+    simulators: bool
     min_pass_k: float | None
     baseline: Any
     resume: str | os.PathLike[str] | None
@@ -73,6 +74,8 @@ class RunOptions(BaseModel):
     cassettes: Path | None = None
     out: Path | None = None
     fresh: bool = False
+    simulators: bool = True
+    """False leaves as misses the calls that simulators would answer."""
     min_pass_k: float | None = None
     baseline: Any = None
     """A run's folder, its JSON file, `last`, or a result."""

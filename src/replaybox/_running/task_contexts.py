@@ -2,7 +2,8 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from replaybox._cassette.cassette import Cassette
@@ -13,7 +14,9 @@ from replaybox._files import cassette_path, replace_file
 from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._trial.simulation.checks import Check, Checks
 from replaybox._trial.task_context import TaskContext, load_cassette
+from replaybox._trial.tool import simulated_tools
 
 _IN_PLACE = ".in-place"
 """Marks, for workers and for --resume, a task that needs no draft."""
@@ -50,6 +53,7 @@ class TaskContexts:
         self._cassettes: dict[str, Cassette] = {}
         self._are_all_loaded = False
         self._mutex = threading.RLock()
+        self.checks = Checks(self._every_cassette, partial(TOOLS.simulator, settings), settings, self.secrets)
 
     def path(self, task_id: str) -> Path:
         return (self._names[task_id] in self._tasks_to_come and self.draft(task_id)) or self.lasting_path(task_id)
@@ -85,6 +89,30 @@ class TaskContexts:
                 if self._tasks_to_come[self._names[task_id]] == 1:
                     self._in_use.pop(self._names[task_id], None)
 
+    def check_simulators(self) -> list[Check]:
+        """Check those that are known before an agent runs. `checks` gets to any other when it is first needed."""
+        settings = self.settings
+        declared = [name for name, options in settings.mcp.items() if options.simulate]
+        declared += [
+            each.options.name or each.tool_name(each.method or "GET") for each in settings.http if each.options.simulate
+        ]
+        # In a process that has imported other suites too, only the cassettes say which functions are this one's.
+        declared += [tool.name for tool in simulated_tools() if self._is_in_project(tool.options.simulate)]
+        return self.checks.make(filter(None, (TOOLS.simulator(settings, name, None) for name in declared)))
+
+    @property
+    def may_simulate(self) -> bool:
+        options = (*self.settings.mcp.values(), *(each.options for each in self.settings.http))
+        return self.settings.simulators and bool(simulated_tools() or any(each.simulate for each in options))
+
+    def _is_in_project(self, function: object) -> bool:
+        code = getattr(function, "__code__", None)
+        return bool(self.suite.source and code and Path(code.co_filename).is_relative_to(self.suite.root))
+
+    def _every_cassette(self) -> Iterator[Cassette]:
+        for path in filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))):
+            yield load_cassette(path, self.settings, self.secrets, TOOLS)
+
     def get(self, task_id: str) -> TaskContext:
         with self._mutex:
             if task_id not in self._open:
@@ -100,6 +128,7 @@ class TaskContexts:
                     neighbourhood=self.folder,
                     hook_arguments=(task,),
                     neighbours=lambda: self._others(name),
+                    checks=self.checks,
                     cassette=self._in_use.get(name),
                 )
                 if context.cassette:

@@ -154,7 +154,9 @@ def _load(parent: _Parent, briefing: Briefing) -> TaskContexts:
         suite = load_suite(briefing.source, briefing.suite)
     select_tasks(suite.tasks, briefing.tasks, (), ())
     suite.root = Path(briefing.root)
-    settings = suite.settings.model_copy(update={"model_limiter": parent if briefing.is_limited else None})
+    settings = suite.settings.model_copy(
+        update={"model_limiter": parent if briefing.is_limited else None, "simulators": briefing.simulators}
+    )
     drafts = Path(briefing.drafts) if briefing.drafts else None
     counts = dict.fromkeys(briefing.tasks, 0)
     return TaskContexts(suite, settings, briefing.mode, Path(briefing.cassettes), counts, drafts)

@@ -48,6 +48,10 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
     """Whether `--resume --record` would get past the miss."""
     refuted: bool = False
     """Whether the backend has contradicted it, so that only the backend can finish it."""
+    simulated: bool = False
+    """Whether a simulator gave an answer or a state."""
+    simulated_unchecked: bool = False
+    """Whether that of a `never_run` tool did."""
     model: str | None = None
     instructions: str = ""
     """A digest of the system prompt."""

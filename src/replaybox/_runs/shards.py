@@ -103,6 +103,7 @@ _MUST_MATCH: dict[str, Callable[[RunInfo], object]] = {
     "suite": lambda info: info.suite,
     "number of shards": lambda info: info.shard and info.shard[1],
     "mode": lambda info: info.mode,
+    "--no-simulators": lambda info: not info.simulators,
     "tasks": lambda info: frozenset(task.id for task in info.whole),
     "trials (-n)": lambda info: frozenset(f"{task.id} x{task.trials}" for task in info.whole),
     "kinds": lambda info: frozenset(f"{task.id} {task.kind}" for task in info.whole),

@@ -49,6 +49,7 @@ class RunInfo(BaseModel):
     """`--cassettes`, written likewise."""
     mode: Mode
     fresh: bool = False
+    simulators: bool = True
     k: int
     min_pass_k: float | None = None
     label: str | None = None
@@ -210,7 +211,12 @@ class Run:
             reasons["not run"] = task.trials - len(trials)
         reason, count = reasons.most_common(1)[0] if reasons else ("", 0)
         firsts = (group[0].index if group else None for group in (failed, unresolved))
-        return Tally(task.id, task.kind, task.trials, passed, len(failed), task.tags, reason, count, *firsts)
+        failure, doubt = firsts
+        tally = Tally(task.id, task.kind, task.trials, passed, len(failed), task.tags, reason, count, failure, doubt)
+        decided = [each for each in trials if each.verdict != "unresolved"]
+        tally.simulated = sum(each.simulated for each in decided)
+        tally.simulated_unchecked = sum(each.simulated_unchecked for each in decided)
+        return tally
 
     def _line(self, task: str, index: int) -> tuple[int, bytes]:
         located = self._index().get(task, {}).get(index)

@@ -29,6 +29,8 @@ class Tally:
     reason_count: Count = 0
     first_failed: Count | None = None
     first_unresolved: Count | None = None
+    simulated: Count = 0
+    simulated_unchecked: Count = 0
 
 
 type Counted = Tally | TaskResult

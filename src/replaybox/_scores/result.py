@@ -37,6 +37,10 @@ class Scores(_Frozen):
     passed: int
     failed: int
     unresolved: int
+    simulated: int = 0
+    """How many of the verdicts rest on simulators."""
+    simulated_unchecked: int = 0
+    """How many of those rest on the simulator of a `never_run` tool, which no recording checks."""
     pass_rate: Range
     pass_at_k: Range
     pass_hat_k: Range

@@ -102,4 +102,6 @@ def _scores(tasks: Sequence[Counted], k: int) -> dict[str, Any]:
 def _totals(tasks: Sequence[Counted], k: int) -> dict[str, Any]:
     scores = _scores(tasks, k)
     estimate = scores["pass_hat_k"]
+    scores["simulated"] = sum(task.simulated for task in tasks)
+    scores["simulated_unchecked"] = sum(task.simulated_unchecked for task in tasks)
     return {**scores, "pass_hat_k_interval": interval(estimate.low, estimate.high, (task.n for task in tasks), k)}

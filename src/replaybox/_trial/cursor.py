@@ -12,7 +12,7 @@ from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.rows import things_in
 from replaybox._cassette.generated.shapes import is_compound, is_unmistakable
 from replaybox._cassette.history import History, Identity, Key, ReadKey
-from replaybox._cassette.lines import Answer, value_in
+from replaybox._cassette.lines import Answer, Line, value_in
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.wording import fills_in, own_changes
 from replaybox._data.transcript import Call, Source
@@ -84,6 +84,11 @@ class Cursor:
                 query = next((each for each in forms if each.identity in calls and each.free == query.free), query)
         return query
 
+    def query_of(self, call: ToolCall) -> Query:
+        """For a call that may take no place in the trial's history."""
+        call.key = 0
+        return self._query(call, call.record.encoded_args)
+
     def arrive(self, call: ToolCall, args: dict[str, Json]) -> Entry | None:
         """Give a call its place in the trial, and return its line if the cassette has one."""
         query = call.query = self._query(call, args)
@@ -137,11 +142,7 @@ class Cursor:
         if line.files:
             note_written(trial, call.tool.name, line.files)
         self._accept(call, entry)
-        # An agent that reads back a password which it has set must find that password.
-        if self._given_secrets and MARK.encode() in answer.text():
-            answer = Answer.of(trial.secrets.reveal_only(answer.data(), self._given_secrets), awaited=answer.awaited)
-        if local.folder.created:
-            answer = answer.with_text_replaced(TRIAL_DIR, local.folder_text())
+        answer = self._for_agent(answer)
         try:
             if answer.arguments:
                 _change_arguments(call, value_in(answer.arguments))
@@ -149,6 +150,21 @@ class Cursor:
         except (SandboxError, ValueError, TypeError, RecursionError) as error:
             where = f"{shown(self.cassette.file.path)} line {entry.number}"
             trial.fail(SandboxError(f"{where}: the answer of {call.tool.name} cannot be replayed: {error}"))
+
+    def serve_simulated(self, call: ToolCall, answer: Answer) -> Reply:
+        if call.record.write and call.query.rules.scope is not None:
+            self._refuse_reused_ids(call, Entry(0, Line.of(answer.data()), call.query, None))
+        answer = self._for_agent(answer)
+        return Reply("simulator", answer, *open_answer(answer))
+
+    def _for_agent(self, answer: Answer) -> Answer:
+        # An agent that reads back a password which it has set must find that password.
+        if self._given_secrets and MARK.encode() in answer.text():
+            revealed = self._trial.secrets.reveal_only(answer.data(), self._given_secrets)
+            answer = Answer.of(revealed, awaited=answer.awaited)
+        if self._local.folder.created:
+            answer = answer.with_text_replaced(TRIAL_DIR, self._local.folder_text())
+        return answer
 
     def _accept(self, call: ToolCall, entry: Entry) -> None:
         call.entry = entry

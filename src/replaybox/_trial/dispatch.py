@@ -6,7 +6,7 @@ from typing import Any
 from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._isolation import spawning
-from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
+from replaybox._isolation.callers import BareThread, Caller, Simulating, Unintercepted, caller
 from replaybox._isolation.waiting import AWAITING, BLOCKING, run_blocking
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.tool import Arguments, Invoke, Tool
@@ -52,7 +52,12 @@ def current_trial() -> Trial:
 
 def _check_outside_agent(tool: Tool, arguments: Arguments, here: Caller) -> None:
     """Raise unless a call that no agent makes may run for real."""
-    if isinstance(here, Unintercepted):
+    if isinstance(here, Simulating):
+        if tool.recorded:
+            here.stop("miss", f"it calls {tool.name}, but a simulator works from its state and arguments alone")
+    elif isinstance(here, Unintercepted):
+        if tool.options.never_run and here.trial:
+            here.trial.fail(SandboxError(f"{tool.name} is never_run, but a live tool, `setup` or `snapshot` calls it."))
         if here.grading and tool.recorded:
             raise SandboxError(f"A grader called the tool {tool.name}. Grade the outcome; `snapshot` fills it.")
         is_write = not (tool.rules.read_only or tool.options.always_run or tool.quiet)

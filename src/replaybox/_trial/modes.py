@@ -1,11 +1,13 @@
 """Build each mode's chain of answerers, and say where its snapshots come from.
 
-replay:  stub, always_run -> cassette -> miss
-record:  stub, always_run -> cassette -> backend
-live:    stub, always_run -> live
+replay:  stub, always_run, never_run -> cassette -> simulator -> miss
+record:  stub, always_run, never_run -> cassette -> backend
+live:    stub, always_run, never_run -> live
 confirm: stub, always_run -> the stored trial's answer, once the backend has given it too
 """
 
+from contextlib import suppress
+from functools import partial
 from math import inf
 
 from msgspec import Raw
@@ -15,6 +17,7 @@ from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import START
 from replaybox._cassette.lines import to_json
+from replaybox._cassette.rules import Query
 from replaybox._data.stops import Stop
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
@@ -25,13 +28,16 @@ from replaybox._trial.answering.confirming import ConfirmingAnswerer
 from replaybox._trial.answering.live import LiveAnswerer
 from replaybox._trial.answering.local import LocalAnswerer
 from replaybox._trial.answering.miss import MissAnswerer, NoCassetteAnswerer
+from replaybox._trial.answering.simulator import NeverRunAnswerer, SimulatorAnswerer
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.earlier import Difference, EarlierTrial
 from replaybox._trial.local_effects import LocalEffects
+from replaybox._trial.simulation.known_states import KnownStates, LiveStates, RecordedStates
+from replaybox._trial.simulation.simulation import CannotSimulate, Simulation
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import any_tool_blocks
-from replaybox._trial.tool_call import Answerer
+from replaybox._trial.tool_call import Answerer, ToolCall
 from replaybox._values import describe
 
 
@@ -51,10 +57,7 @@ def answering_for(
     # A grader's reference calls must not send the writes that `confirm` itself holds back.
     if context.mode == "record" and (context.setup or not context.is_confirming):
         return _Record(trial, context, context.cassette, local)
-    cursor = Cursor(trial, context.cassette, local)
-    return _FromCassette(
-        cursor, LocalAnswerer(trial, local), CassetteAnswerer(cursor, local), MissAnswerer(trial, context, cursor)
-    )
+    return _Replay(trial, context, context.cassette, local)
 
 
 class Answering:
@@ -68,6 +71,11 @@ class Answering:
         """What recording did or found that the user should know of."""
         self.backend_failures: list[BaseException] = []
         """The failed requests that were passed on to the agent, because nothing was to be stored."""
+        self.simulator: SimulatorAnswerer | None = None
+
+    @property
+    def rests_on_simulators(self) -> bool:
+        return self.simulator is not None and self.simulator.simulation.has_answered
 
     @property
     def new_calls(self) -> int:
@@ -102,21 +110,31 @@ class Answering:
 
     def excuse_for(self, limit: str) -> Stop | None:
         """Why it is not the agent's fault that the trial ran out of time or calls, if it is not."""
-        return None
+        return self.simulator.excuse_for(limit) if self.simulator else None
+
+    def _simulated_snapshot(self) -> Raw:
+        assert self.simulator
+        try:
+            return self.simulator.simulation.snapshot()
+        except CannotSimulate as why:
+            raise NoSnapshot(f"no snapshot after this trial's simulated writes: {why}") from None
 
     def close(self) -> None:
         """Give back what the trial holds."""
 
 
 class _FromCassette(Answering):
-    """Replay: answers and snapshots are those that the cassette has for this trial's writes."""
+    """Snapshots are those that the cassette has for this trial's writes, until a write is simulated."""
 
-    def __init__(self, cursor: Cursor, *answerers: Answerer) -> None:
+    def __init__(self, cursor: Cursor, simulator: SimulatorAnswerer, *answerers: Answerer) -> None:
         super().__init__(*answerers)
         self._cursor = cursor
         self.used = cursor.used
+        self.simulator = simulator
 
     def snapshot(self, *, at_start: bool) -> Raw:
+        if self.simulator and self.simulator.simulation.writes and not at_start:
+            return self._simulated_snapshot()
         cursor, cassette = self._cursor, self._cursor.cassette
         entry = cassette.index.answers.get(START if at_start else cursor.history.snapshot_key())
         if entry is None:
@@ -133,7 +151,34 @@ class _FromCassette(Answering):
 
     def excuse_for(self, limit: str) -> Stop | None:
         holding = self._cursor.holding
-        return misses.held_answer(holding, limit) if holding else None
+        return misses.held_answer(holding, limit) if holding else super().excuse_for(limit)
+
+
+class _Replay(_FromCassette):
+    """Nothing reaches the backend."""
+
+    def __init__(self, trial: TrialControl, context: TaskContext, cassette: Cassette, local: LocalEffects) -> None:
+        cursor = Cursor(trial, cassette, local)
+        simulator = SimulatorAnswerer(trial, _simulation(trial, context, local, RecordedStates(cursor)), cursor)
+        super().__init__(
+            cursor,
+            simulator,
+            LocalAnswerer(trial, local),
+            NeverRunAnswerer(trial, simulator, local, cursor.query_of),
+            CassetteAnswerer(cursor, local),
+            simulator,
+            MissAnswerer(trial, context, cursor),
+        )
+
+    def snapshot(self, *, at_start: bool) -> Raw:
+        try:
+            return super().snapshot(at_start=at_start)
+        except NoSnapshot:
+            # Writes that were each recorded, but not together, leave a state that only their simulators know.
+            if self._cursor.tip and not at_start:
+                with suppress(NoSnapshot):
+                    return self._simulated_snapshot()
+            raise
 
 
 class _Record(_FromCassette):
@@ -144,7 +189,15 @@ class _Record(_FromCassette):
         self._trial = trial
         self._session = BackendSession(trial, context)
         self._backend = BackendAnswerer(trial, context, cursor, self._session, local)
-        super().__init__(cursor, LocalAnswerer(trial, local), CassetteAnswerer(cursor, local), self._backend)
+        simulator = SimulatorAnswerer(trial, _simulation(trial, context, local, RecordedStates(cursor)), cursor)
+        super().__init__(
+            cursor,
+            simulator,
+            LocalAnswerer(trial, local),
+            NeverRunAnswerer(trial, simulator, local, cursor.query_of, self.take_snapshot),
+            CassetteAnswerer(cursor, local),
+            self._backend,
+        )
 
     @property
     def new_calls(self) -> int:
@@ -232,7 +285,12 @@ class _Live(Answering):
         self._snapshots: list[Raw] = []
         """The first, and the latest."""
         live = LiveAnswerer(trial, self._session, local)
-        super().__init__(LocalAnswerer(trial, local), live)
+        self._unconcealed: Raw | None = None
+        simulation = _simulation(trial, context, local, LiveStates(lambda: self._unconcealed))
+        simulator = SimulatorAnswerer(trial, simulation, None)
+        never_run = NeverRunAnswerer(trial, simulator, local, _plain_query, self.take_snapshot)
+        super().__init__(LocalAnswerer(trial, local), never_run, live)
+        self.simulator = simulator
         self.backend_failures = live.failures
 
     @property
@@ -249,11 +307,22 @@ class _Live(Answering):
         if self._takes_snapshots:
             with self._trial.stopwatch.preparing():
                 state = describe(await self._session.snapshot(wait))
+            self._unconcealed = Raw(to_json(state))
             self._snapshots[1:] = [Raw(to_json(self._trial.secrets.conceal(state)))]
 
     def snapshot(self, *, at_start: bool) -> Raw:
+        if self.simulator and self.simulator.simulation.writes and not at_start:
+            return self._simulated_snapshot()
         taken = self._snapshots[:1] if at_start else self._snapshots[1:]
         return taken[0] if taken else super().snapshot(at_start=at_start)
 
     def close(self) -> None:
         self._session.leave()
+
+
+def _simulation(trial: TrialControl, context: TaskContext, local: LocalEffects, known: KnownStates) -> Simulation:
+    return Simulation(trial, context.checks, partial(context.tools.simulator_of, context.settings), local, known)
+
+
+def _plain_query(call: ToolCall) -> Query:
+    return Query(call.tool.name, call.record.encoded_args, call.tool.rules)

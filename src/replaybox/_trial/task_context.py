@@ -18,6 +18,8 @@ from replaybox._isolation.clock import ambient_now, real_now
 from replaybox._isolation.freezing import EPOCH
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.database import TaskDatabase
+from replaybox._trial.simulation.checks import Checks
+from replaybox._trial.simulation.simulator import Simulator
 from replaybox._trial.tool import Invoke, Tool
 from replaybox._values import Json
 
@@ -30,6 +32,11 @@ class RecordedTools(Protocol):
 
     def reread(self, settings: Settings, name: str, args: dict[str, Json]) -> Query | None:
         """Read a stored call whose tool depends on its arguments, as an HTTP request's does. None for any other."""
+
+    def simulator(self, settings: Settings, name: str, recorded: Rules | None) -> Simulator | None:
+        """The simulator of the tool of this name, if it is known before it is called."""
+
+    def simulator_of(self, settings: Settings, tool: Tool) -> Simulator | None: ...
 
     def callable(self, settings: Settings, query: Query, recorded: Rules | None) -> tuple[Tool, Invoke]:
         """The tool, and a way to call it with no agent. Raises `CannotCall` if there is none."""
@@ -66,6 +73,7 @@ class TaskContext:
         neighbourhood: Path,
         hook_arguments: tuple[Any, ...] = (),
         neighbours: Callable[[], Iterable[Cassette]] = tuple,
+        checks: Checks | None = None,
         cassette: Cassette | None = None,
     ) -> None:
         """`cassette` is the one at `path`, if another task of the world has loaded it."""
@@ -91,6 +99,8 @@ class TaskContext:
         self.cassette = None if mode == "live" else self._open_cassette(cassette)
         if self.cassette:
             self.cassette.neighbours = neighbours
+        own, find = [self.cassette] if self.cassette else [], functools.partial(tools.simulator, settings)
+        self.checks = checks or Checks(lambda: own, find, settings, secrets)
 
     @property
     def shared_backend(self) -> tuple[Path, str] | None:

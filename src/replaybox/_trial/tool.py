@@ -8,6 +8,7 @@ from typing import Any
 
 from replaybox._cassette.rules import Query, Rules
 from replaybox._data.options import ToolOptions
+from replaybox._data.simulator_parameters import SimulatorParameters
 from replaybox._errors import SandboxError
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._values import Json, describe
@@ -40,6 +41,10 @@ class Tool:
     ) -> None:
         if parameters is not None:
             options.check_arguments(parameters, f"Tool {name}")
+            if options.simulate:
+                arguments = [each for each in parameters if each not in hidden]
+                optional = (*options.ignore, "self", "cls")
+                SimulatorParameters.of(options.simulate).check(arguments, optional, f"Tool {name}")
         if options.reports_outages and not source:
             raise SandboxError(f"{name}: reports_outages is for functions. Make the request inside a @tool.")
         self.name = name
@@ -120,6 +125,11 @@ def find_tool(name: str, recorded: Rules | None = None) -> Tool | None:
 
 def tool_names() -> list[str]:
     return list(_registry)
+
+
+def simulated_tools() -> list[Tool]:
+    """The latest function of each name, if it has a simulator."""
+    return [tool for name in tool_names() if (tool := find_tool(name)) and tool.options.simulate]
 
 
 def any_tool_blocks() -> bool:

@@ -51,6 +51,7 @@ class ToolCall:
         "invoke",
         "key",
         "loop",
+        "not_simulated",
         "query",
         "record",
         "step",
@@ -75,6 +76,8 @@ class ToolCall:
         """The cassette line that answered it, if one did."""
         self.unproven: tuple[Entry, Unproven] | None = None
         """The line that would answer it, had the recordings shown what its ignored values change."""
+        self.not_simulated = ""
+        """Why its tool's simulator did not answer it."""
         self.step: Step | None = None
         """Set for a write, and for a read whose answer changed."""
 

@@ -14,6 +14,7 @@ from replaybox._values import classes, objects, scalars
 from replaybox._values.canonical import canonical
 from replaybox._values.diff import Rows
 from replaybox._values.forms import INT_LIMIT, MAX_DEPTH, MAX_SIZE, Fields, Json, Refusal
+from replaybox._values.read_only import ReadOnlyDict, ReadOnlyList
 
 # Size is counted roughly as memory is, so that a small value that repeats itself endlessly is refused early too.
 _CONTAINER_SIZE = 40
@@ -184,6 +185,8 @@ class _Encoder:
 
 type _Write = Callable[[Any, _Encoder], Json]
 _CONTAINERS: dict[type, _Write] = {
+    ReadOnlyDict: lambda value, out: out.fields(value),
+    ReadOnlyList: lambda value, out: out.items(value),
     tuple: lambda value, out: {"$tuple": out.items(value)},
     set: lambda value, out: {"$set": sorted(out.items(value), key=canonical)},
     frozenset: lambda value, out: {"$frozenset": sorted(out.items(value), key=canonical)},

@@ -38,6 +38,8 @@ class Options(TypedDict, total=False):
     ids: Mapping[str, str | None]
     stub: Any
     always_run: bool
+    simulate: Callable[..., Any]
+    never_run: bool
     record_model: bool
     reports_outages: bool
 
@@ -62,6 +64,9 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         stub: A value, or a function of its arguments, to answer with. The body never runs. Needs a `scope`.
         always_run: Run it in every mode and store nothing: for pure functions and tools that work on the trial's
             own `state` or `dir`.
+        simulate: `fn(state, **arguments)` answers in replay what was never recorded, from a copy of the snapshot that
+            it changes as the backend would. It is checked against the recordings first.
+        never_run: The real tool is never called in any mode. Its simulator answers, unchecked.
         reports_outages: What it returns after a failed request is its answer, as for a health check.
         record_model: It asks a chat model that is part of the backend, not of the agent, so its answer may be stored.
     """

@@ -215,15 +215,20 @@ def _scope_field(found: re.Match[str]) -> str:
     return found[0] if _names_an_argument(found[1]) else f"{{fields.{found[1]}}}"
 
 
+def fields_of(arguments: Arguments) -> Arguments:
+    """A request's arguments, and the fields of its path, body, query and headers, by their bare names."""
+    known: Arguments = {}
+    for part in (*reversed(_PARTS), "fields"):
+        known.update(values if isinstance(values := arguments.get(part), dict) else {})
+    return known | arguments
+
+
 def _taking_fields(stub: Callable[..., Any]) -> Callable[..., Any]:
     """Let a stub name the request's arguments, or the fields of its path, body or query. What is absent is None."""
     wanted = inspect.signature(stub, annotation_format=Format.FORWARDREF).parameters.values()
 
     def answer(**arguments: Any) -> Any:
-        known: Arguments = {}
-        for part in (*reversed(_PARTS), "fields"):
-            known.update(values if isinstance(values := arguments.get(part), dict) else {})
-        known.update(arguments)
+        known = fields_of(arguments)
         named = {
             each.name: known.get(each.name, None if each.default is each.empty else each.default)
             for each in wanted

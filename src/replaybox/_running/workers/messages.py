@@ -29,6 +29,7 @@ class Briefing(NamedTuple):
     cassettes: str
     drafts: str | None
     tasks: list[str]
+    simulators: bool
     is_limited: bool
     """Whether model requests must wait for a turn."""
     may_repeat: bool
@@ -93,6 +94,7 @@ def brief(contexts: TaskContexts, tasks: list[str]) -> Briefing:
         cassettes=str(contexts.folder),
         drafts=str(contexts.drafts) if contexts.drafts else None,
         tasks=tasks,
+        simulators=contexts.settings.simulators,
         is_limited=contexts.settings.model_limiter is not None,
         may_repeat=contexts.mode != "live" or suite.settings.setup is not None,
     )

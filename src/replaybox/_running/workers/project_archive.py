@@ -73,6 +73,8 @@ def pack(contexts: TaskContexts, tasks: list[str]) -> ProjectArchive:
         wanted.update(path for path in _walk(source, left_out) if _may_travel(path, root))
     wanted.update(_task_files(suite, root))
     members = {relative(path, ""): path for path in sorted(wanted)}
+    if contexts.may_simulate:  # Simulators are checked against every task's recordings.
+        tasks = [task.id for task in suite.tasks]
     members |= {f"{cassettes}/{path.name}": path for path in map(contexts.path, tasks) if path.exists()}
     members.pop("", None)
     return ProjectArchive(

@@ -262,6 +262,8 @@ class ConfirmingAnswerer:
             raise CannotGoOn(misses.in_doubt(query, doubt, "cannot be used")) from None
 
     def _why_unsent(self, call: ToolCall) -> str:
+        if call.tool.options.never_run:
+            return f"{call.tool.name} is never_run, so nothing can check its simulator"
         if self._unsent.seen(call.query.scopes):
             return self._unchecked
         return _NO_SETUP if call.record.write and not self._context.setup else ""

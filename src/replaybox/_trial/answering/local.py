@@ -5,9 +5,9 @@ from functools import partial
 from replaybox._isolation.always_running import always_running, with_each_step_running
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
-from replaybox._trial.backend.session import ToolResult
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.tool_call import Deferred, Reply, ToolCall
+from replaybox._trial.tool_result import ToolResult
 
 
 class LocalAnswerer:

@@ -2,6 +2,9 @@
 
 from typing import NoReturn
 
+from msgspec.structs import replace
+
+from replaybox._data.stops import Stop
 from replaybox._isolation.control import TrialControl
 from replaybox._trial import misses
 from replaybox._trial.cursor import Cursor
@@ -18,11 +21,17 @@ class MissAnswerer:
         self._cursor = cursor
 
     def offer(self, call: ToolCall) -> NoReturn:
+        stop = self._explain(call)
+        if call.not_simulated:
+            stop = replace(stop, message=f"{stop.message}\n  It was not simulated: {call.not_simulated}.")
+        self._trial.stop_with(stop)
+
+    def _explain(self, call: ToolCall) -> Stop:
         cassette, query = self._cursor.cassette, call.query
         can_record = self._cursor.can_reset or not any(map(query.overlaps, cassette.index.writes.values()))
         if call.unproven:
-            self._trial.stop_with(misses.unproven(*call.unproven, cassette, can_record=can_record))
-        self._trial.stop_with(misses.unknown_call(call, cassette, self._context.task.prompt, can_record=can_record))
+            return misses.unproven(*call.unproven, cassette, can_record=can_record)
+        return misses.unknown_call(call, cassette, self._context.task.prompt, can_record=can_record)
 
 
 class NoCassetteAnswerer:

@@ -14,11 +14,12 @@ from replaybox._trial.backend.attempts import failed_attempt, watching_attempts
 from replaybox._trial.backend.held_objects import is_changeable
 from replaybox._trial.backend.outage import causes, outage_in, outage_response
 from replaybox._trial.backend.refusals import Outage
-from replaybox._trial.backend.session import BackendSession, ToolResult
+from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import StateWatch
 from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_call import ToolCall
+from replaybox._trial.tool_result import ToolResult
 from replaybox._values import Json, Unstorable, decode, describe, encode
 
 _WRONG_THREAD = "SQLite objects created in a thread"

@@ -56,6 +56,8 @@ class Checker:
             raise CannotCall(f"{tool.name} is now {'a stub' if tool.is_stub else 'always_run'}, and is not replayed")
         if STREAM in tool.rules.incidental and STREAM in (entry.line.data().get("result") or ()):
             raise CannotCall(f"{tool.name} gave a stream, which only the agent knows how to read")
+        if tool.options.never_run:
+            raise CannotCall(f"{tool.name} is now never_run")
         if TRIAL_DIR in to_json(query.args):
             raise CannotCall(f"{tool.name} was given a path in a trial's own folder")
         try:

@@ -3,12 +3,10 @@
 import inspect
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
-from replaybox._cassette.lines import Answer, to_json
-from replaybox._data.transcript import Source
 from replaybox._errors import SandboxError, UserCodeError
 from replaybox._isolation.callers import LiveCall, Unintercepted, caller
 from replaybox._isolation.control import TrialControl
@@ -20,37 +18,8 @@ from replaybox._trial.backend.lock import Turn, Unavailable, lock_for
 from replaybox._trial.backend.outage import causes, outage_in
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import Arguments
-from replaybox._trial.tool_call import Reply, ToolCall, stream
-from replaybox._values import Json, decode, describe, encode
-from replaybox._values.forms import MAX_SIZE
-
-MAX_YIELDS = 1_000_000
-
-
-class ToolResult(NamedTuple):
-    """What a real tool did."""
-
-    result: Any = None
-    error: Exception | None = None
-    yields: list[Any] | None = None
-    awaited: bool = False
-    excess: str = ""
-    """The limit at which a generator was cut short."""
-
-    def data(self, encode: Callable[[Any], Json]) -> dict[str, Json]:
-        data = {} if self.yields is None else {"yields": encode(self.yields)}
-        if self.error is not None:
-            data["error"] = encode(self.error)
-        elif self.yields is None or self.result is not None:
-            data["result"] = encode(self.result)
-        return data
-
-    def reply(self, source: Source) -> Reply:
-        """For a call that is not stored: the caller gets the tool's own objects."""
-        answer = Answer.of(self.data(describe), awaited=self.awaited)
-        if self.yields is None:
-            return Reply(source, answer, self.result, self.error)
-        return Reply(source, answer, stream(self.yields, self.result, self.error, self.awaited), None)
+from replaybox._trial.tool_call import ToolCall
+from replaybox._trial.tool_result import ToolResult, drain, drain_async
 
 
 class BackendSession:
@@ -139,9 +108,9 @@ class BackendSession:
                 if call.awaited:
                     result = await wait.settle(result, call.loop)
                 if inspect.isasyncgen(result):
-                    done: ToolResult = await wait.settle(_drain_async(result), call.loop)
+                    done: ToolResult = await wait.settle(drain_async(result), call.loop)
                 else:
-                    done = _drain(result) if inspect.isgenerator(result) else ToolResult(result)
+                    done = drain(result) if inspect.isgenerator(result) else ToolResult(result)
             except Exception as error:
                 done = ToolResult(error=error)
         if done.error:
@@ -193,49 +162,3 @@ def _detach(error: BaseException, handled: BaseException | None) -> None:
     for cause in list(causes(error)) if handled else ():
         if cause.__context__ is handled:
             cause.__context__ = None
-
-
-def _drain(generator: Iterator[Any]) -> ToolResult:
-    yielded = _Yields()
-    try:
-        while not yielded.excess:
-            yielded.keep(next(generator))
-    except StopIteration as end:
-        return ToolResult(end.value, yields=yielded.items)
-    except Exception as error:
-        return ToolResult(error=error, yields=yielded.items)
-    return ToolResult(yields=yielded.items, excess=yielded.excess)
-
-
-async def _drain_async(generator: AsyncIterator[Any]) -> ToolResult:
-    yielded = _Yields()
-    try:
-        async for item in generator:
-            yielded.keep(item)
-            if yielded.excess:
-                break
-    except Exception as error:
-        return ToolResult(error=error, yields=yielded.items, awaited=True)
-    return ToolResult(yields=yielded.items, awaited=True, excess=yielded.excess)
-
-
-class _Yields:
-    """What a generator has yielded so far, and how large that is when stored."""
-
-    def __init__(self) -> None:
-        self.items: list[Any] = []
-        self._size = 0
-
-    @property
-    def excess(self) -> str:
-        """The limit that it has passed, if it has."""
-        if len(self.items) > MAX_YIELDS:
-            return f"{MAX_YIELDS:,} items"
-        return f"{MAX_SIZE // 1_000_000} MB" if self._size > MAX_SIZE else ""
-
-    def keep(self, item: Any) -> None:
-        """Add a copy, since a generator may yield one object again and again, changing it in between."""
-        with suppress(SandboxError):
-            self._size += len(to_json(data := encode(item)))
-            item = decode(data)
-        self.items.append(item)

@@ -1,0 +1,351 @@
+"""Simulators answer what was never recorded, but only once the recordings have checked them."""
+
+import copy
+import json
+import threading
+import urllib.request
+import uuid
+from dataclasses import dataclass
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from mcp import Client
+from support.mcp_shop import Shop, status
+from support.upkeep_suites import Upkeep
+
+from replaybox import Sandbox, SandboxError, tool, wrap
+from replaybox._trial.simulation.states import BackendState
+
+
+def look(state, item):
+    return state["stock"][item]
+
+
+def take(state, item, amount):
+    if amount > state["stock"][item]:
+        raise ValueError("too few")
+    state["stock"][item] -= amount
+    state["owed"] += Decimal("1.50") * amount
+    return {"left": state["stock"][item]}
+
+
+class Stock:
+    """A backend that does just what the two simulators above do."""
+
+    def __init__(self):
+        self.calls = 0
+        self.reset()
+
+    def reset(self, task=None):
+        self.state = {"stock": {"a": 10, "b": 20, "c": 30}, "owed": Decimal(0)}
+
+    def snapshot(self, task=None):
+        return copy.deepcopy(self.state)
+
+    def tools(self, look=look, take=take, **options):
+        return SimpleNamespace(
+            look=tool(self.look, read_only=True, scope="stock/{item}", simulate=look),
+            take=tool(self.take, scope="stock/{item}", simulate=take, **options),
+        )
+
+    def look(self, item):
+        self.calls += 1
+        return look(self.state, item)
+
+    def take(self, item, amount):
+        self.calls += 1
+        return take(self.state, item, amount)
+
+
+@pytest.fixture
+def stock():
+    return Stock()
+
+
+@pytest.fixture
+def upkeep(project, monkeypatch, stock):
+    upkeep = Upkeep(project, monkeypatch)
+    upkeep.define(setup=stock.reset, snapshot=stock.snapshot)
+    tools = stock.tools()
+    upkeep.record(lambda: (tools.look("a"), tools.take("a", 1), tools.look("a")))
+    stock.calls = 0
+    return upkeep
+
+
+def trials(result):
+    return [json.loads(line) for line in Path(result.run, "trials.jsonl").read_text().splitlines()]
+
+
+def test_the_cassette_answers_first_and_graders_get_the_simulated_state(upkeep, stock):
+    tools, seen = stock.tools(), []
+    upkeep.grade_with(lambda outcome: (outcome["stock"]["a"], outcome["owed"]) == (7, Decimal("4.50")))
+    before = upkeep.cassette.read_bytes()
+
+    def path():
+        seen.extend([tools.look("a"), tools.take("a", 1), tools.take("a", 2), tools.look("a"), tools.look("b")])
+
+    result = upkeep.play("replay", path, path, lambda: tools.look("a"))
+
+    assert seen == [10, {"left": 9}, {"left": 7}, 7, 20] * 2
+    assert [call["source"] for call in trials(result)[0]["transcript"]] == ["cassette"] * 2 + ["simulator"] * 3
+    assert (result.passed, result.failed, result.simulated, result.tasks[0].simulated) == (2, 1, 2, 2)
+    assert (stock.calls, upkeep.cassette.read_bytes()) == (0, before)
+
+
+def test_what_can_see_a_simulated_write_is_never_served_from_another_state(upkeep, stock):
+    tools = stock.tools(look=None)
+
+    assert upkeep.replay(lambda: (tools.take("a", 2), tools.look("a"))) == "miss"
+    assert upkeep.replay(lambda: (tools.take("b", 2), tools.look("a"))) == ({"left": 18}, 10)
+
+
+def test_a_recorded_write_after_a_simulated_one_reaches_the_final_state(upkeep, stock):
+    tools = stock.tools()
+    upkeep.grade_with(lambda outcome: outcome["stock"] == {"a": 9, "b": 18, "c": 30})
+
+    assert upkeep.play("replay", lambda: (tools.take("b", 2), tools.take("a", 1))).passed == 1
+
+
+@pytest.mark.parametrize(
+    ("simulators", "shown"),
+    [
+        ({"look": lambda state, item: 10}, "recorded 9, simulated 10"),
+        ({"take": lambda state, item, amount: {"left": 9}}, "snapshot.stock.a  recorded 9, simulated 10"),
+        ({"look": lambda state, item: state["stock"].pop(item)}, "snapshot.stock.a"),
+        ({"look": lambda state, item: state["stok"][item]}, "it raised KeyError: 'stok'"),
+        ({"look": lambda state, item: tool(Stock().look, name="real")(item)}, "state and arguments alone"),
+    ],
+)
+def test_a_simulator_that_differs_from_a_recording_stops_the_run_before_any_trial(upkeep, stock, simulators, shown):
+    stock.tools(**simulators)
+
+    with pytest.raises(SandboxError, match=r"t\.jsonl line \d") as error:
+        upkeep.play("replay", lambda: pytest.fail("the agent ran"))
+
+    assert shown in str(error.value)
+    assert "differs in" in upkeep.command("check", code=2)
+    assert upkeep.play("replay", lambda: None, simulators=False).passed == 1
+
+
+def test_the_recordings_of_every_task_check_a_simulator(upkeep, stock):
+    upkeep.define(tasks=("t", "u"), setup=stock.reset, snapshot=stock.snapshot)
+    tools = stock.tools(look=lambda state, item: min(state["stock"][item], 10))
+    upkeep.record(lambda: tools.look("c"), tasks="u")
+
+    with pytest.raises(SandboxError, match=r"u\.jsonl"):
+        upkeep.play("replay", lambda: None, tasks="t")
+
+
+def test_check_lists_each_tool_with_its_number_of_checks(upkeep, stock):
+    stock.tools(take=None)
+    rows = [line.split() for line in upkeep.command("check", code=0).splitlines()]
+
+    assert ["look", "2", "2", "agrees"] in rows
+    assert ["take", "1", "0", "none"] in rows
+
+
+def test_a_simulator_that_declines_crashes_or_is_unchecked_leaves_the_trial_unresolved(upkeep, stock):
+    def careful():
+        try:
+            tools.take("a", 99)
+        except Exception:
+            return "sorry"
+
+    tools = stock.tools(look=lambda state, item: look(state, item) if item == "a" else NotImplemented)
+    total = tool(lambda: 60, name="total", read_only=True, simulate=lambda state: sum(state["stock"].values()))
+    result = upkeep.play("replay", lambda: tools.look("b"), careful, total)
+
+    assert result.unresolved == 3
+    for trial, why in zip(trials(result), ["declined", "ValueError: too few", "no recording checks"], strict=True):
+        assert why in trial["detail"]
+    upkeep.record(careful)
+    assert upkeep.replay(lambda: (tools.take("a", 3), careful())) == ({"left": 7}, "sorry")
+
+
+def test_an_agent_that_waits_for_a_simulated_state_to_move_does_not_fail(upkeep, stock):
+    upkeep.define(setup=stock.reset, snapshot=stock.snapshot, max_calls=20)
+    tools = stock.tools()
+
+    assert upkeep.play("replay", lambda: list(iter(lambda: tools.look("b"), 0))).unresolved == 1
+
+
+def test_no_simulators_leaves_misses_and_record_mode_asks_the_backend(upkeep, stock):
+    tools = stock.tools()
+
+    assert upkeep.play("replay", lambda: tools.look("b"), simulators=False).unresolved == 1
+    assert "1 unresolved" not in upkeep.command("eval", "-n", 1, code=0)
+    assert "1 miss" in upkeep.command("eval", "-n", 1, "--no-simulators", code=3)
+    assert (upkeep.play("record", lambda: tools.look("b")).simulated, stock.calls) == (0, 1)
+
+
+def test_every_report_says_how_many_verdicts_rest_on_simulators(upkeep, stock, project):
+    tools = stock.tools()
+    upkeep.play("replay", lambda: tools.look("b"), lambda: tools.look("a"))
+    files = [word for kind in ("json", "html", "markdown", "junit", "csv") for word in (f"--{kind}", kind)]
+
+    assert "1 verdict rests on simulators" in upkeep.command("eval", "-n", 2, *files, code=0)
+    assert json.loads(Path("json").read_text())["simulated"] == 1
+    assert all("1 verdict rests on simulators" in Path(kind).read_text() for kind in ("html", "markdown"))
+    assert '<property name="simulated" value="1"' in Path("junit").read_text()
+    assert Path("csv").read_text().count('"yes"') == 1
+
+
+def test_confirm_records_simulated_calls_so_that_the_next_check_is_stricter(upkeep, stock):
+    tools = stock.tools(look=lambda state, item: min(state["stock"][item], 20))
+    upkeep.grade_with(lambda outcome: outcome.output != 30)
+    run = upkeep.play("replay", lambda: (tools.take("b", 2), tools.look("b")), lambda: tools.look("c")).run
+
+    assert "the trial had 20, live 30" in upkeep.confirm(run, code=1)
+    assert "look(item='c')" in upkeep.command("check", code=2)
+    result = upkeep.suite.run("record", resume=run)
+    assert (result.passed, result.failed) == (1, 1)
+    assert upkeep.play("replay", lambda: (tools.take("b", 2), tools.look("b")), simulators=False).passed == 1
+
+
+def test_a_miss_after_simulated_calls_is_finished_on_the_backend(upkeep, stock):
+    tools = stock.tools(look=None)
+    upkeep.grade_with(lambda outcome: outcome.output == 18 == outcome["stock"]["b"])
+    run = upkeep.play("replay", lambda: tools.take("b", 2) and tools.look("b")).run
+
+    result = upkeep.suite.run("record", resume=run)
+
+    assert (result.passed, result.simulated) == (1, 0)
+    assert upkeep.play("replay", lambda: tools.take("b", 2) and tools.look("b"), simulators=False).passed == 1
+
+
+def test_ids_that_a_simulator_made_up_are_translated_when_it_is_confirmed(upkeep):
+    def open_ticket(state, title):
+        state["tickets"].append(ticket := {"ticket_id": uuid.uuid4().hex, "title": title, "open": True})
+        return ticket
+
+    def close(state, ticket_id):
+        next(each for each in state["tickets"] if each["ticket_id"] == ticket_id)["open"] = False
+
+    real = {}
+    upkeep.define(tasks=["u"], setup=lambda task: real.update(tickets=[]), snapshot=lambda task: real)
+    opening = tool(lambda title: open_ticket(real, title), name="open", volatile="ticket_id", simulate=open_ticket)
+    closing = tool(lambda ticket_id: close(real, ticket_id), name="close", simulate=close)
+    upkeep.record(lambda: closing(opening("a")["ticket_id"]))
+    paths = [lambda: closing(opening("b")["ticket_id"])] * 2
+    run = upkeep.play("replay", *paths).run
+
+    assert "2 of 2 trials agree" in upkeep.confirm(run, code=0)
+    assert real["tickets"][0] | {"ticket_id": ""} == {"ticket_id": "", "title": "b", "open": False}
+    assert upkeep.play("replay", *paths, simulators=False).passed == 2
+    upkeep.command("verify", code=0)
+
+
+@pytest.mark.parametrize("mode", ["replay", "record", "live"])
+def test_a_never_run_tool_is_simulated_in_every_mode_and_reported_as_unchecked(upkeep, stock, mode):
+    def pay(item, amount):
+        pytest.fail("it ran")
+
+    tools, paying = stock.tools(), tool(pay, scope="stock/{item}", simulate=take, never_run=True)
+    upkeep.grade_with(lambda outcome: outcome.output == [10, 17] and outcome["stock"]["b"] == 17)
+
+    result = upkeep.play(mode, lambda: paying("b", 3) and [tools.look("a"), tools.look("b")], lambda: paying("b", 99))
+
+    assert (result.passed, result.unresolved, result.simulated_unchecked) == (1, 1, 1)
+    assert "pay" not in upkeep.cassette.read_text()
+    if mode != "live":
+        assert "never_run" in upkeep.confirm(result.run, code=3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"simulate": lambda item: 1}, "first parameter gets the state"),
+        ({"simulate": lambda state, itme: 1}, "`itme`, which is not an argument"),
+        ({"simulate": lambda state: 1}, "does not take the argument `item`"),
+        ({"simulate": lambda: 1}, "takes the state first"),
+        ({"never_run": True}, "needs `simulate=`"),
+        ({"simulate": look, "always_run": True}, "takes no `simulate`"),
+    ],
+)
+def test_a_simulator_that_does_not_fit_is_refused_at_once(stock, options, message):
+    with pytest.raises(SandboxError, match=message):
+        tool(stock.look, **options)
+
+
+def test_a_simulator_needs_a_snapshot(upkeep, stock):
+    upkeep.define(setup=stock.reset)
+
+    with pytest.raises(SandboxError, match="no `snapshot`"):
+        upkeep.play("replay", lambda: pytest.fail("the agent ran"))
+
+
+@dataclass
+class Order:
+    status: str
+
+
+def test_a_sandbox_simulates_wrapped_tools_on_a_state_with_its_types(cassette):
+    orders = {"A": Order("paid"), "B": Order("new")}
+
+    def get(id):
+        return orders[id]
+
+    [get] = wrap([get], {"get": {"read_only": True, "simulate": lambda state, id: state["orders"][id]}})
+    with Sandbox(cassette, mode="record", snapshot=lambda: {"orders": orders}):
+        get("A")
+    with Sandbox(cassette, mode="replay", snapshot=dict):
+        get("B").status = "lost"
+        assert get("B") == Order("new")
+
+
+def test_an_endpoint_is_simulated_from_its_fields_but_not_with_a_parameter_that_it_never_sees(upkeep, stock):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"left": stock.look(self.path[-1])}, indent=2).encode())
+
+    def get(path):
+        with urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}{path}") as response:
+            return response.read()
+
+    http = {"GET /stock/{item}": {"simulate": lambda state, item: {"left": look(state, item)}}}
+    upkeep.define(setup=stock.reset, snapshot=stock.snapshot, http=http)
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        upkeep.record(lambda: get("/stock/a"))
+
+    assert upkeep.replay(lambda: get("/stock/b")) == b'{\n  "left": 20\n}'
+    assert upkeep.replay(lambda: get("/stock/b?unit=dozens")) == "miss"
+
+
+def test_mcp_tools_are_simulated_with_plain_values_and_confirmed(upkeep, tmp_path):
+    def refund(state, order_id, reason):
+        state["orders"][order_id] = "refunded"
+        return "done"
+
+    def get_order(state, order_id, verbose):
+        return {"status": state["orders"][order_id], "region": "eu"}
+
+    shop = Shop(tmp_path / "log")
+    mcp = {"get_order": {"simulate": get_order}, "refund": {"simulate": refund}}
+    upkeep.define(tasks=["u"], setup=shop.reset, snapshot=lambda task: {"orders": shop.orders}, mcp=mcp)
+    upkeep.grade_with(lambda outcome: outcome.output == "refunded")
+    with shop.over_http() as url:
+
+        async def work(order_id):
+            async with Client(url) as client:
+                await client.call_tool("refund", {"order_id": order_id})
+                return await status(client, order_id)
+
+        upkeep.record(lambda: work("A100"))
+        result = upkeep.play("replay", lambda: work("B200"))
+        assert (result.passed, result.simulated) == (1, 1)
+        upkeep.confirm(result.run, code=0)
+
+
+def test_trials_that_only_read_share_one_state(upkeep, stock, monkeypatch):
+    tools, copies, copy_state = stock.tools(), [], BackendState.copy
+    upkeep.play("replay", lambda: tools.look("b"))
+    monkeypatch.setattr(BackendState, "copy", lambda state: copies.append(1) or copy_state(state))
+
+    assert upkeep.play("replay", *[lambda: tools.look("b")] * 20).simulated == 20
+    assert len(copies) == 1  # This is the check of the one recorded write.
