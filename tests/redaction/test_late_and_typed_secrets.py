@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import uuid
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
@@ -120,10 +121,37 @@ def test_a_hidden_token_keeps_its_type_and_reaches_the_backend_as_todays_real_on
     assert [files_holding(str(each)) for each in issued] == [[], []]
 
 
-def test_a_decimal_that_the_user_hides_stays_a_decimal(cassette):
-    with Sandbox(cassette, mode="record", redact="salary"):
-        assert type(tool(lambda: {"salary": Decimal("1234.56")}, name="pay")()["salary"]) is Decimal
-    assert files_holding("1234.56") == []
+@pytest.mark.parametrize("value", [Decimal("12345.678"), 12345.678, date(1984, 2, 29)], ids=repr)
+def test_a_field_that_the_user_hides_keeps_its_type_and_can_be_passed_on(cassette, value):
+    fetch = tool(lambda: {"private": value}, name="fetch", read_only=True)
+    check = tool(lambda given, text: [given, text] == [value, f"is {value}"], name="check", read_only=True)
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode, redact="private"):
+            hidden = fetch()["private"]
+            assert type(hidden) is type(value)
+            assert check(hidden, f"is {hidden}")
+    assert files_holding(str(value)) == []
+
+
+def test_a_later_trial_reuses_the_write_that_held_a_secret_before_it_was_named(cassette):
+    sent = []
+
+    @tool
+    def forward(text):
+        sent.append(text)
+
+    def agent(trial):
+        forward(mail := read_mail())
+        sign_in(mail.split()[3])
+        jot(str(trial.index))
+
+    task = Task("a", "", lambda outcome: True)
+    suite = Suite("desk", agent, [task], cassettes=cassette.parent / "cassettes", setup=lambda task: None)
+    for mode in ("record", "replay"):
+        assert suite.run(mode, trials=2, jobs=1).gate == "passed"
+    assert set(sent) == {f"Sign in with {SECRET} today."}
+    assert next(Path("cassettes").rglob("a.jsonl")).read_text().count('"tool":"forward","args"') == 1
+    assert files_holding(SECRET) == []
 
 
 def test_claims_that_hold_a_secret_are_hidden_with_their_token(cassette):

@@ -165,6 +165,7 @@ def test_a_credential_is_found_by_its_shape(token):
         {"columns": ["token", "price"], "rows": [["USDC", 1], ["ETH", 3000]]},
         "def login(user, password, remember):\n    send(user, password, remember)\n",
         "docker run -u 1000:1000 -p 3306:3306 mysql -p3306:3306; mkdir -p a/b; curl -u ann:$PASSWORD shop.test",
+        "connect(\n    api_key,\n    base_url,\n)\n\tpassword\n\tremember_me\n",
         "mysql -u ann -p shop; git log -p main; ls -a docs",
     ],
     ids=repr,

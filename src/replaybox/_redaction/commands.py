@@ -110,7 +110,9 @@ def _in_tables(text: str, rule_for: RuleFor) -> Iterator[Span]:
         if separator and len(line) < 2000 and not (separator in ",;" and f"{separator} " in line):
             titles = [line[begin:end] for begin, end in _cells(line, separator)]
             is_pair = len(named_titles := list(filter(None, titles))) == 2 and rule_for(named_titles[0])
-            if not is_pair and all(map(is_heading, named_titles)) and any(map(rule_for, named_titles)):
+            # In code, a name is followed by a comma or indented by a tab. Only a printed table has empty edges.
+            is_table = not is_pair and (separator == "|" or (len(named_titles) > 1 and titles[-1]))
+            if is_table and all(map(is_heading, named_titles)) and any(map(rule_for, named_titles)):
                 rules = [rule_for(title) for title in titles]
 
 

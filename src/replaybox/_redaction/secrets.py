@@ -21,7 +21,7 @@ from replaybox._redaction.names import Exempt, Rule, hands_out_credential, is_fi
 from replaybox._redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._redaction.text import TextConcealer
 from replaybox._redaction.vault import Vault
-from replaybox._values import Json, json_layout, stand_ins
+from replaybox._values import Json, encode, json_layout, stand_ins
 from replaybox._values.diff import differences
 from replaybox._values.forms import INT_LIMIT
 from replaybox._values.scalars import READERS
@@ -108,8 +108,11 @@ class Secrets:
         self._vault.refresh()
         return self._expectations.apply(arguments, self.conceal)
 
-    def less_concealed(self, arguments: Json, given: set[str]) -> Iterator[Json]:
-        """Concealed arguments as they were stored at a time when some of the `given` secrets were taken for data."""
+    def less_concealed(self, arguments: Json) -> Iterator[Json]:
+        """Concealed arguments as they were stored at a time when some of their secrets were taken for data."""
+        text = json.dumps(arguments)
+        if not (given := set(filter(self._vault.knows, PLACEHOLDER.findall(text))) if MARK in text else None):
+            return
         for size in range(len(given), 0, -1) if len(given) <= _MOST_VARIED else [len(given)]:
             yield from (self.reveal_only(arguments, set(some)) for some in combinations(sorted(given), size))
 
@@ -191,8 +194,7 @@ class Secrets:
     @staticmethod
     def without_stand_ins(data: Json) -> Json:
         """The data with the placeholder for each made-up number or UUID that the agent was given."""
-        text = json.dumps(data)
-        return json.loads(stand_ins.to_placeholders(text)) if stand_ins.might_be_in(text) else data
+        return stand_ins.in_data(data) if stand_ins.might_be_in(json.dumps(data)) else data
 
     def spelled_out(self, data: Json) -> set[str]:
         """The placeholders of the secrets whose real values the data holds."""
@@ -222,6 +224,8 @@ class Secrets:
             return self._conceal_mapping(data, rule, plain)
         if kind is list or kind is tuple:
             return self._conceal_list(data, rule, plain)
+        if kind is float and (hidden := stand_ins.in_data(data)) is not data:
+            return hidden
         # A small number under a secret name is a count or a flag.
         if (kind is int and rule >= Rule.UNLESS_PATH and data >= 1000) or (
             rule is Rule.REDACT and kind in (int, float)
@@ -354,7 +358,7 @@ class Secrets:
 
 
 def _is_hidden_scalar(data: Json) -> bool:
-    return len(data) == 1 and any(str(data.get(tag)).startswith(MARK) for tag in ("$int", "$decimal", "$uuid"))
+    return len(data) == 1 and any(str(data.get(tag)).startswith(MARK) for tag in stand_ins.TAGS)
 
 
 def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
@@ -374,6 +378,8 @@ def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
             return part
         if _is_hidden_scalar(part) and "$int" in part and (digits := in_text(part["$int"])).lstrip("-").isdigit():
             return int(digits) if -INT_LIMIT <= int(digits) < INT_LIMIT else {"$int": digits}
+        if _is_hidden_scalar(part) and "$float" in part and MARK not in (digits := in_text(part["$float"])):
+            return encode(float(digits))
         return {
             in_text(key): _change_base64(item, in_text) if key == "$base64" else replace(item)
             for key, item in part.items()

@@ -12,7 +12,7 @@ from replaybox._errors import SandboxError, how_to
 from replaybox._redaction import names, placeholders, shapes
 from replaybox._redaction.known import KnownValues, spellings
 from replaybox._redaction.names import Rule
-from replaybox._values import Json, canonical
+from replaybox._values import Json, canonical, stand_ins
 
 
 class Environment:
@@ -120,10 +120,10 @@ class Vault:
         return self._placeholders.setdefault(secret, placeholder)
 
     def hide_data(self, data: Json) -> Json:
-        """The stored form of a secret that is not text. An integer, a decimal and a UUID keep their types."""
-        tagged = {"$int": data} if type(data) is int else data
+        """The stored form of a secret that is not text. A number, a UUID and a date keep their types."""
+        tagged = {f"${type(data).__name__}": data} if type(data) in (int, float) else data
         tag, content = next(iter(tagged.items())) if type(tagged) is dict else ("", "")
-        if tag not in ("$int", "$decimal", "$uuid"):
+        if tag not in stand_ins.TAGS:
             return self.hide_as_text(data)
         placeholder = placeholders.for_value(str(content))
         self._values[placeholder] = str(content)

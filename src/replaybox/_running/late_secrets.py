@@ -11,7 +11,6 @@ from replaybox._trial.task_context import load_cassette
 def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
     """Rewrite the files that hold a secret, once no trial is running. Returns the run's info as it is now stored."""
     secrets, info = contexts.secrets, run.info
-    trials = read_if_present(run.folder / TRIALS)
     for task in info.tasks:
         stored = b"".join(run.lines(task.id)) if contexts.mode == "live" else read_if_present(contexts.path(task.id))
         secrets.look_for(stored, task.prompt)
@@ -20,7 +19,7 @@ def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
     prompts = secrets.conceal([task.prompt for task in info.tasks])
     tasks = tuple(task.model_copy(update={"prompt": text}) for task, text in zip(info.tasks, prompts, strict=True))
     run.save_info(info.model_copy(update={"tasks": tasks, "label": secrets.conceal(info.label)}))
-    if secrets.appear_in(trials):
+    if secrets.appear_in(read_if_present(run.folder / TRIALS)):
         records = map(from_json, run.lines())
         lines = [to_json({**secrets.conceal(record), "task": record["task"]}) + b"\n" for record in records]
         run.replace_trials(b"".join(lines))

@@ -78,10 +78,10 @@ class Cursor:
         is_new = query.free or query.identity not in self.cassette.index.calls
         if is_new and (concealed := secrets.conceal_arguments(args)) is not args:
             query = Query(tool.name, concealed, tool.rules)
-            self._given_secrets |= (given := secrets.spelled_out(args))
-            if query.identity not in (calls := self.cassette.index.calls):
-                forms = (Query(tool.name, each, tool.rules) for each in secrets.less_concealed(concealed, given))
-                query = next((each for each in forms if each.identity in calls and each.free == query.free), query)
+            self._given_secrets |= secrets.spelled_out(args)
+        if is_new and query.identity not in (calls := self.cassette.index.calls):
+            forms = (Query(tool.name, each, tool.rules) for each in secrets.less_concealed(query.args))
+            query = next((each for each in forms if each.identity in calls and each.free == query.free), query)
         return query
 
     def query_of(self, call: ToolCall) -> Query:

@@ -82,7 +82,7 @@ class Checker:
                 raise CannotGoOn(misses.stale_value(call, value, stop))
         try:
             wanted = to_live(self.generated, query, given, self._ids(query))
-            if MARK.encode() in to_json(query.args):
+            if MARK.encode() in to_json([query.args, given]):
                 # The first raises where the call was matched under a secret that this machine lacks.
                 secrets.reveal(to_live(self.generated, query, query.args, self._ids(query)))
                 wanted = secrets.reveal(wanted)
