@@ -58,9 +58,14 @@ def test_a_tool_may_embed_its_query(backend, cassette):
         assert search() == 200
 
 
-def test_an_endpoint_that_gets_the_prompt_where_no_model_is_asked_must_be_declared(backend):
+@pytest.mark.parametrize(
+    "body",
+    [{"question": "User: Hello"}, {"prompt": "Hell"}, {"inputs": "Greet me.", "parameters": {"temperature": 1}}],
+    ids=["whole", "a piece", "reworded"],
+)
+def test_an_endpoint_that_gets_the_prompt_where_no_model_is_asked_must_be_declared(backend, body):
     def agent(trial):
-        requests.post(f"{backend.url}/brain", json={"question": f"User: {trial.prompt}"})
+        requests.post(f"{backend.url}/brain", json=body)
         return "ok"
 
     for mode in ("record", "replay"):
@@ -69,6 +74,13 @@ def test_an_endpoint_that_gets_the_prompt_where_no_model_is_asked_must_be_declar
 
     assert suite_of(agent, http={"POST /brain": {"read_only": True}}).run("record", trials=1).passed == 1
     assert suite_of(agent, live_hosts=backend.address).run("replay", trials=1).passed == 1
+
+
+@pytest.mark.parametrize("body", [{"id": "Hell"}, {"prompt": "How was it?"}, {"room": "hall", "temperature": 20}])
+def test_an_agent_with_no_model_may_send_anything_else(backend, body):
+    suite = suite_of(lambda trial: requests.post(f"{backend.url}/things", json=body) and "ok")
+
+    assert suite.run("record", trials=1).passed == 1
 
 
 def test_an_agent_may_search_for_its_prompt_before_it_asks_its_model(model, backend):

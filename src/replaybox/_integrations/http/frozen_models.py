@@ -7,13 +7,16 @@ from typing import Any
 from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._integrations.http.arguments import describe_request
+from replaybox._integrations.http.bodies import BODY_FIELDS
 from replaybox._integrations.http.endpoints import endpoints_of, is_request, whole_url
 from replaybox._integrations.http.messages import Request, header, split_url
 from replaybox._integrations.llm import recognition
+from replaybox._integrations.llm.replies import read_conversation
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._trial.running_trial import RunningTrial
 
+_SAMPLING = frozenset({"temperature", "top_p", "max_tokens", "max_new_tokens"})
 _SHORTEST_QUOTED_PROMPT = 12
 """A shorter prompt counts only as a whole line, or after a label, since a text may hold its words by chance."""
 
@@ -65,10 +68,7 @@ def refuse_recorded_agent(trial: RunningTrial) -> None:
         args = call.encoded_args
         if not is_request(endpoints, call.tool, args):
             continue
-        sent = _texts([args.get(part) for part in ("query", "json", "form", "text")])
-        if any(_quotes(text, prompt.strip()) for text in sent) and not endpoints.declares(
-            args["method"], whole_url(args)
-        ):
+        if _has_prompt(args, prompt.strip()) and not endpoints.declares(args["method"], whole_url(args)):
             origin, path = split_url(whole_url(args))
             sent_prompt = "was sent the task's prompt in a trial that asked no model"
             trial.fail(which_is_it(Request(args["method"], origin, path, [], b""), sent_prompt))
@@ -80,6 +80,23 @@ def which_is_it(request: Request, evidence: str) -> SandboxError:
         f"model, add {request.origin.authority!r} to live_hosts. If it is a tool, declare it: "
         f"http={{'{request.method} {request.path}': {{'read_only': True}}}}, without read_only if it writes."
     )
+
+
+def _has_prompt(arguments: Mapping[str, Any], prompt: str) -> bool:
+    """Anywhere in a request, it must be whole. A piece, or a rewording, counts only where a model would take it."""
+    if any(_quotes(text, prompt) for text in _texts([arguments.get(part) for part in ("query", *BODY_FIELDS)])):
+        return True
+    body = arguments.get("json")
+    if not isinstance(body, dict):
+        return False
+    if any(read_conversation(body)) and not _SAMPLING.isdisjoint({*body, *_nested_names(body)}):
+        return True
+    turns = read_conversation({name: body.get(name) for name in ("prompt", "messages")})
+    return any(role == "user" and text in prompt for role, text in turns)
+
+
+def _nested_names(body: Mapping[str, Any]) -> list[str]:
+    return [name for value in body.values() if isinstance(value, dict) for name in value]
 
 
 def _quotes(text: str, prompt: str) -> bool:
