@@ -11,7 +11,7 @@ import msgspec
 
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._copies.local_state import LocalState
-from replaybox._copies.postgres.tables import DatabaseState, StoredDatabase
+from replaybox._copies.postgres.tables import DatabaseState, SeedRows, StoredDatabase
 from replaybox._data.task import Task
 from replaybox._data.task_copies import own_copy
 from replaybox._data.transcript import Call, Event
@@ -43,7 +43,7 @@ class StoredState(msgspec.Struct, omit_defaults=True):
     missing: str = ""
     database: StoredDatabase | None = None
 
-    def restore(self, seed_rows: Callable[[str], msgspec.Raw] | None = None) -> State:
+    def restore(self, seed_rows: SeedRows | None = None) -> State:
         local = LocalState(value_in(self.local, lenient=True) if self.local else None)
         database = DatabaseState(self.database, seed_rows) if self.database else None
         return State(self.snapshot, local, decode(self.files or {}, lenient=True), self.missing, database)
@@ -141,6 +141,11 @@ class Outcome(Mapping[str, Any]):
     def changes(self) -> dict[str, Change]:
         """Each dotted path whose value differs from the start. Files are under `files.<name>`."""
         return {dotted(path): Change(old, new) for path, old, new in self._differences()}
+
+    def _rows_by_key(self, table: str) -> Mapping[Any, Any] | None:
+        """A way to find single rows of a PostgreSQL table, which may be too large to read and store whole."""
+        database = self._final.database
+        return None if database is None or table in self._final.local.values else database.by_key(table)
 
     def _differences(self, other: Outcome | None = None) -> list[tuple[Path, Any, Any]]:
         """How the final state differs from the start, or from another outcome of the same task."""

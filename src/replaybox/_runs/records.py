@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from replaybox._cassette.lines import Moment, from_json, storable_text, to_json
+from replaybox._copies.postgres.tables import SeedRows
 from replaybox._data.outcome import Outcome, ReferenceCalls, StoredState
 from replaybox._data.settings import Settings
 from replaybox._data.task import Task
@@ -93,7 +94,7 @@ class TrialRecord(TrialSummary):
         task: Task,
         settings: Settings | None = None,
         run_reference: Callable[[ReferenceCalls], Outcome] | None = None,
-        seed_rows: Callable[[str], msgspec.Raw] | None = None,
+        seed_rows: SeedRows | None = None,
     ) -> Outcome:
         output = decode(self.output, lenient=True)
         states = self.initial.restore(), self.final.restore(seed_rows)

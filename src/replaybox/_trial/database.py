@@ -61,8 +61,8 @@ class TaskDatabase:
         except BaseException as error:
             loaded.set_exception(error)
 
-    def seed_rows(self, table: str) -> Raw:
-        return _outside_trials(self.load().seed_rows, table)
+    def seed_rows(self, table: str, key: str | None) -> Raw:
+        return _outside_trials(self.load().seed_rows, table, key)
 
     def is_seed_of(self, stored: StoredDatabase) -> bool:
         return stored.seed == self._identity.key

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
 from replaybox._values.diff import MISSING, Path, Rows, dotted, fields_of
 
@@ -59,7 +60,10 @@ def find(value: Any, path: Path) -> Any:
     if not path:
         return value
     for length in range(1, len(path) + 1):
-        _, inner = child(value, path[0] if length == 1 else dotted(path[:length]))
+        key = path[0] if length == 1 else dotted(path[:length])
+        inner = value._rows_by_key(key) if isinstance(value, Outcome) and length < len(path) else None
+        if inner is None:
+            _, inner = child(value, key)
         if inner is not MISSING and (found := find(inner, path[length:])) is not MISSING:
             return found
     return MISSING

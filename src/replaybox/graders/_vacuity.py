@@ -55,9 +55,11 @@ def check_missing_key(outcome: Outcome, error: KeyError) -> None:
 
 def _require_state(outcome: Outcome) -> None:
     task, ends = outcome._task, (outcome._initial, outcome._final)
-    is_declared = task.state is not None or task.files is not None
+    is_declared = task.state is not None or task.files is not None or outcome._final.database is not None
     if not (is_declared or any(end.snapshot or end.missing or end.local.values or end.files for end in ends)):
-        raise SandboxError("there is no state to check. Give the suite a `snapshot`, or the task a `state` or `files`.")
+        raise SandboxError(
+            "there is no state to check. Give the suite a `snapshot`, or the task a `state`, `files` or `database`."
+        )
 
 
 def _could_hold(parent: Any, key: str) -> bool:

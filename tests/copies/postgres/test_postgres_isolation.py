@@ -20,7 +20,9 @@ DATABASE = postgres(SHOP)
 
 
 def run(agent, *tasks, trials=1, jobs=8, **options):
-    result = Suite("s", agent, tasks, **{"database": DATABASE, "clock": NOON} | options).run(trials=trials, jobs=jobs)
+    result = Suite("on-postgres", agent, tasks, **{"database": DATABASE, "clock": NOON} | options).run(
+        trials=trials, jobs=jobs
+    )
     return {task.id: task.passed for task in result.tasks}
 
 

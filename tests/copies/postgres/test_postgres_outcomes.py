@@ -50,6 +50,10 @@ def test_rows_are_matched_by_primary_key_and_not_by_position():
     assert [row["id"] for row in outcome.initial["orders"]] == [10, 20, 30]
     assert [row["id"] for row in outcome["orders"]] == [20, 30]
     assert graders.equals("orders.30.status", "refunded")(outcome)[0]
+    assert graders.equals("lines.20,mug.amount", 2)(outcome)[0]
+    assert graders.equals(["crm.Odd % name", UUID(int=1), "score"], 0.1)(outcome)[0]
+    for absent in ("orders.10.status", "orders.0.status", "orders.x.status", "lines.20.amount"):
+        assert "found nothing" in graders.equals(absent, "paid")(outcome)[1]
     assert graders.only_changed("orders.10", "orders.*.status", "lines")(outcome)[0]
     assert "orders.30.status" in graders.only_changed("orders.10", "lines")(outcome)[1]
 
@@ -117,7 +121,7 @@ def test_same_state_as_compares_with_reference_sql_on_a_copy_of_its_own(project)
         run_sql(f"UPDATE orders SET total = 0 WHERE {('id = 20', 'total = 7.5', 'id >= 20')[trial.index]}")
 
     reference = graders.same_state_as([("run_sql", {"query": "UPDATE orders SET total = 0 WHERE id IN (20)"})])
-    Suite("s", agent, [Task("t", "", reference)], database=DATABASE, clock=NOON).run(trials=3, out="run")
+    Suite("on-postgres", agent, [Task("t", "", reference)], database=DATABASE, clock=NOON).run(trials=3, out="run")
     trials = sorted(
         map(json.loads, (project.root / "run/trials.jsonl").open("rb").readlines()), key=lambda t: t["index"]
     )
@@ -147,14 +151,15 @@ def test_a_stored_run_holds_changes_and_what_was_read_and_is_enough_to_go_on_fro
         def right(outcome):
             return len(outcome[os.environ.get("TABLE", "orders")]) > 2
 
-        task = Task("refund", "", [right, graders.only_changed(os.environ.get("FREE", "orders.20"))])
+        guard = graders.only_changed(os.environ.get("FREE", "orders.20"))
+        task = Task("refund", "", [right, graders.equals("filler.7.n", 7), guard])
         suite = Suite("s", agent, [task], database=postgres("seed.sql"), clock="{NOON}")
     """
     project.write("suite.py", SUITE, suite)
     summary = project.sandbox("eval", "suite.py", "--out", "run", code=1).stdout
     assert "4 of 4 failures left orders.30.status='refunded'; 0 of 4 passes did" in summary
     stored = (project.root / "run/trials.jsonl").read_text()
-    assert "2024-04-20" in stored and "filler text" not in stored
+    assert "2024-04-20" in stored and "filler text 7" in stored and "filler text 8" not in stored
 
     no_server = {"REPLAYBOX_POSTGRES_BIN": "/nowhere"}
     assert "orders.30.status: 'paid' -> 'refunded'" in project.sandbox("show", "run", "refund", 1, env=no_server).stdout

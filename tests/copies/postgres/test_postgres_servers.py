@@ -144,7 +144,7 @@ def test_a_private_server_is_this_users_alone_and_is_gone_after_kill_9(project, 
         process.send_signal(signal.SIGKILL)
     if with_its_supervisor:
         project.sandbox("eval", "suite.py", "-n", 1, code=0)
-    wait_until(lambda: not is_alive(server.pid) and not folder.exists(), 20)
+    wait_until(lambda: not is_alive(server.pid) and not (folder / "data").exists(), 20)
 
 
 def test_at_a_url_the_next_run_clears_leftovers_and_touches_nothing_else(project, loads, url):

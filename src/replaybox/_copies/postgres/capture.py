@@ -4,7 +4,9 @@ A trigger on each table logs the rows that come and go. The log is believed only
 trigger are still the template's. Any other table is read whole.
 """
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import psycopg
@@ -137,6 +139,21 @@ def _rows(connection: Connection, query: str | sql.Composed) -> list[Row]:
 
 def read_table(connection: Connection, table: Table) -> list[Row]:
     return _rows(connection, f"SELECT * FROM {table.source}")
+
+
+def read_row(connection: Connection, table: Table, key: str) -> list[Row]:
+    """The row whose primary key `Rows.by_key` would spell like this, if there is one."""
+    values = [key]
+    if len(table.key) > 1:
+        values = [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"((?:\\.|[^,\\])*),", f"{key},")]
+    if len(values) == len(table.key):
+        columns, wanted = (
+            sql.SQL(", ").join(each) for each in (map(sql.Identifier, table.key), map(sql.Literal, values))
+        )
+        with suppress(psycopg.DataError):  # The text is no value of the key's type.
+            query = sql.SQL("SELECT * FROM {} WHERE ({}) = ({})").format(sql.SQL(table.source), columns, wanted)
+            return _rows(connection, query)
+    return []
 
 
 def logged_relations(connection: Connection) -> set[str]:

@@ -70,8 +70,7 @@ class Pool:
         self._identity = identity
         self._supplies: list[CopySupply] = []
         self._tables: dict[str, Table] | None = None
-        self._rows: dict[str, Raw] = {}
-        self._reading = threading.RLock()
+        self._rows: dict[tuple[str, str | None], Raw] = {}
         self._cluster: LoadedCluster | None = None
         if (url := seed.database.url) is None:
             self._cluster = LoadedCluster(seed, identity)
@@ -133,16 +132,19 @@ class Pool:
                 self._tables = capture.tables_in(connection)
         return self._tables
 
-    def seed_rows(self, name: str) -> Raw:
-        """One of the seed's tables. It is read once, for all trials."""
+    def seed_rows(self, name: str, key: str | None = None) -> Raw:
+        """One of the seed's tables, or one row of it. Each is read once, for all trials."""
         table = self.tables()[name]
-        if name not in self._rows:
-            with self._reading:
-                if name not in self._rows:
-                    with self._template() as connection:
-                        rows = capture.read_table(connection, table)
-                    self._rows[name] = rows_text(rows)
-        return self._rows[name]
+        if (name, key) not in self._rows:
+            with self._template() as connection:
+                if (name, key) not in self._rows:  # Another trial may have read it while this one waited its turn.
+                    rows = (
+                        capture.read_table(connection, table)
+                        if key is None
+                        else capture.read_row(connection, table, key)
+                    )
+                    self._rows[name, key] = rows_text(rows)
+        return self._rows[name, key]
 
     def untouched(self) -> StoredDatabase:
         return StoredDatabase(_keys(self.tables()), self._identity.key if self._identity.outlasts_run else "")

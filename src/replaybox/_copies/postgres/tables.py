@@ -18,6 +18,8 @@ from replaybox._values.diff import MISSING, Path, Rows, differences, rows_withou
 type Row = dict[str, Any]
 type Keys = dict[str, list[str]]
 """The columns of each table's primary key."""
+type SeedRows = Callable[[str, str | None], Raw]
+"""Gives the seed's rows of a table: all of them, or those that may have one primary key."""
 
 
 class Delta(msgspec.Struct):
@@ -39,6 +41,8 @@ class StoredDatabase(msgspec.Struct, omit_defaults=True):
     changes: dict[str, Delta] = {}
     read: dict[str, Raw] = {}
     """The seed's rows of each table that a grader has read."""
+    looked_up: dict[str, dict[str, Raw]] = {}
+    """The seed's rows that a grader has asked for singly, by table and key."""
 
 
 def rows_text(rows: list[Row]) -> Raw:
@@ -60,10 +64,8 @@ def _in_order(rows: list[Row], key: list[str]) -> Rows:
 class DatabaseState(Mapping[str, Rows]):
     """The tables at the start of a trial, or at its end. Each look-up gives a new copy of the rows."""
 
-    def __init__(
-        self, stored: StoredDatabase, fetch: Callable[[str], Raw] | None = None, *, at_start: bool = False
-    ) -> None:
-        """`fetch` gives the seed's rows of a table, which are then noted in `stored`."""
+    def __init__(self, stored: StoredDatabase, fetch: SeedRows | None = None, *, at_start: bool = False) -> None:
+        """What is fetched is noted in `stored`."""
         self.stored = stored
         self._fetch = fetch
         self._keys = stored.tables if at_start or stored.final_tables is None else stored.final_tables
@@ -86,17 +88,32 @@ class DatabaseState(Mapping[str, Rows]):
             raise KeyError(name)
         return self._changed(name, self._seed_rows(name))
 
-    def _seed_rows(self, name: str) -> list[Row]:
+    def by_key(self, name: str) -> Mapping[Any, Row] | None:
+        """None unless the table has a primary key, and had the same one in the seed."""
+        key = self._keys.get(name)
+        return _RowsByKey(self, name) if key and key == self.stored.tables.get(name) else None
+
+    def _row(self, name: str, key: str) -> Row:
+        removed, added = (Rows(rows, self._keys[name]).by_key() for rows in self._delta(name))
+        if key in removed or key in added:
+            return added[key]
+        return Rows(self._seed_rows(name, key), self._keys[name]).by_key()[key]
+
+    def _seed_rows(self, name: str, key: str | None = None) -> list[Row]:
         if name not in self.stored.tables:
             return []
-        if name not in self.stored.read:
+        if key is None or name in self.stored.read:
+            known, place = self.stored.read, name
+        else:
+            known, place = self.stored.looked_up.setdefault(name, {}), key
+        if place not in known:
             if self._fetch is None:
                 raise SandboxError(
                     f"the stored trial lacks the table {name!r}, which no grader read at the time, and the seed may "
                     "have changed since. Grade outcome.changes, or run the suite again."
                 )
-            self.stored.read[name] = self._fetch(name)
-        rows: list[Row] = value_in(self.stored.read[name], lenient=True)
+            known[place] = self._fetch(name, key)
+        rows: list[Row] = value_in(known[place], lenient=True)
         return rows
 
     def _delta(self, name: str) -> tuple[list[Row], list[Row]]:
@@ -115,3 +132,20 @@ class DatabaseState(Mapping[str, Rows]):
                 touched = [*ours, *rows_without(theirs, ours)]
                 before, after = (each._changed(name, touched) if name in each else MISSING for each in (self, other))
                 yield from differences(before, after, (name,))
+
+
+class _RowsByKey(Mapping[Any, Row]):
+    """A table in which looking up a row reads only that row."""
+
+    def __init__(self, database: DatabaseState, name: str) -> None:
+        self._database = database
+        self._name = name
+
+    def __getitem__(self, key: Any) -> Row:
+        return self._database._row(self._name, str(key))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._database[self._name].by_key())
+
+    def __len__(self) -> int:
+        return len(self._database[self._name])
