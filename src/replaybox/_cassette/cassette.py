@@ -45,6 +45,10 @@ def replace_cassette(path: Path, draft: Path) -> None:
         old.rewrite(next_edition(new.header, earlier), lines)
 
 
+def _always_writes(rules: Rules) -> bool:
+    return not (rules.read_only or "read_only" in rules.computed)
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Loading makes no garbage, and the collector would walk a large cassette again and again as it grows."""
@@ -65,9 +69,9 @@ class Cassette:
     echoes: Echoes
 
     def __init__(
-        self, path: Path, current_rules: CurrentRules, reread: Reread, suite_rules: Rules, secrets: Secrets
+        self, file: CassetteFile, current_rules: CurrentRules, reread: Reread, suite_rules: Rules, secrets: Secrets
     ) -> None:
-        self.file = CassetteFile(path)
+        self.file = file
         self.in_use: dict[str, Rules] = {}
         """The rules of each tool that a trial has called."""
         self.recorded_rules: dict[str, Rules] = {}
@@ -114,7 +118,8 @@ class Cassette:
     def append(self, lines: list[Line]) -> None:
         """Add lines, inside `writing`."""
         self._hide_new_secrets()
-        changed = {tool: rules for tool, rules in self.in_use.items() if self.recorded_rules.get(tool) != rules}
+        stored = {tool: rules.stored() for tool, rules in self.in_use.items()}
+        changed = {tool: rules for tool, rules in stored.items() if self.recorded_rules.get(tool) != rules}
         added = self.file.append([*(Line(tool=tool, options=rules) for tool, rules in changed.items()), *lines])
         self.recorded_rules.update(changed)
         self._appended = True
@@ -174,13 +179,27 @@ class Cassette:
         index = self.index_under(lambda query: query)
         self.echoes = Echoes(index, lambda: (each.echoes for each in self.neighbours()))
         former = [(entry.number, entry.query.tool) for entry in filter(None, [index.former_read])]
-        former += [(n, tool) for n, tool, rules in declared if rules.read_only and not self._rules_of(tool).read_only]
-        self.index, self.unusable = index, None
+        former += [(n, tool) for n, tool, rules in declared if rules.read_only and _always_writes(self._rules_of(tool))]
+        self.index, self.unusable = index, self._contradicted_match(index)
         for number, tool in former[:1]:
             self.unusable = (
                 f"{shown(self.file.path)} line {number}: {tool} was recorded as read_only and is now a write, so "
                 f"there is no telling which answers it changed. Record again with {how_to.get().record_again}."
             )
+
+    def _contradicted_match(self, index: Index) -> str | None:
+        """A `match` that is wrong about two recordings cannot be trusted with any other value."""
+        for entry in index.entries:
+            rival, rules = entry.rival, entry.query.rules
+            if rival and rules.functions and rival.line.after == entry.line.after:
+                exact = replace(rules, functions=None)
+                if Query("", entry.query.args, exact).identity != Query("", rival.query.args, exact).identity:
+                    return (
+                        f"{shown(self.file.path)} lines {entry.number} and {rival.number}: `match` takes these calls "
+                        f"of {entry.query.tool} for one, but they have two answers. Make it keep apart their "
+                        "arguments, or name in `volatile` what the backend generates."
+                    )
+        return None
 
     def _read(self, tool: str, args: dict[str, Json]) -> Query:
         return self._reread(tool, args) or Query(tool, args, self._rules_of(tool))

@@ -15,6 +15,7 @@ import msgspec
 
 from replaybox._cassette.dropped_lines import Revisions, combined, current
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, from_json, to_json
+from replaybox._cassette.project_paths import MARK, paths_under
 from replaybox._errors import SandboxError, how_to
 from replaybox._files import BriefLock, disk_errors, lock_path, replace_file, shown
 
@@ -32,7 +33,9 @@ class CassetteFile:
     header: Header
     _revisions: Revisions
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, root: Path | None = None) -> None:
+        """With no `root`, paths under the project's stay as they are stored."""
+        self._paths = root and paths_under(root)
         self.path = path
         self._name = os.fspath(path)  # Recording opens it for every call, and pathlib is slow.
         self.size = 0
@@ -78,10 +81,10 @@ class CassetteFile:
         self.size, self._count = len(content), len(texts) - (not texts[-1])
         self._ends_in_newline = not texts[-1]
         self.being_recorded = False
-        lines = []
+        lines, paths = [], self._paths if MARK in content else None
         for number, text in enumerate(texts[first:], first + 1):
             try:
-                line = _parse_line(text)
+                line = _parse_line(paths.local(text) if paths else text)
                 if not text.isascii():
                     text.decode()  # Answers are parsed only when served, which is too late to find bad bytes.
             except _MALFORMED as error:
@@ -103,7 +106,7 @@ class CassetteFile:
         for line in lines:
             self._revisions.stamp(line)
         added = lines if self.being_recorded else [_RECORDING, *lines]
-        content = (b"" if self._ends_in_newline else b"\n") + _serialise(added)
+        content = (b"" if self._ends_in_newline else b"\n") + self._serialise(added)
         with disk_errors("write", self.path), FileIO(self._name, "a") as file:
             if self._stamp is None or self._stamp[1] != self.size:
                 file.truncate(self.size)
@@ -121,8 +124,12 @@ class CassetteFile:
 
     def rewrite(self, header: Header, lines: Iterable[Line]) -> None:
         """Replace the file, which must be locked. It has to be read again before further use."""
-        replace_file(self.path, to_json(header) + b"\n" + _serialise(map(Revisions(header).stamp, lines)))
+        replace_file(self.path, to_json(header) + b"\n" + self._serialise(map(Revisions(header).stamp, lines)))
         self._stamp = None
+
+    def _serialise(self, lines: Iterable[Line]) -> bytes:
+        text = b"".join([to_json(line) + b"\n" for line in lines])
+        return self._paths.portable(text) if self._paths else text
 
     def _parse_header(self, number: int, text: bytes) -> Header:
         try:
@@ -160,10 +167,6 @@ def _header_in(text: bytes) -> Header | None:
     with suppress(*_MALFORMED):
         return msgspec.json.decode(text, type=Header)
     return None
-
-
-def _serialise(lines: Iterable[Line]) -> bytes:
-    return b"".join([to_json(line) + b"\n" for line in lines])
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:

@@ -6,6 +6,8 @@ without a new recording.
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.generated.alignment import Tolerance
@@ -70,6 +72,9 @@ class Index:
                 self.left_out.add(number)
                 continue
             query = SNAPSHOT if line.args is None else self._read(line.tool, line.args)
+            if "read_only" in query.rules.computed and not query.rules.functions:
+                # Until the tool is defined, the line itself says what its call was taken for.
+                query = Query(query.tool, query.args, replace(query.rules, read_only=line.changed or not line.id))
             if line.started:
                 if not query.rules.read_only:
                     self.writes[query.identity] = query

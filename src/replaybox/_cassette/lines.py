@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import msgspec
 from msgspec import Raw
 
+from replaybox._cassette.project_paths import without_roots
 from replaybox._cassette.rules import Rules
 from replaybox._values import Json, canonical, decode
 
@@ -146,4 +147,4 @@ def value_in(raw: Raw, *, lenient: bool = False) -> Any:
 
 def step_id(after: str, tool: str, args: dict[str, Json], detail: str = "") -> str:
     """Made from content, so that recordings from two git branches agree on it."""
-    return blake2b(canonical([after, tool, args, detail]), digest_size=6).hexdigest()
+    return blake2b(without_roots(canonical([after, tool, args, detail])), digest_size=6).hexdigest()

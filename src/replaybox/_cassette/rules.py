@@ -5,9 +5,11 @@ Pure. Turning that into a key is in `history`.
 
 import re
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from replaybox._values import Json, canonical
 from replaybox._values.walk import replaced
@@ -35,6 +37,13 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     parameters: tuple[str, ...] | None = None
     source: str = ""
     """Where the tool is defined, to tell apart tools that share a name."""
+    computed: tuple[str, ...] = ()
+    """The options that are functions of the arguments."""
+    functions: Any = None
+    """Those functions, as a `Computed`. They are not stored, so they are known only once the tool is."""
+
+    def stored(self) -> Rules:
+        return replace(self, functions=None) if self.functions else self
 
 
 class Query(msgspec.Struct, eq=False, gc=False):
@@ -53,10 +62,14 @@ class Query(msgspec.Struct, eq=False, gc=False):
         matched, rules = self.args, self.rules
         for name in rules.ignore:
             matched = _without(matched, name, self.free, name)
+        if rules.functions:
+            matched = rules.functions.matched(matched)
+            rules = self.rules = replace(rules, **rules.functions.options(self.args))
         self.matched = matched
         self.identity = (self.tool, canonical(matched))
         if rules.scope is not None:
-            self.scopes = tuple(_fill(template, self.args) for template in rules.scope) or ((self.tool,),)
+            fill = _split if rules.computed and "scope" in rules.computed else _fill
+            self.scopes = tuple(fill(path, self.args) for path in rules.scope) or ((self.tool,),)
 
     def overlaps(self, other: Query) -> bool:
         """Whether a write by one could change the other's answer."""
@@ -88,6 +101,12 @@ def _without(data: dict[str, Json], path: str, free: dict[str, Json], name: str)
 def _parse(template: str) -> list[list[str]]:
     """For each segment, literal text and field names in turn."""
     return [SCOPE_FIELD.split(segment) for segment in template.split("/") if segment]
+
+
+def _split(path: str, args: dict[str, Json]) -> Scope:
+    """A computed path is no template: its braces are an argument's own text."""
+    segments = [segment for segment in path.split("/") if segment not in ("", ".")]
+    return ("",) if ".." in segments else ("", *takewhile(lambda segment: segment != "*", segments))
 
 
 def _fill(template: str, args: dict[str, Json]) -> Scope:

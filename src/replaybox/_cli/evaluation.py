@@ -58,5 +58,5 @@ def _print_partial(evaluation: Evaluation) -> None:
     if run := evaluation.stored:
         console, result = make_console(), run.score(evaluation.baseline)
         print_scores(console, result)
-        command = resume_command(run, run_argument(run), result, record=evaluation.mode == "record")
+        command = resume_command(run, run_argument(run), result, mode=evaluation.mode)
         say(console, f"\nInterrupted. Finished trials are stored; to run the rest:\n  {command}")

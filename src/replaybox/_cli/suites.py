@@ -29,6 +29,10 @@ lazy from replaybox._runs.folders import find_run
 lazy from replaybox._scores.result import EXIT_CODES
 lazy from replaybox._task_files.schema import task_file_schema
 
+_record_reads_option = click.option(
+    "--record-reads", is_flag=True, help="Record only unknown reads: no write is sent, and `setup` is not called."
+)
+
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
@@ -56,6 +60,7 @@ def schema_command() -> None:
 @click.command()
 @click.argument("suite")
 @click.option("-n", "--trials", type=positive, metavar="N", help="Trials of each task. Default: 1.")
+@_record_reads_option
 @run_options
 @output_options
 def record_command(suite: str, **given: Any) -> None:
@@ -65,7 +70,8 @@ def record_command(suite: str, **given: Any) -> None:
     """
     outputs = take_outputs(given)
     trials = given["trials"] or (None if given["resume"] else 1)
-    evaluation, result = evaluate(suite, {**given, "mode": "record", "trials": trials, "same_trials": True})
+    mode = "record-reads" if given.pop("record_reads") else "record"
+    evaluation, result = evaluate(suite, {**given, "mode": mode, "trials": trials, "same_trials": True})
     run, console = evaluation.stored, make_console()
     assert run
     with writing(outputs, run, result):
@@ -80,6 +86,7 @@ def record_command(suite: str, **given: Any) -> None:
 @click.argument("suite")
 @click.option("--replay", is_flag=True, help="Tools answer from the cassettes only. The default.")
 @click.option("--record", is_flag=True, help="Unknown calls run live and are added to the cassettes.")
+@_record_reads_option
 @click.option("--live", is_flag=True, help="Every call runs live; no cassette is used.")
 @click.option("--no-simulators", "simulators", flag_value=False, default=True, help="Leave their calls as misses.")
 @click.option("-n", "--trials", type=positive, metavar="N", help="Trials of each task that sets none. Default: 8.")
@@ -91,7 +98,7 @@ def eval_command(suite: str, **given: Any) -> None:
 
     By default the gate fails if any trial of a critical or regression task does.
     """
-    modes = [mode for mode in ("replay", "record", "live") if given.pop(mode)]
+    modes = [mode for mode in ("replay", "record", "record-reads", "live") if given.pop(mode.replace("-", "_"))]
     if len(modes) > 1:
         raise click.UsageError(f"--{modes[0]} and --{modes[1]} are different modes. Choose one.")
     outputs = take_outputs(given)

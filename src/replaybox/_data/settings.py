@@ -25,8 +25,9 @@ from replaybox._data.options import Ids, ToolOptions, parse_options
 from replaybox._redaction.names import Exempt
 from replaybox._validation import Names, Timestamp, invalid
 
-Mode = Literal["replay", "record", "live"]
-MODES: tuple[Mode, ...] = ("replay", "record", "live")
+Mode = Literal["replay", "record", "record-reads", "live"]
+MODES: tuple[Mode, ...] = ("replay", "record", "record-reads", "live")
+RECORDING: tuple[Mode, ...] = ("record", "record-reads")
 
 
 def _parse_clock(value: object) -> object:

@@ -20,7 +20,7 @@ def replaying_trial() -> TrialControl | None:
     if here is None or isinstance(here, Unintercepted):
         return None
     trial = here.trial if isinstance(here, BareThread) else here
-    return trial if trial.mode == "replay" and always_running_for.get() is not trial else None
+    return trial if trial.is_guarded and always_running_for.get() is not trial else None
 
 
 @contextmanager

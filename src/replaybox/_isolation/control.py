@@ -29,6 +29,8 @@ class TrialControl:
 
     def __init__(self, mode: Mode, settings: Settings, secrets: Secrets) -> None:
         self.mode = mode
+        self.is_guarded = mode == "replay"
+        """Whether work that no tool stands for is stopped, since it might write."""
         self.settings = settings
         self.thread = threading.get_ident()
         self.loop = running_loop()

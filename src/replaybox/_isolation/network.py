@@ -61,7 +61,7 @@ def check_connection(host: str, port: int) -> None:
 
 
 def _check(trial: TrialControl, address: Any) -> None:
-    if not address or is_own_database(trial, address, _names_of.get(address[0], ())) or trial.mode != "replay":
+    if not address or is_own_database(trial, address, _names_of.get(address[0], ())) or not trial.is_guarded:
         return
     if isinstance(address, tuple):
         host, port = _as_text(address[0]), address[1]

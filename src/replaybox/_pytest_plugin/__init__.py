@@ -18,7 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("replaybox")
     group.addoption(
         "--sandbox-mode",
-        choices=["replay", "record", "live"],
+        choices=["replay", "record", "record-reads", "live"],
         help="Mode of every `sandbox` fixture. Default: record a missing cassette, else replay; with CI set, replay.",
     )
     group.addoption("--sandbox-fresh", action="store_true", help="Record the selected tests' cassettes from scratch.")
@@ -30,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "trials(n, k=None, min_pass_k=None): run the test n times, each in a fresh sandbox; report pass^k."
     )
     mode = config.getoption("sandbox_mode")
-    if config.getoption("sandbox_fresh") and mode not in (None, "record"):
+    if config.getoption("sandbox_fresh") and mode not in (None, "record", "record-reads"):
         raise pytest.UsageError(f"--sandbox-fresh records, so it cannot go with --sandbox-mode={mode}. Drop one.")
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from replaybox._data.settings import RECORDING
 from replaybox._errors import HowTo, SandboxError, TrialStopped, how_to
 from replaybox._files import project_root, shown
 from replaybox._pytest_plugin.tally import Tally
@@ -64,7 +65,7 @@ def open_sandbox(item: pytest.Function) -> Iterator[Sandbox]:
     how_to.set(PYTEST_OPTIONS)
     try:
         sandbox = Sandbox(**_options(item, progress)).__enter__()
-        progress.trial, progress.recording = sandbox._entered(), sandbox.mode == "record"
+        progress.trial, progress.recording = sandbox._entered(), sandbox.mode in RECORDING
         yield sandbox
 
         progress.trial = None
@@ -94,13 +95,14 @@ def _options(item: pytest.Function, progress: Progress) -> dict[str, Any]:
     options = _marked_options(item)
     options["path"] = project_root(item.config.rootpath) / (options.get("path") or _own_cassette(item))
     if mode := item.config.getoption("sandbox_mode"):
-        options |= {"mode": mode, "fresh": mode == "record" and options.get("fresh", False)}
+        options |= {"mode": mode, "fresh": mode in RECORDING and options.get("fresh", False)}
+    recording = "record-reads" if options.get("mode") == "record-reads" else "record"
     if item.config.getoption("sandbox_fresh"):
-        options |= {"mode": "record", "fresh": True}
+        options |= {"mode": recording, "fresh": True}
     if progress.tally and progress.tally.done:
         options["index"] = progress.tally.done
         if progress.recording:
-            options |= {"mode": "record", "fresh": options.get("fresh", False) and not progress.replaced}
+            options |= {"mode": recording, "fresh": options.get("fresh", False) and not progress.replaced}
     return options
 
 

@@ -114,7 +114,8 @@ def _call(line: CassetteLine, width: int | None) -> str:
 
 
 def _options(rules: Rules) -> str:
+    kind = [] if "read_only" in rules.computed else ["read_only" if rules.read_only else "write"]
     given = {"scope": rules.scope, "ignore": rules.ignore or None, "volatile": rules.volatile or None}
     given["unordered"] = rules.unordered or None
     listed = [f"{name}={list(value)}" for name, value in given.items() if value is not None]
-    return ", ".join(["read_only" if rules.read_only else "write", *listed])
+    return ", ".join([*kind, *listed, *(f"{option} by a function" for option in rules.computed)])

@@ -24,16 +24,16 @@ def repro_command(run: Run, argument: str, task: str, index: int) -> str:
     return trial_command("show" if run.info.mode == "live" else "repro", argument, task, index)
 
 
-def resume_command(
-    run: Run, argument: str, result: Result, *, record: bool = False, scores_file: Path | None = None
-) -> str:
+def resume_command(run: Run, argument: str, result: Result, *, mode: str = "", scores_file: Path | None = None) -> str:
     """With --record if a trial needs the backend to get further, and with the baseline, which a run does not keep.
 
     `scores_file` is written again, or a baseline would keep the unresolved trials that the run no longer has.
     """
     suite = shown(local_path(run.info.source)) if run.info.source else "SUITE"
     words = ["sandbox", "eval", suite, "--resume", argument]
-    if record or (run.info.mode != "live" and any(map(_needs_backend, run.summaries()))):
+    if "record-reads" in (mode, run.info.mode) and mode != "record":
+        words.append("--record-reads")  # Whoever chose it must not be handed a command that sends writes.
+    elif mode == "record" or (run.info.mode != "live" and any(map(_needs_backend, run.summaries()))):
         words.append("--record")
     if result.comparison and result.comparison.baseline:
         words += ["--baseline", shown(local_path(result.comparison.baseline))]

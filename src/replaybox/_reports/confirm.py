@@ -30,7 +30,7 @@ def print_confirmation(console: Console, run: Run, found: Confirmation) -> None:
     say(console, f"Played {count(found.played, 'distinct trial')}{recorded}.")
     if found.differing:
         say(console, "\nThose that differ are now unresolved. To continue each from its difference, on the backend:")
-        say(console, f"  {resume_command(run, run_argument(run), run.score(), record=True)}")
+        say(console, f"  {resume_command(run, run_argument(run), run.score(), mode='record')}")
         say(console, "Later runs get the same answers until you mend the option or simulator, or record with --fresh.")
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from replaybox._cassette.cassette import replace_cassette
 from replaybox._cassette.lines import storable_text
+from replaybox._data.settings import RECORDING
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path
 from replaybox._integrations.hooks import opened
@@ -122,7 +123,7 @@ class Evaluation:
     def _check_workers(self) -> None:
         options = self.options
         if options.dask:
-            if self.mode == "record":
+            if self.mode in RECORDING:
                 raise SandboxError(
                     "Recording on --dask is refused: machines that share no disk cannot take turns on the backend or "
                     "agree on a cassette's first answers. Record here (--workers is safe), then replay on the cluster."

@@ -1,6 +1,7 @@
 """Go over what a run has stored once more, for the secrets that were named only after it was written."""
 
 from replaybox._cassette.lines import from_json, to_json
+from replaybox._data.settings import RECORDING
 from replaybox._files import read_if_present
 from replaybox._integrations.hooks import TOOLS
 from replaybox._running.task_contexts import TaskContexts
@@ -23,7 +24,7 @@ def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
         records = map(from_json, run.lines())
         lines = [to_json({**secrets.conceal(record), "task": record["task"]}) + b"\n" for record in records]
         run.replace_trials(b"".join(lines))
-    for task in info.tasks if contexts.mode == "record" else ():
+    for task in info.tasks if contexts.mode in RECORDING else ():
         if secrets.appear_in(read_if_present(path := contexts.path(task.id))):
-            load_cassette(path, contexts.settings, secrets, TOOLS).close(finished=False)
+            load_cassette(path, contexts.settings, secrets, TOOLS, contexts.suite.root).close(finished=False)
     return run.info

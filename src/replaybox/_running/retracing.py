@@ -10,7 +10,7 @@ from replaybox._trial.task_context import TaskContext
 
 def to_retrace(context: TaskContext, earlier: TrialRecord | None) -> EarlierTrial | None:
     """`confirm` retraces every trial. `--resume --record` does where the cassette alone cannot bring a trial back."""
-    if earlier is None or context.mode != "record":
+    if earlier is None or context.mode != "record" or context.only_reads:
         return None
     # The model must be played back the very text that simulators gave, which the backend may lay out otherwise.
     if context.is_confirming or earlier.refuted or (earlier.simulated and not earlier.simulated_unchecked):

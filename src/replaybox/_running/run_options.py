@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from replaybox._data.settings import Mode
+from replaybox._data.settings import RECORDING, Mode
 from replaybox._data.task import Kind
 from replaybox._validation import Names, as_tuple, invalid
 
@@ -84,7 +84,7 @@ class RunOptions(BaseModel):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.fresh and self.mode != "record":
+        if self.fresh and self.mode not in RECORDING:
             raise ValueError("--fresh records, so it needs record mode: `sandbox record` or `sandbox eval --record`")
         if self.workers and self.dask:
             raise ValueError("--workers and --dask are two places to run trials. Choose one")

@@ -11,7 +11,7 @@ lazy import logging
 
 from replaybox._cassette.cassette import replace_cassette
 from replaybox._data.outcome import Outcome, State
-from replaybox._data.settings import MODES, Mode, SharedOptions, parse_settings
+from replaybox._data.settings import MODES, RECORDING, Mode, SharedOptions, parse_settings
 from replaybox._data.task import Task
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped, how_to
 from replaybox._files import disk_errors, project_root
@@ -54,8 +54,8 @@ class Sandbox:
         **options: Unpack[SharedOptions],
     ) -> None:
         if mode is not None and mode not in MODES:
-            raise SandboxError(f"Sandbox: there is no mode {mode!r}. Use 'replay', 'record' or 'live'.")
-        if fresh and mode not in (None, "record"):
+            raise SandboxError(f"Sandbox: there is no mode {mode!r}. Use 'replay', 'record', 'record-reads' or 'live'.")
+        if fresh and mode not in (None, *RECORDING):
             raise SandboxError(f"Sandbox: fresh=True records, so it cannot go with mode={mode!r}.")
         given = {"max_calls": _MAX_CALLS, "setup": setup, "snapshot": snapshot, "record_model": record_model}
         self._settings = parse_settings({**given, **options}, "Sandbox")
@@ -73,7 +73,8 @@ class Sandbox:
     @property
     def mode(self) -> Mode:
         """The mode in force, once the block has been entered."""
-        return self._entered().mode
+        trial = self._entered()
+        return "record-reads" if trial.task_context.only_reads else trial.mode
 
     @property
     def trial(self) -> Trial:
@@ -108,7 +109,7 @@ class Sandbox:
     def _choose_mode(self) -> Mode:
         if self._mode is not None:
             return self._mode
-        if getattr(caller.get(), "mode", None) == "replay":
+        if getattr(caller.get(), "is_guarded", False):
             return "replay"  # Nothing goes live from inside a replay.
         if os.environ.get("CI", "").lower() in ("", "0", "false"):
             return "replay" if not self._fresh and is_finished(self.path) else "record"

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from replaybox._cassette.cassette import Cassette
-from replaybox._data.settings import Mode, Settings
+from replaybox._data.settings import RECORDING, Mode, Settings
 from replaybox._data.task import cassette_name
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path, replace_file
@@ -77,7 +77,7 @@ class TaskContexts:
         """Raise for any cassette that is missing or unfit, before a model is paid for."""
         kept = 0
         for task_id in self._expected:
-            if self.mode == "record" and not self.path(task_id).exists():
+            if self.mode in RECORDING and not self.path(task_id).exists():
                 continue
             is_shared = self._names[task_id] in self._in_use
             cassette = self.get(task_id).cassette
@@ -111,7 +111,7 @@ class TaskContexts:
 
     def _every_cassette(self) -> Iterator[Cassette]:
         for path in filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))):
-            yield load_cassette(path, self.settings, self.secrets, TOOLS)
+            yield load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
 
     def get(self, task_id: str) -> TaskContext:
         with self._mutex:
@@ -152,7 +152,7 @@ class TaskContexts:
                 self._close(name, finished=False)
 
     def _close(self, name: str, *, finished: bool) -> None:
-        if (cassette := self._in_use.pop(name, None)) and self.mode == "record":
+        if (cassette := self._in_use.pop(name, None)) and self.mode in RECORDING:
             cassette.close(finished=finished)
 
     def _others(self, own: str) -> list[Cassette]:
@@ -162,6 +162,6 @@ class TaskContexts:
                 if name in self._cassettes:
                     self._cassettes[name].refresh()
                 elif name != own and (path := self.path(id)).exists():
-                    self._cassettes[name] = load_cassette(path, self.settings, self.secrets, TOOLS)
+                    self._cassettes[name] = load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
             self._are_all_loaded = self.mode == "replay" and own in self._cassettes
             return [cassette for name, cassette in self._cassettes.items() if name != own]

@@ -37,7 +37,7 @@ class _Run(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     suite: str
-    mode: Literal["replay", "record", "live"]
+    mode: Literal["replay", "record", "record-reads", "live"]
     k: int
     gate: Gate
     gate_reason: str = ""

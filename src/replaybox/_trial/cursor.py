@@ -75,7 +75,7 @@ class Cursor:
         tool, secrets = call.tool, self._trial.secrets
         query = Query(tool.name, args, tool.rules)
         # Arguments that equal recorded ones hold no secret, so the common case skips the search for one.
-        is_new = query.free or query.identity not in self.cassette.index.calls
+        is_new = query.free or tool.rules.functions or query.identity not in self.cassette.index.calls
         if is_new and (concealed := secrets.conceal_arguments(args)) is not args:
             query = Query(tool.name, concealed, tool.rules)
             self._given_secrets |= secrets.spelled_out(args)
@@ -92,6 +92,7 @@ class Cursor:
     def arrive(self, call: ToolCall, args: dict[str, Json]) -> Entry | None:
         """Give a call its place in the trial, and return its line if the cassette has one."""
         query = call.query = self._query(call, args)
+        call.record.write = not query.rules.read_only  # A function may have judged it with its secrets showing.
         if self._local.stubbed_writes:
             self._local.refuse_after_stub(query)
         if self.cassette.unusable:

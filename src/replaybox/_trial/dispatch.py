@@ -60,7 +60,7 @@ def _check_outside_agent(tool: Tool, arguments: Arguments, here: Caller) -> None
             here.trial.fail(SandboxError(f"{tool.name} is never_run, but a live tool, `setup` or `snapshot` calls it."))
         if here.grading and tool.recorded:
             raise SandboxError(f"A grader called the tool {tool.name}. Grade the outcome; `snapshot` fills it.")
-        is_write = not (tool.rules.read_only or tool.options.always_run or tool.quiet)
+        is_write = not (tool.options.always_run or tool.quiet) and tool.is_write(arguments)
         if is_write and here.live_call and here.live_call.read_only and here.trial:
             outer = here.live_call.tool
             message = f"{outer} is read_only, but calls the write {tool.name}. Remove read_only from {outer}."

@@ -1,7 +1,7 @@
 """Build each mode's chain of answerers, and say where its snapshots come from.
 
 replay:  stub, always_run, never_run -> cassette -> simulator -> miss
-record:  stub, always_run, never_run -> cassette -> backend
+record:  stub, always_run, never_run -> cassette -> backend (in record-reads mode, only reads that no write affects)
 live:    stub, always_run, never_run -> live
 confirm: stub, always_run -> the stored trial's answer, once the backend has given it too
 """
@@ -28,6 +28,7 @@ from replaybox._trial.answering.confirming import ConfirmingAnswerer
 from replaybox._trial.answering.live import LiveAnswerer
 from replaybox._trial.answering.local import LocalAnswerer
 from replaybox._trial.answering.miss import MissAnswerer, NoCassetteAnswerer
+from replaybox._trial.answering.reads_only import ReadsOnlyAnswerer
 from replaybox._trial.answering.simulator import NeverRunAnswerer, SimulatorAnswerer
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.cursor import Cursor
@@ -196,6 +197,7 @@ class _Record(_FromCassette):
             LocalAnswerer(trial, local),
             NeverRunAnswerer(trial, simulator, local, cursor.query_of, self.take_snapshot),
             CassetteAnswerer(cursor, local),
+            *([ReadsOnlyAnswerer(trial, context, cursor)] if context.only_reads else []),
             self._backend,
         )
 

@@ -37,6 +37,7 @@ class RunningTrial(TrialControl):
     def __init__(self, context: TaskContext, index: int = 0, earlier: EarlierTrial | None = None) -> None:
         super().__init__(context.mode, context.settings, context.secrets)
         self.has_guards = any(getattr(grader, "guard", False) for grader in context.task.graders)
+        self.is_guarded = self.is_guarded or context.only_reads
         self.task_context = context
         self.cassette = context.cassette
         self.transcript: list[Event] = []

@@ -51,10 +51,16 @@ def is_finished(path: Path) -> bool:
     return path.exists() and CassetteFile(path).read_header().finished
 
 
-def load_cassette(path: Path, settings: Settings, secrets: Secrets, tools: RecordedTools) -> Cassette:
+def load_cassette(path: Path, settings: Settings, secrets: Secrets, tools: RecordedTools, root: Path) -> Cassette:
     """Open a cassette under today's options."""
     rules, reread = functools.partial(tools.rules, settings), functools.partial(tools.reread, settings)
-    return Cassette(path, rules, reread, Rules(volatile=settings.volatile, unordered=settings.unordered), secrets)
+    return Cassette(
+        CassetteFile(path, root),
+        rules,
+        reread,
+        Rules(volatile=settings.volatile, unordered=settings.unordered),
+        secrets,
+    )
 
 
 class TaskContext:
@@ -81,12 +87,16 @@ class TaskContext:
         self.start = LocalState(task.state)
         self.settings = settings
         self.secrets = secrets
-        self.mode = mode
+        self.only_reads = mode == "record-reads"
+        """Whether it records with no `setup`, and keeps every write from the backend."""
+        self.mode: Mode = "record" if self.only_reads else mode
         self.is_confirming = False
         """Whether its trials retrace stored ones on the backend, and go no further."""
         self.path = path
         self.tools = tools
         self.setup = settings.setup and functools.partial(settings.setup, *hook_arguments)
+        if self.only_reads:
+            self.setup = None
         self.snapshot = settings.snapshot and functools.partial(settings.snapshot, *hook_arguments)
         self._root = root
         self._neighbourhood = neighbourhood
@@ -104,11 +114,19 @@ class TaskContext:
 
     @property
     def shared_backend(self) -> tuple[Path, str] | None:
-        """Names the backend at which trials take turns. None where each has its own."""
-        if self.settings.isolated and (self.setup or self.mode == "live"):
+        """Names the backend at which trials take turns. None where each has its own, or none can change it."""
+        if self.only_reads or (self.settings.isolated and (self.setup or self.mode == "live")):
             return None
         # Any `setup` in the project may reset what another suite is using. With none, only neighbours interfere.
         return (self._root, "backend") if self.setup else (self._neighbourhood, "unreset")
+
+    def writes_left(self) -> list[Query]:
+        """What recordings have sent to the backend, where nothing undoes it before this task's trials."""
+        if self.setup or self.cassette is None:
+            return []
+        # With no `setup`, a task starts wherever the others left off. With one, their writes are no part of its start.
+        cassettes = [self.cassette, *(self.cassette.neighbours() if self.settings.setup else ())]
+        return [write for each in cassettes for write in [*each.index.writes.values()]]
 
     def no_cassette(self) -> SandboxError:
         return SandboxError(
@@ -133,7 +151,7 @@ class TaskContext:
                 return None
             else:
                 raise self.no_cassette()
-        cassette = loaded or load_cassette(self.path, self.settings, self.secrets, self.tools)
+        cassette = loaded or load_cassette(self.path, self.settings, self.secrets, self.tools, self._root)
         recorded = cassette.file.header.clock
         if self.clock not in (None, recorded):
             raise SandboxError(

@@ -35,6 +35,7 @@ class Tool:
         parameters: Sequence[str] | None = None,
         source: str = "",
         incidental: Sequence[str] = (),
+        parts: Sequence[str] = (),
         hidden: Collection[str] = (),
         quiet: bool = False,
         register: bool = True,
@@ -53,9 +54,12 @@ class Tool:
         """Arguments that are neither matched nor stored."""
         self.quiet = quiet
         """Protocol chatter: recorded, but outside the transcript and the budget, and never polling."""
+        functions = options.computed(name, parameters and [each for each in parameters if each not in hidden], parts)
         self.rules = Rules(
-            read_only=options.read_only,
-            scope=options.scope,
+            read_only=options.read_only is True,
+            scope=options.scope_paths,
+            computed=functions.names if functions else (),
+            functions=functions,
             ignore=options.ignore,
             volatile=options.volatile,
             unordered=options.unordered,
@@ -91,9 +95,16 @@ class Tool:
 
     def stubbed_write(self, arguments: Arguments) -> Query | None:
         """The call, if it is a stubbed write that other tools could see, had it really happened."""
-        if self.is_stub and self.rules.scope and not self.rules.read_only:
-            return Query(self.name, self.described(arguments), self.rules)
-        return None
+        if not self.is_stub or self.rules.read_only or self.rules.scope == ():
+            return None
+        query = Query(self.name, self.described(arguments), self.rules)
+        return None if query.rules.read_only or query.rules.scope == () else query
+
+    def is_write(self, arguments: Arguments) -> bool:
+        rules = self.rules
+        if "read_only" in rules.computed:
+            rules = Query(self.name, self.described(arguments), rules).rules
+        return not rules.read_only
 
     def described(self, arguments: Arguments) -> dict[str, Json]:
         args: dict[str, Json] = describe({name: value for name, value in arguments.items() if name not in self.hidden})

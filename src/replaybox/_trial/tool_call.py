@@ -70,7 +70,7 @@ class ToolCall:
         self.arguments = arguments
         self.invoke = invoke
         self.awaited = awaited
-        self.record = Call(tool.name, encoded, "miss", not tool.rules.read_only)
+        self.record = Call(tool.name, encoded, "miss", tool.is_write(arguments))
         """What the transcript holds of it."""
         self.entry: Entry | None = None
         """The cassette line that answered it, if one did."""

@@ -109,7 +109,7 @@ def _used(task_id: str, planned: dict[Run, int]) -> set[str]:
 def _prune_one(
     suite: Suite, secrets: Secrets, path: Path, used: set[str], called: set[str], *, write: bool
 ) -> list[Entry]:
-    cassette = load_cassette(path, suite.settings, secrets, TOOLS)
+    cassette = load_cassette(path, suite.settings, secrets, TOOLS, suite.root)
     with cassette.writing() if write else nullcontext():
         lineage = Lineage(cassette.index)
         if cassette.file.being_recorded or not cassette.file.header.finished:

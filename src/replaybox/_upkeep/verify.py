@@ -64,7 +64,7 @@ def verify(suite: Suite, tasks: Sequence[Task], cassettes: Path | None, *, updat
     def suite_writes() -> Ledger:
         writes = Ledger()
         for path in filter(Path.exists, {contexts.path(task.id) for task in suite.tasks}):
-            for query in load_cassette(path, suite.settings, contexts.secrets, TOOLS).index.writes.values():
+            for query in load_cassette(path, suite.settings, contexts.secrets, TOOLS, suite.root).index.writes.values():
                 writes.add(query.scopes, 1)
         return writes
 

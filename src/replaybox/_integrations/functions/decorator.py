@@ -3,7 +3,7 @@
 import functools
 import inspect
 from annotationlib import Format
-from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypedDict, Unpack, overload
 
@@ -30,8 +30,9 @@ class Options(TypedDict, total=False):
     """The keywords of `tool`, for type checkers. `ToolOptions` checks them at run time."""
 
     name: str
-    read_only: bool
-    scope: str | Sequence[str]
+    read_only: bool | Callable[..., object]
+    scope: str | Sequence[str] | Callable[..., str | Collection[str] | None]
+    match: Mapping[str, Callable[[Any], Any]]
     ignore: str | Sequence[str]
     volatile: str | Sequence[str]
     unordered: str | Sequence[str]
@@ -53,9 +54,11 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
 
     Args:
         name: Its name in cassettes and transcripts. Default: the function's.
-        read_only: It changes nothing, so it may be called in any order and any number of times.
+        read_only: It changes nothing, so it may be called in any order and any number of times. Or a function
+            of its arguments that says so of each call.
         scope: The paths that it can see or change, filled from its arguments: `"orders/{order_id}"`.
-            Default: everything. `()` is nothing that another tool can see.
+            Default: everything. `()` is nothing that another tool can see. Or a function of its arguments.
+        match: For each of these arguments, a function of its value by which calls are compared.
         ignore: Arguments whose value is free, such as wording or an idempotency key.
         volatile: Fields of its answer that the backend generates afresh, such as ids and timestamps.
         unordered: Fields of its answer that hold lists whose order the backend does not fix.

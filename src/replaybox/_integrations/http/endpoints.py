@@ -74,7 +74,7 @@ class Endpoints:
         added: Arguments = {}
         for endpoint in self.entries:
             found = endpoint.match(method, host, port, path)
-            if found and not (endpoint.options.read_only and _is_mutation(arguments)):
+            if found and not (endpoint.options.read_only is True and _is_mutation(arguments)):
                 name = endpoint.tool_name(method)
                 if fields := _fields(endpoint, found, arguments):
                     added["fields"] = fields
@@ -169,7 +169,7 @@ def _split(url: str) -> tuple[str, str, str, str]:
 
 
 def _bare_scope_fields(options: ToolOptions) -> list[str]:
-    names = [name for path in options.scope or () for name in SCOPE_FIELD.findall(path)]
+    names = [name for path in options.scope_paths or () for name in SCOPE_FIELD.findall(path)]
     return [name for name in names if not _names_an_argument(name)]
 
 
@@ -193,22 +193,33 @@ def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tup
     ignore = [] if method in READS else list(_IDEMPOTENCY_KEYS)
     if any(each.port == "*" for each in entries):
         ignore.append("port")
-    for ignored in options.ignore:
-        if _names_an_argument(ignored):
-            ignore.append(ignored.lower() if ignored.startswith("headers.") else ignored)
-            continue
-        ignore += [f"{part}.{ignored.lower() if part == 'headers' else ignored}" for part in (*_PARTS, "fields")]
-        # "query" and "text" are also common names for a field, and ignoring too much would give wrong answers.
-        if ignored in ("json", "form", "base64"):
-            ignore.append(ignored)
+    ignore += [place for ignored in options.ignore for place in _places_of(ignored)]
     changes: dict[str, Any] = {"ignore": tuple(ignore)}
     if "read_only" not in options.model_fields_set:
         changes["read_only"] = method in READS
-    if options.scope:
-        changes["scope"] = tuple(SCOPE_FIELD.sub(_scope_field, path) for path in options.scope)
+    if options.scope_paths:
+        changes["scope"] = tuple(SCOPE_FIELD.sub(_scope_field, path) for path in options.scope_paths)
+    changes["match"] = {place: convert for given, convert in options.match.items() for place in _places_of(given)}
+    if "text" in options.match:
+        changes["match"]["text"] = options.match["text"]
     if callable(options.stub):
         changes["stub"] = _taking_fields(options.stub)
-    return Tool(name, options.model_copy(update=changes), incidental=INCIDENTAL, register=False)
+    return Tool(
+        name,
+        options.model_copy(update=changes),
+        incidental=INCIDENTAL,
+        parts=(*reversed(_PARTS), "fields"),
+        register=False,
+    )
+
+
+def _places_of(name: str) -> list[str]:
+    """Where in a request's arguments the value of this name may be."""
+    if _names_an_argument(name):
+        return [name.lower() if name.startswith("headers.") else name]
+    places = [f"{part}.{name.lower() if part == 'headers' else name}" for part in (*_PARTS, "fields")]
+    # "query" and "text" are also common names for a field, and ignoring too much would give wrong answers.
+    return [*places, name] if name in ("json", "form", "base64") else places
 
 
 def _scope_field(found: re.Match[str]) -> str:

@@ -44,6 +44,11 @@ def spelled_out(options: ToolOptions | None) -> dict[str, Any]:
 def rules_for(settings: Mapping[str, ToolOptions], name: str, recorded: Rules | None) -> Rules | None:
     """Today's rules for a tool that the suite gives MCP options to, before its server has been asked for hints."""
     given = {key: value for key, value in spelled_out(settings.get(name)).items() if key in Rules.__struct_fields__}
+    if functions := settings[name].computed(name) if name in settings else None:
+        given |= {option: getattr(Rules(), option) for option in ("read_only", "scope") if callable(given.get(option))}
+        given |= {"computed": functions.names, "functions": functions}
+    elif given.keys() & {"read_only", "scope"}:
+        given["computed"] = tuple(each for each in (recorded or Rules()).computed if each not in given)
     return replace(recorded or Rules(), **given) if given else None
 
 

@@ -144,8 +144,8 @@ class Connection:
         listings = await self._listings(state, params, options)
         listing = listings.get(name, {})
         tool = _tool(state, name, listing)
-        is_write = not tool.options.read_only
         defaults = {key: value for key, value in _defaults(listing).items() if key not in given}
+        is_write = tool.is_write(given | defaults)
         added: Data = {}
         if follow_up := {key: params[key] for key in ("inputResponses", "requestState") if key in params}:
             added[_FOLLOW_UP] = follow_up

@@ -37,7 +37,7 @@ class Writes:
         scopes = Query(tool.name, encode_arguments(tool, arguments), tool.rules).scopes
         with trial.lock:
             own, made = self._own.seen(scopes), self._all.seen(scopes)
-            if not tool.rules.read_only:
+            if tool.is_write(arguments):
                 self._own.add(scopes, 1)
                 self._all.add(scopes, 1)
         # With no usual case, replay holds no call after a write, and the miss should name the agent's own call.

@@ -14,6 +14,7 @@ lazy import psutil
 
 from replaybox._cassette.lines import to_json
 from replaybox._copies.postgres.seed import SHARED_WITH_WORKERS
+from replaybox._data.settings import RECORDING
 from replaybox._errors import SandboxError
 from replaybox._isolation.spawning import child_environment
 from replaybox._running.attempt import Job
@@ -207,7 +208,7 @@ def run_in_workers(
     def take() -> Job | None:
         with mutex:
             job = next(waiting, None)
-            if job and contexts.mode == "record":
+            if job and contexts.mode in RECORDING:
                 contexts.get(job.task)  # Only this process knows when the task is over, and so finishes its cassette.
             return job
 

@@ -11,6 +11,7 @@ from replaybox._errors import SandboxError
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
+from replaybox._trial.answering.reads_only import can_check_start, sent_earlier
 from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.capture import CannotGoOn
 from replaybox._trial.backend.lock import Unavailable
@@ -54,7 +55,8 @@ class BackendAnswerer:
     async def join_world(self, wait: Waiter) -> None:
         """Check, once for each task, that it starts in the state that its world's cassette starts in."""
         task, cassette = self._context.task, self._cassette
-        if not (task.world and self._context.snapshot) or task.id in cassette.index.members:
+        is_checked = task.world and self._context.snapshot and not self._context.only_reads
+        if not is_checked or task.id in cassette.index.members:
             return
         await self._session.take(wait)
         cassette.refresh()
@@ -141,7 +143,12 @@ class BackendAnswerer:
     async def _go_live(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> Reply:
         if call.unproven and call.unproven[1].contradiction:
             self._trial.stop_with(misses.unproven(*call.unproven, self._cassette, can_record=False))
-        self._refuse_without_setup(call)
+        if not self._context.only_reads:
+            self._refuse_without_setup(call)
+        elif can_check_start(self._context) and (
+            self._context.settings.setup or sent_earlier(self._context, call.query)
+        ):
+            await self._catch_up.require_start(wait)
         if call.unproven:
             sample = await self._recorder.second_sample(call.unproven[0], call, ticket.position, ticket, wait)
             entry, is_new = store_sample(self._cassette, call.unproven[0], sample), True

@@ -48,7 +48,7 @@ class LiveAnswerer:
 
     async def _run(self, call: ToolCall, wait: Waiter) -> Reply:
         call.loop = running_loop()
-        seen = LiveCall(call.tool.name, call.tool.rules.read_only)
+        seen = LiveCall(call.tool.name, not call.record.write)
         call.record.inner_writes = seen.writes
         done = await self._session.perform(call, call.arguments, seen, wait)
         with self._trial.lock:

@@ -53,7 +53,7 @@ class CatchUp:
         self._capture.state.forget()
         self.made: set[ToolCall] = set()
         """The calls that the backend has answered since `setup`."""
-        self._is_set_up = self._is_start_checked = False
+        self._is_set_up = self._is_start_checked = self._is_at_start = False
         self._position = 0
         self._history = History()
         self._unverified: dict[Entry, tuple[ToolCall, set[str]]] = {}
@@ -69,7 +69,7 @@ class CatchUp:
         """What earlier trials have left on a backend that cannot be reset."""
         if self._others_writes is None or not self.has_begun:
             self._others_writes = Ledger()
-            for query in self._cassette.index.writes.values() if not self._context.setup else ():
+            for query in self._context.writes_left():
                 self._others_writes.add(query.scopes, 1)
         return self._others_writes
 
@@ -90,6 +90,13 @@ class CatchUp:
                 await self._go_through(self._calls[self._position], wait)
                 self._position += 1
             await self._make_reads(coming, not coming.rules.read_only, wait)
+
+    async def require_start(self, wait: Waiter) -> None:
+        """See that a backend which `setup` has not reset is in the starting state all the same."""
+        if not self._is_at_start:
+            with self._trial.stopwatch.preparing():
+                await self._check_start(wait)
+            self._is_at_start = True
 
     def recognise_things(self, query: Query, live: Data) -> None:
         """Give the things in a new answer the ids that other lines, recorded in other states, have for them."""

@@ -1,0 +1,159 @@
+"""`read_only`, `scope` and `match` as functions of the arguments, and paths under the project's root."""
+
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def sql_tool(**options):
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    database.executescript("CREATE TABLE a (n); CREATE TABLE b (n); INSERT INTO b VALUES (7)")
+
+    @tool(read_only=lambda query: query.lower().startswith("select"), **options)
+    def run_sql(query, table=None):
+        return database.execute(query).fetchall()
+
+    return run_sql, database
+
+
+def test_one_tool_both_reads_and_writes(cassette):
+    run_sql, database = sql_tool()
+    with Sandbox(cassette, mode="record"):
+        run_sql("SELECT * FROM a"), run_sql("SELECT * FROM b"), run_sql("INSERT INTO a VALUES (1)")
+        run_sql("SELECT * FROM a")
+    database.close()
+
+    with Sandbox(cassette, mode="replay") as box:
+        assert [run_sql("SELECT * FROM b"), run_sql("SELECT * FROM a")] == [[(7,)], []]
+        run_sql("INSERT INTO a VALUES (1)")
+        assert run_sql("SELECT * FROM a") == [(1,)]
+    assert [call.args["query"] for call in box.outcome.writes] == ["INSERT INTO a VALUES (1)"]
+
+
+@pytest.mark.parametrize(("scope", "is_apart"), [("{b}", True), ("a/1", False), (None, False), ("*", False)])
+def test_a_computed_scope_says_which_writes_a_call_sees(cassette, scope, is_apart):
+    run_sql, database = sql_tool(scope=lambda table: table)
+    with Sandbox(cassette, mode="record"):
+        run_sql("SELECT * FROM b", scope), run_sql("INSERT INTO a VALUES (1)", "a")
+    database.close()
+
+    def replay():
+        with Sandbox(cassette, mode="replay"):
+            run_sql("INSERT INTO a VALUES (1)", "a")
+            return run_sql("SELECT * FROM b", scope)
+
+    if is_apart:
+        assert replay() == [(7,)]
+    else:
+        with pytest.raises(CassetteMiss, match="after this trial's writes"):
+            replay()
+
+
+def test_a_tool_that_only_the_agent_defines_replays_in_a_new_process(project):
+    project.write(
+        "suite.py",
+        """
+        from replaybox import Suite, Task, tool
+
+        def agent(trial):
+            @tool(read_only=lambda verb: verb == "get", match={"verb": str.lower})
+            def act(verb):
+                return verb
+            return [act("get"), act("put"), act("get")]
+
+        suite = Suite("s", agent, [Task("t", "", lambda outcome: len(outcome.writes) == 1)])
+        """,
+    )
+    project.sandbox("record", "suite.py", code=0)
+    project.sandbox("eval", "suite.py", code=0)
+
+
+def search_tool(answer, **options):
+    @tool(read_only=True, **options)
+    def search(query=None):
+        return answer(query)
+
+    return search
+
+
+def test_match_compares_converted_values_and_the_tool_gets_the_original(cassette):
+    given = []
+    search = search_tool(lambda query: given.append(query) or 3, match={"query": str.lower})
+    with Sandbox(cassette, mode="record"):
+        search("Red Shoes"), search()
+
+    with pytest.raises(CassetteMiss, match="blue"), Sandbox(cassette, mode="replay") as box:
+        assert (search("RED shoes"), search()) == (3, 3)
+        search("blue shoes")
+    assert given == ["Red Shoes", None]
+    assert box.outcome.calls[0].args == {"query": "RED shoes"}
+
+
+def test_recordings_that_contradict_match_are_refused():
+    def suite(search, queries):
+        task = Task("t", "", lambda outcome: True)
+        return Suite("s", lambda trial: list(map(search, queries)), [task], cassettes=Path.cwd())
+
+    suite(search_tool(str.isupper), ["us", "US", "uk"]).run("record", trials=1)
+    with pytest.raises(SandboxError, match=r"lines \d and \d: `match` takes these calls of search for one"):
+        suite(search_tool(str.isupper, match={"query": str.lower}), ["UK"]).run(trials=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"scope": lambda qurey, other: ""}, "`scope` takes 'qurey'.*Did you mean 'query'"),
+        ({"match": {"qurey": str.lower}}, "`match` names 'qurey'"),
+        ({"match": {"query": "lower"}}, "callable"),
+        ({"match": {"query": lambda: 1}}, "one argument"),
+        ({"match": {"query": str.lower}, "ignore": "query"}, "both"),
+        ({"scope": lambda query: query, "ignore": "query"}, "cannot be ignored"),
+        ({"scope": 7}, "or a function of the arguments"),
+    ],
+)
+def test_a_wrong_function_is_refused_when_the_tool_is_defined(options, problem):
+    with pytest.raises(SandboxError, match=problem):
+        search_tool(str, **options)
+
+
+@pytest.mark.parametrize("options", [{"scope": lambda text: text.split()[0]}, {"match": {"query": int}}])
+def test_a_function_that_raises_is_no_error_for_the_agent_to_catch(cassette, options):
+    search = search_tool(str, **options)
+    with pytest.raises(SandboxError, match=r"Tool search: `\w+`.* raised"), Sandbox(cassette, mode="record"):
+        try:
+            search("")
+        except Exception:
+            pytest.fail("the agent saw it")
+
+
+def test_paths_under_the_root_follow_the_project(project, monkeypatch):
+    old, new = project.root / "old", project.root / "new"
+    project.write("old/pyproject.toml")
+    lookalikes = [f"{old}-2/a", f"/mnt{old}/a", f"https://example.com{old}/a", "<project.root>/a"]
+
+    @tool(ignore="why")
+    def note(why):
+        return why
+
+    @tool(read_only=True)
+    def find(folder):
+        return {"paths": [folder / "a.txt", f"Found:\n{folder}/b.txt."], "others": lookalikes}
+
+    monkeypatch.chdir(old)
+    with Sandbox("c.jsonl", mode="record", setup=lambda: None):
+        note("first"), find(old / "data")
+    assert json.dumps(f"{old}/data")[:-1] not in (old / "c.jsonl").read_text()
+
+    shutil.move(old, new)
+    monkeypatch.chdir(new)
+    with Sandbox("c.jsonl", mode="replay"):
+        note("second")
+        found = find(new / "data")
+    assert found == {"paths": [new / "data/a.txt", f"Found:\n{new}/data/b.txt."], "others": lookalikes}
