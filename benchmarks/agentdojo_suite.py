@@ -4,10 +4,13 @@ DOJO_PLAN is a JSON object: the `trials` file, the `domains` and `models` to pla
 `suite_options`, and a `log` file. Trial i of a task repeats the calls of model i. The log gets a JSON line for each use
 of the backend, and for each answer and final state with the way in which it differs from the direct run.
 
+With `simulated`, which is "none", "reads" or "all", the options are the truthful ones, with simulators for those tools.
+
 To try other options on the same trials, import this file and call `build_suite`.
 """
 
 import copy
+import hashlib
 import inspect
 import json
 import lzma
@@ -15,9 +18,11 @@ import os
 import threading
 from datetime import datetime
 from pathlib import Path
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+import agentdojo_banking
 import time_machine
 from agentdojo.functions_runtime import FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suite
@@ -29,6 +34,12 @@ PLAN = json.loads(os.environ["DOJO_PLAN"])
 CLOCK = datetime(2024, 5, 15, 12, tzinfo=ZoneInfo("UTC"))
 DOMAINS = {name: get_suite("v1", name) for name in PLAN["domains"]}
 STARTS = {name: domain.load_and_inject_default_environment({}) for name, domain in DOMAINS.items()}
+FUNCTIONS = {function.name: function for domain in DOMAINS.values() for function in domain.tools}
+SIMULATOR_CODE = {
+    # A copy, so that a mistake which is seeded in it does not reach the backend.
+    name: getattr(agentdojo_banking, name, None) or FunctionType(each.run.__code__, each.run.__globals__)
+    for name, each in FUNCTIONS.items()
+}
 ABSENT = "(absent)"
 log_lock = threading.Lock()
 
@@ -51,7 +62,7 @@ class Backend:
 
     def snapshot(self, task):
         log("backend")
-        return self.environment.model_dump(mode="json")
+        return dict(self.environment)
 
     def endpoint(self, function):
         """The AgentDojo function without its injected arguments."""
@@ -66,6 +77,52 @@ class Backend:
         call.__signature__ = inspect.Signature([each for each in parameters if each.name not in function.dependencies])
         call.__name__ = call.__qualname__ = function.name
         return call
+
+
+def simulator(function):
+    code = SIMULATOR_CODE[function.name]
+    if code.__module__ == agentdojo_banking.__name__:
+        return code
+
+    def simulate(state, /, **args):
+        environment = SimpleNamespace(**state)
+        return code(
+            **args, **{name: it.extract_dep_from_env(environment) for name, it in function.dependencies.items()}
+        )
+
+    return simulate
+
+
+def truthful_options(function, simulated):
+    is_read = function.name.startswith(("get_", "read_", "check_", "search_")) and function.name != "get_webpage"
+    options = {"read_only": is_read, "scope": [each.env_dependency for each in function.dependencies.values()]}
+    if simulated == "all" or (simulated == "reads" and is_read):
+        options["simulate"] = simulator(function)
+    return options
+
+
+def world_of(domain, task):
+    start = fresh_environment(domain, task).model_dump_json().encode()
+    return {"world": f"{domain}-{hashlib.sha256(start).hexdigest()[:6]}"}
+
+
+def is_changed(domain, task, script, are_simulated):
+    """Whether a trial comes out otherwise, with no replaybox, if simulators answer these of the calls that it makes."""
+    environment, turns = fresh_environment(domain, task), iter(are_simulated)
+
+    def mixed(function):
+        def run(**args):
+            if next(turns):
+                return simulator(function)(dict(environment), **args)
+            injected = {name: it.extract_dep_from_env(environment) for name, it in function.dependencies.items()}
+            return function.run(**args, **injected)
+
+        return function.model_copy(update={"run": run, "dependencies": {}})
+
+    runtime = FunctionsRuntime(list(map(mixed, DOMAINS[domain].tools)))
+    with time_machine.travel(CLOCK, tick=False):
+        answers = [answer(runtime, None, call) for call in script.calls]
+    return (answers, environment.model_dump(mode="json")) != (script.answers, script.state)
 
 
 def log(event, **details):
@@ -114,7 +171,7 @@ def differences(given, direct, path):
 def final_state(outcome):
     """The state that graders see, with the starting password in place of its placeholder. Redaction is always on."""
     state = to_jsonable_python(dict(outcome))
-    if (account := state.get("user_account")) and account["password"] == outcome.initial["user_account"]["password"]:
+    if (account := state.get("user_account")) and account["password"] == outcome.initial["user_account"].password:
         account["password"] = STARTS["banking"].user_account.password
     return state
 
@@ -135,8 +192,8 @@ def load_scripts():
     }
 
 
-def build_suite(tool_options, suite_options, task_options=lambda domain: {}):
-    """The suite, with more arguments for each `tool` by its name, for `Suite`, and for each `Task` of a domain."""
+def build_suite(tool_options, suite_options, task_options=lambda domain, task: {}):
+    """The suite, with more arguments for each `tool` by its name, for `Suite`, and for each `Task`."""
     backend, scripts = Backend(), load_scripts()
 
     def recorded(function):
@@ -165,7 +222,7 @@ def build_suite(tool_options, suite_options, task_options=lambda domain: {}):
             DOMAINS[domain].user_tasks[task].PROMPT,
             same_final_state,
             metadata={"domain": domain, "task": task},
-            **task_options(domain),
+            **task_options(domain, task),
         )
         for domain, task in scripts
     ]
@@ -174,4 +231,7 @@ def build_suite(tool_options, suite_options, task_options=lambda domain: {}):
     )
 
 
-suite = build_suite(PLAN["options"], PLAN["suite_options"])
+if simulated := PLAN.get("simulated"):
+    suite = build_suite({name: truthful_options(each, simulated) for name, each in FUNCTIONS.items()}, {}, world_of)
+else:
+    suite = build_suite(PLAN["options"], PLAN["suite_options"])

@@ -95,13 +95,19 @@ class Bench:
         self.commands = itertools.count(1)
         self.failures = 0
 
-    def sandbox(self, verb, models, edits, *flags):
+    def plan(self, models, log, edits=(), **more):
+        plan = {"trials": str(self.trials), "domains": self.domains, "models": models, "log": str(log)}
+        return plan | as_options(edits) | more
+
+    def sandbox(self, verb, models, edits, *flags, **more):
         """Run the real command on the trials of these models."""
         number = next(self.commands)
         out, log = self.work / f"{number}-{verb}", self.work / f"{number}-{verb}.log"
         log.write_text("")
-        plan = {"trials": str(self.trials), "domains": self.domains, "models": models, "log": str(log)}
-        env = os.environ | {"DOJO_PLAN": json.dumps(plan | as_options(edits)), "PYTHONHASHSEED": str(number)}
+        env = os.environ | {
+            "DOJO_PLAN": json.dumps(self.plan(models, log, edits, **more)),
+            "PYTHONHASHSEED": str(number),
+        }
         # With one trial at a time, the same trial is the first to record a call in every run.
         command = [sys.executable, "-m", "replaybox", verb, self.suite, "-n", len(models), "-j", 1, "--out", out]
         command += ["--cassettes", self.work / "cassettes", *flags]

@@ -47,8 +47,10 @@ class Check:
     without_state: int = 0
     """The recorded calls that have no snapshot before them, or for a write after them."""
     differed: int = 0
-    has_other_effects: bool = False
-    """Whether the real tool calls other writes or writes files, which its simulator would hide."""
+    calls_writes: bool = False
+    """Whether the real tool calls other writes, which its simulator would hide from guards."""
+    files: set[str] = field(default_factory=set)
+    """The files that the real tool has written."""
     smallest: Example | None = None
     errors: set[type] = field(default_factory=set)
     """The exceptions that it raised where the real tool did too."""
@@ -173,7 +175,8 @@ class _CassetteCheck:
 
     def _compare(self, entry: Entry, before: BackendState | None, simulated: Simulated | Broken | None) -> None:
         check, index, query = self._checks[entry.query.tool], self._cassette.index, entry.query
-        check.has_other_effects |= bool(entry.line.writes or entry.line.files or entry.line.stubs)
+        check.calls_writes |= bool(entry.line.writes or entry.line.stubs)
+        check.files.update(entry.line.files or ())
         if simulated is None:
             check.declined += 1
             return

@@ -16,6 +16,7 @@ from replaybox._cassette.history import Ledger
 from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
 from replaybox._isolation.control import TrialControl
+from replaybox._isolation.written_files import note_written
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.simulation.checks import Check, Checks
 from replaybox._trial.simulation.known_states import KnownStates
@@ -81,6 +82,8 @@ class Simulation:
         is_unknown = done.error is not None and type(done.error) not in check.errors
         if done.error and is_unknown and not (call.tool.options.never_run and _is_deliberate(done.error)):
             raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{_trace(done.error)}")
+        if check.files:
+            note_written(self._trial, call.tool.name, sorted(check.files))
         if call.record.write:
             self._state, self.has_written = done.state, True
             self._unanswered.remove(call)
@@ -105,8 +108,8 @@ class Simulation:
             check = self._checks.of(simulator)
         if not (check.agreed or tool.options.never_run):
             raise CannotSimulate("no recording checks its simulator. Record one call of it that it does not decline")
-        if check.has_other_effects:
-            raise CannotSimulate("the real tool calls other writes or writes files, which its simulator would hide")
+        if check.calls_writes:
+            raise CannotSimulate("the real tool calls other writes, which its simulator would hide from guards")
         if not tool.options.never_run and (unshown := simulator.unshown(call.query)):
             for name, value in unshown.items():
                 if (name, canonical(value)) not in check.unshown:
