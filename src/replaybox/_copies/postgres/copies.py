@@ -1,5 +1,6 @@
 """Keep copies of one template ready on one server, and read what a trial has made of its own."""
 
+import os
 import threading
 from collections import Counter, deque
 from contextlib import suppress
@@ -45,7 +46,7 @@ class Copy:
 
 
 class CopySupply:
-    """The copies on one server. A thread makes them ahead of need and drops the used ones."""
+    """The copies on one server. Threads make them ahead of need, and drop the used ones."""
 
     def __init__(self, server: Server, process: ServerProcess | None, key: str, timezone: str) -> None:
         self.server = server
@@ -58,14 +59,17 @@ class CopySupply:
         self._used: deque[Copy] = deque()
         self._waiting = 0
         self._spare = 0
+        self._being_made = 0
         self._failure: Exception | None = None
         self._changed = threading.Condition()
         self._closed = threading.Event()
-        self._threads = [threading.Thread(target=self._supply, name="replaybox-postgres", daemon=True)]
+        self._threads = list[threading.Thread]()
 
     def start(self, *, moves_clock: bool) -> None:
+        jobs = [self._supply] * min(os.process_cpu_count() or 1, _MOST_SPARE)
         if moves_clock:
-            self._threads.append(threading.Thread(target=self._move_clock, name="replaybox-postgres", daemon=True))
+            jobs.append(self._move_clock)
+        self._threads = [threading.Thread(target=job, name="replaybox-postgres", daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
 
@@ -90,7 +94,7 @@ class CopySupply:
             self._changed.notify_all()
 
     def _is_short(self) -> bool:
-        return len(self._ready) < self._waiting + self._spare
+        return len(self._ready) + self._being_made < self._waiting + self._spare
 
     def _supply(self) -> None:
         try:
@@ -100,12 +104,15 @@ class CopySupply:
                     if self._closed.is_set():
                         return
                     used = self._used.popleft() if self._used else None
+                    self._being_made += used is None
                 if used:  # Dropping comes first, because making a copy writes out what the used ones have changed.
                     used.connection.close()
                     self.server.drop_copy(used.name)
                     continue
                 copy = Copy(self.server, self.template, self._timezone)
-                self.give_back(copy, is_unchanged=True)
+                with self._changed:
+                    self._being_made -= 1
+                    self.give_back(copy, is_unchanged=True)
         except Exception as error:
             with self._changed:
                 self._failure = error

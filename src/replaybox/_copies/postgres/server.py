@@ -8,7 +8,6 @@ import base64
 import hashlib
 import hmac
 import secrets
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -34,23 +33,13 @@ class Server:
         self._url = url
         self._is_private = is_private
         self._admin = self.connect()
-        self._template_in_use = threading.Lock()
-        """A database cannot be copied while anyone is connected to it."""
-        self._cloner = self.connect()
-        """Copying is slow, and has a connection of its own so that it holds up nothing else."""
         info = self._admin.info
         self.address = info.host, info.port
         if info.server_version < OLDEST_VERSION * 10_000 or info.parameter_status("is_superuser") != "on":
             self._admin.close()
-            self._cloner.close()
             raise SandboxError(f"postgres(): `url` must be a superuser's, on PostgreSQL {OLDEST_VERSION} or later.")
         # Advisory locks are seen only within one database, so each database that `url` may name has its own names.
         self._prefix = f"replaybox_{self.value('SELECT oid FROM pg_database WHERE datname = current_database()')}_"
-        if info.server_version >= 180_000:
-            self._cloner.execute(
-                "SELECT set_config(name, 'clone', false) FROM pg_settings "
-                "WHERE name = 'file_copy_method' AND 'clone' = ANY(enumvals)"
-            )
 
     def connect(self, database: str | None = None) -> psycopg.Connection[Any]:
         return capture.connect(self._url, database)
@@ -111,18 +100,16 @@ class Server:
         self.execute("ALTER ROLE {0} NOSUPERUSER NOLOGIN", name)
 
     @contextmanager
-    def reading(self, template: str) -> Iterator[psycopg.Connection[Any]]:
-        with self._holding(template, "advisory_lock", "advisory_unlock"), closing(self.connect(template)) as connection:
+    def _apart(self, lock: str, template: str) -> Iterator[psycopg.Connection[Any]]:
+        """A connection for slow work, with a lock: a database cannot be copied while anyone is connected to it."""
+        with closing(self.connect()) as connection:
+            connection.execute(f"SELECT pg_{lock}(hashtextextended(%s, 0))", [f"reading {template}"])
             yield connection
 
     @contextmanager
-    def _holding(self, template: str, lock: str, unlock: str) -> Iterator[None]:
-        with self._template_in_use:
-            self._cloner.execute(f"SELECT pg_{lock}(hashtextextended(%s, 0))", [f"reading {template}"])
-            try:
-                yield
-            finally:
-                self._cloner.execute(f"SELECT pg_{unlock}(hashtextextended(%s, 0))", [f"reading {template}"])
+    def reading(self, template: str) -> Iterator[psycopg.Connection[Any]]:
+        with self._apart("advisory_lock", template), closing(self.connect(template)) as connection:
+            yield connection
 
     def clone(self, template: str, timezone: str) -> str:
         """Make a copy and its role, and return their name. What is in the copy still belongs to the template's role."""
@@ -130,8 +117,11 @@ class Server:
         self._advisory("advisory_lock_shared", name)
         self._create_role(name, f"CONNECTION LIMIT {_CONNECTIONS_OF_A_TRIAL}")
         create = sql.SQL("CREATE DATABASE {0} TEMPLATE {1} OWNER {0} STRATEGY FILE_COPY")
-        with self._holding(template, "advisory_lock_shared", "advisory_unlock_shared"):
-            self._cloner.execute(create.format(sql.Identifier(name), sql.Identifier(template)))
+        with self._apart("advisory_lock_shared", template) as connection:
+            if connection.info.server_version >= 180_000:
+                with suppress(psycopg.errors.InvalidParameterValue):  # Not every system can share a file's blocks.
+                    connection.execute("SET file_copy_method = clone")
+            connection.execute(create.format(sql.Identifier(name), sql.Identifier(template)))
         # PostgreSQL does not copy what the seed has set with ALTER DATABASE, such as the search path.
         self.execute(
             """
@@ -179,8 +169,8 @@ class Server:
         if self._is_ours(name):
             with suppress(psycopg.errors.InvalidCatalogName):
                 self.execute("ALTER DATABASE {0} IS_TEMPLATE false", name)
-            with self._template_in_use:
-                self._cloner.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
+            with closing(self.connect()) as connection:
+                connection.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
             # A template's role owns objects in copies that are being made. A later clearing drops it.
             with suppress(psycopg.errors.DependentObjectsStillExist):
                 self.execute("DROP ROLE IF EXISTS {0}", name)
@@ -198,7 +188,7 @@ class Server:
                 self._advisory("advisory_unlock", name)
 
     def close(self) -> None:
-        with closing(self._admin), closing(self._cloner), suppress(psycopg.Error):
+        with closing(self._admin), suppress(psycopg.Error):
             if not self._is_private:
                 self.execute("SELECT pg_advisory_unlock_all()")
                 self.clear_unused()
