@@ -46,7 +46,7 @@ def test_text_that_was_there_before_the_write_is_no_echo(cassette, shop, tools):
 
     with shop.sandbox(cassette, "record", setup=reset):
         tools.refund("A100", reason="it arrived broken")
-    with shop.sandbox(cassette, "replay") as box:
+    with shop.sandbox(cassette, "replay", setup=reset) as box:
         tools.refund("A100", reason="too late")
 
     assert box.outcome["orders"]["A100"]["reason"] == "too late"

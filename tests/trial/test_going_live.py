@@ -30,16 +30,19 @@ def test_the_first_unknown_call_resets_the_backend_and_catches_up(cassette, shop
 
 
 def test_a_changed_starting_state_is_drift_and_nothing_is_stored(cassette, shop):
-    with shop.sandbox(cassette, "record"):
+    seed = {"status": "paid"}
+
+    def start():
+        shop.reset()
+        shop.orders["A200"] |= seed
+
+    with shop.sandbox(cassette, "record", setup=start):
         shop.get_order("A100")
     before = cassette.read_bytes()
-
-    def other_start():
-        shop.reset()
-        shop.orders["A200"]["status"] = "lost"
+    seed["status"] = "lost"
 
     with pytest.raises(CassetteMiss, match="orders.A200.status  recorded 'paid', live 'lost'") as stop:  # noqa: RUF043
-        with shop.sandbox(cassette, "record", setup=other_start):
+        with shop.sandbox(cassette, "record", setup=start):
             shop.get_order("A200")
     assert stop.value.cause == "drift"
     assert cassette.read_bytes() == before

@@ -13,7 +13,7 @@ from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.generated.alignment import Tolerance
 from replaybox._cassette.generated.learning import Difference, disagreements
 from replaybox._cassette.history import History, Identity, Key
-from replaybox._cassette.lines import Answer, Line
+from replaybox._cassette.lines import FILE, VARIANT, Answer, Given, Line, without_variant
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.twin_writes import TwinWrites
 from replaybox._cassette.wording import Changes, beyond_wording, changes_for, without_wording
@@ -44,6 +44,12 @@ class Index:
         """By tool, the answers that have a second sample."""
         self.members: dict[str, Line] = {}
         """The tasks of a world whose start has been checked."""
+        self.variants: dict[Identity, dict[str, Given]] = {}
+        """For calls with equal arguments: by the name of each variant, the values that it was given."""
+        self.state: set[str] = set()
+        """The names of held values that the backend was seen to change."""
+        self.has_files = False
+        """Whether any answer depends on a file that an agent may write."""
         self.shared = Tolerance()
         """What the suite or any tool here has declared: a snapshot may hold the fields of all of them."""
         for each in rules:
@@ -85,6 +91,8 @@ class Index:
                 after, parent = line.after, self._step(line.after, number)
                 history = self._cursors.pop(after) if after in self._cursors else self.history_at(parent)
             entry = Entry(number, line, query, parent)
+            if line.given:
+                self._add_variant(query, line.given)
             if entry.worded and query is not SNAPSHOT:
                 entry.sees_writes = bool(history.writes.seen(query.scopes))
             if not line.id:
@@ -137,6 +145,17 @@ class Index:
         # JSON that is held as text has its quotes escaped, so only the opening one is looked for.
         fields = (f'"{name.rpartition(".")[2]}' for name in self.shared.volatile)
         return any(sign.encode() in text for sign in (MARK, *fields))
+
+    def _add_variant(self, query: Query, given: Given) -> None:
+        if name := query.args.get(VARIANT, ""):
+            query = Query(query.tool, without_variant(query.args), query.rules)
+        variants = self.variants.get(query.identity, {})
+        # Trials read this while others record, so it is replaced and never changed.
+        self.variants[query.identity] = variants | {name: given | variants[name] if name in variants else given}
+        for each, digest in given.items():
+            self.has_files = self.has_files or each.startswith(FILE)
+            if digest is None:
+                self.state.add(each)
 
     def _add_sample(self, number: int, line: Line) -> None:
         """A sample whose line has been deleted, or no longer has an ignored value behind it, is passed over."""

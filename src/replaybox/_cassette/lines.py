@@ -13,7 +13,18 @@ from replaybox._values import Json, canonical, decode
 
 FORMAT_VERSION = 1
 NOTHING = Raw()
+VARIANT = "<variant>"
+"""The argument that tells a call from an earlier one which was `given` other values."""
+MODULE, FILE = "<module>", "file:"
+"""In `given`, the name of the tool's own file, and the start of the name of a file that it read."""
+EARLIER_WRITE = "write"
+"""In `code`, this says that a write before the line has been checked with other code, and the line has not."""
 _PARTS = ("result", "yields", "error", "snapshot", "arguments")
+
+type Stamp = dict[str, str]
+"""A digest for each piece of code, and each part of the task, that an answer depends on."""
+type Given = dict[str, str | None]
+"""A digest for each value that a tool read besides its arguments. None for one that is the backend's own state."""
 
 to_json = msgspec.json.Encoder().encode
 from_json = msgspec.json.Decoder().decode
@@ -109,6 +120,8 @@ class Line(Answer, forbid_unknown_fields=True):
     edition: str = ""
     revision: int = 0
     """With `edition`, this tells the line from a dropped one that a merge has brought back. See `dropped_lines`."""
+    given: Given | None = None
+    code: Stamp | None = None
     options: Rules | None = None
     member: str = ""
     """This task of a world was seen to start in the cassette's first state."""
@@ -143,6 +156,10 @@ def value_in(raw: Raw, *, lenient: bool = False) -> Any:
     # Most answers are plain JSON, which has no tag to look for.
     is_tagged = b"$" in (text := bytes(raw)) and b'"$' in text
     return decode(from_json(raw), lenient=lenient) if is_tagged else from_json(raw)
+
+
+def without_variant(args: dict[str, Json]) -> dict[str, Json]:
+    return {name: value for name, value in args.items() if name != VARIANT} if VARIANT in args else args
 
 
 def step_id(after: str, tool: str, args: dict[str, Json], detail: str = "") -> str:

@@ -137,7 +137,7 @@ def _text_if_possible(content: bytes) -> str | bytes:
         return content
 
 
-def _digest(path: Path) -> str | None:
+def digest_of_path(path: Path) -> str | None:
     """A digest of the file, or of everything in the folder. None if there is nothing there."""
     if path.is_dir():
         content = repr(_read(path)).encode()
@@ -216,7 +216,7 @@ class TrialFolder:
 
     def digest(self) -> str:
         """Stands for the folder's content on any machine."""
-        return _digest(self.path) or "gone"
+        return digest_of_path(self.path) or "gone"
 
     def portable(self, value: Any) -> Any:
         """`value`, with each path under the folder replaced by its relative name and a digest of its content."""
@@ -238,7 +238,7 @@ class TrialFolder:
         if not path.is_relative_to(root):
             return value
         try:
-            digest = _digest(path)
+            digest = digest_of_path(path)
         except OSError, ValueError:  # Text that only begins with the path, such as a long command.
             digest = None
         return PurePosixPath(_STAND_IN, *path.relative_to(root).parts).as_posix() + (f"#{digest}" if digest else "")

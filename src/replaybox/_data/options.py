@@ -122,11 +122,12 @@ class ToolOptions(BaseModel):
             raise ValueError(f"`{min(ignored)}` is in both `match` and `ignore`. Take it out of one")
         return self
 
-    def check_arguments(self, parameters: Collection[str], label: str) -> None:
-        """Refuse an `ignore`, a `match` or a `scope` that names no argument."""
+    def check_arguments(self, parameters: Collection[str], label: str, can_ignore: Callable[[str], bool]) -> None:
+        """Refuse an `ignore`, a `match` or a `scope` that names no argument. `ignore` may also name a held value."""
         for option, names in (("ignore", self.ignore), ("match", self.match), ("scope", self._scope_fields())):
             for name in names:
-                if name not in parameters and name.partition(".")[0] not in parameters:
+                is_argument = name in parameters or name.partition(".")[0] in parameters
+                if not (is_argument or (option == "ignore" and can_ignore(name))):
                     advice = suggestion(name, parameters)
                     raise SandboxError(f"{label}: `{option}` names {name!r}, which is not an argument. {advice}")
 

@@ -12,6 +12,7 @@ import msgspec
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._copies.local_state import LocalState
 from replaybox._copies.postgres.tables import DatabaseState, SeedRows, StoredDatabase
+from replaybox._data.stops import Cause
 from replaybox._data.task import Task
 from replaybox._data.task_copies import own_copy
 from replaybox._data.transcript import Call, Event
@@ -42,11 +43,13 @@ class StoredState(msgspec.Struct, omit_defaults=True):
     files: Json = None
     missing: str = ""
     database: StoredDatabase | None = None
+    cause: Cause = "miss"
 
     def restore(self, seed_rows: SeedRows | None = None) -> State:
         local = LocalState(value_in(self.local, lenient=True) if self.local else None)
         database = DatabaseState(self.database, seed_rows) if self.database else None
-        return State(self.snapshot, local, decode(self.files or {}, lenient=True), self.missing, database)
+        files = decode(self.files or {}, lenient=True)
+        return State(self.snapshot, local, files, self.missing, database, self.cause)
 
 
 class State(NamedTuple):
@@ -60,12 +63,14 @@ class State(NamedTuple):
     """Why there is no snapshot, where the suite takes them."""
     database: DatabaseState | None = None
     """Only a final state has it, since it also tells how the database began."""
+    cause: Cause = "miss"
+    """What a missing snapshot makes of a trial whose graders need it."""
 
     def stored(self) -> StoredState:
         files = describe(dict(self.files)) if self.files else None
         # Graders go on to add the tables that they read to this same object.
         database = None if self.database is None else self.database.stored
-        return StoredState(self.snapshot, self.local.text(), files, self.missing, database)
+        return StoredState(self.snapshot, self.local.text(), files, self.missing, database, self.cause)
 
     def copy_of_local(self) -> dict[str, Any]:
         try:
@@ -207,7 +212,7 @@ class Outcome(Mapping[str, Any]):
     def _snapshot(self, state: State) -> dict[str, Any]:
         if state.missing:
             # Noted as well as raised: a grader that catches it has still judged without the state.
-            self._missed.append(CassetteMiss(state.missing))
+            self._missed.append(CassetteMiss(state.missing, state.cause))
             raise self._missed[-1]
         snapshot = value_in(state.snapshot, lenient=True) if state.snapshot else {}
         if not isinstance(snapshot, Mapping):

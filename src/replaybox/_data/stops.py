@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-Cause = Literal["miss", "drift", "outage", "timeout", "max-calls"]
+Cause = Literal["miss", "stale", "drift", "outage", "timeout", "max-calls"]
 
 
 class Stop(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -41,6 +41,9 @@ class LiveCall:
     """Whether it asked for `trial.dir`."""
     stubs: list[Query] = field(default_factory=list)
     """The stubbed writes that it called."""
+    files_read: set[str] = field(default_factory=set)
+    changed_values: set[str] = field(default_factory=set)
+    """The names of the values that tools hold, and that it changed."""
     writes: list[Call] = field(default_factory=list)
     """All the writes that it called."""
     is_watched: bool = False

@@ -1,6 +1,7 @@
 """One evaluation from start to end: plan the trials, run those that are due, store them and score the run."""
 
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
@@ -36,10 +37,11 @@ from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
 from replaybox._trial.simulation.checks import refuse
 lazy from replaybox._running.loop_pool import LoopPool
+lazy from replaybox._running.verifying.stale_lines import check_stale_lines
 lazy from replaybox._running.workers.messages import importable
 lazy from replaybox._running.workers.processes import run_in_workers
 
-NOT_RECORDED = ("miss", "drift", "outage")
+NOT_RECORDED = ("miss", "stale", "drift", "outage")
 _ENDED_BADLY = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")
 _DEFAULT_TRIALS = 8
 _DEFAULT_JOBS = 8
@@ -103,7 +105,8 @@ class Evaluation:
         options = self.options
         with opened(self._settings):
             if not self.info.fresh:
-                contexts.check()
+                outages: Counter[str] = Counter()
+                contexts.check(partial(check_stale_lines, outages=outages) if self.mode == "record" else None)
             if self.mode == "replay" and contexts.may_simulate:
                 refuse(contexts.check_simulators())
             if not (options.workers or options.dask):

@@ -16,7 +16,7 @@ from replaybox._isolation.waiting import Waiter, is_async
 from replaybox._runs.records import Cause, Grade, TrialRecord
 
 _GRADING = Unintercepted(grading=True)
-_CAUSES_OF_A_MISS: dict[str, Cause] = {"drift": "drift", "outage": "outage"}
+_CAUSES_OF_A_MISS: dict[str, Cause] = {"stale": "stale", "drift": "drift", "outage": "outage"}
 OUR_CODE = str(Path(__file__).parents[1])
 SAID_NO = (AssertionError, KeyError)
 
@@ -130,7 +130,7 @@ def apply_grades(record: TrialRecord, grades: list[Grade]) -> None:
     elif undecided:
         record.verdict, record.cause, record.detail = "unresolved", undecided.cause, undecided.reason
         record.reason = f"{undecided.cause}: {_first_line(undecided.reason)}"
-        record.recordable = undecided.cause == "miss"
+        record.recordable = undecided.cause in ("miss", "stale")
     else:
         record.verdict = "passed"
 

@@ -30,7 +30,7 @@ def confirmation(earlier: TrialRecord, again: TrialRecord, unchecked: str) -> Tr
     # A trial that a limit or a miss ended cannot end that way again, and no final state was graded.
     was_cut_short = not earlier.finished and earlier.cause != "agent-error"
     stop = again.stopped_by or again.cause
-    if stop in ("drift", "outage", "miss") and (unchecked or not was_cut_short):
+    if stop in ("drift", "outage", "miss", "stale") and (unchecked or not was_cut_short):
         unchecked = f"{stop}: {again.detail.partition('\n')[0]}"
     elif not (was_cut_short or unchecked):
         if again.verdict == "unresolved" or again.finished != earlier.finished:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -73,7 +73,7 @@ class TaskContexts:
             if (draft := self.draft(task_id)) and not self.lasting_path(task_id).exists():
                 replace_file(draft.with_suffix(_IN_PLACE), b"")
 
-    def check(self) -> None:
+    def check(self, prepare: Callable[[TaskContext], None] | None = None) -> None:
         """Raise for any cassette that is missing or unfit, before a model is paid for."""
         kept = 0
         for task_id in self._expected:
@@ -83,6 +83,8 @@ class TaskContexts:
             cassette = self.get(task_id).cassette
             if cassette and cassette.unusable:
                 raise SandboxError(cassette.unusable)
+            if prepare:
+                prepare(self.get(task_id))
             kept += cassette.file.size + 2000 if cassette and not is_shared else 0
             if kept > _KEPT_BYTES:
                 del self._open[task_id]
@@ -126,7 +128,7 @@ class TaskContexts:
                     TOOLS,
                     root=self.suite.root,
                     neighbourhood=self.folder,
-                    hook_arguments=(task,),
+                    hooks_take_task=True,
                     neighbours=lambda: self._others(name),
                     checks=self.checks,
                     cassette=self._in_use.get(name),

@@ -15,7 +15,7 @@ from replaybox._redaction.secrets import Secrets
 from replaybox._values import Json, decode
 
 Verdict = Literal["passed", "failed", "unresolved"]
-Cause = Literal["", "grader", "agent-error", "timeout", "max-calls", "miss", "drift", "outage", "grader-error"]
+Cause = Literal["", "grader", "agent-error", "timeout", "max-calls", "miss", "stale", "drift", "outage", "grader-error"]
 
 
 class Grade(msgspec.Struct, omit_defaults=True, gc=False):

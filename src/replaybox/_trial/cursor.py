@@ -24,6 +24,7 @@ from replaybox._isolation.written_files import note_written
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
 from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
+from replaybox._trial.tool import Tool
 from replaybox._trial.tool_call import Reply, Step, ToolCall, open_answer
 from replaybox._values import Json, decode
 from replaybox._values.in_place import repeat_change
@@ -39,6 +40,7 @@ class Cursor:
     def __init__(self, trial: TrialControl, cassette: Cassette, local: LocalEffects) -> None:
         self._trial = trial
         self._local = local
+        self.identities = local.identities
         self._is_recording = trial.mode == "record"
         self.can_reset = trial.settings.setup is not None
         self._may_poll_on = self._is_recording and self.can_reset
@@ -91,7 +93,7 @@ class Cursor:
 
     def arrive(self, call: ToolCall, args: dict[str, Json]) -> Entry | None:
         """Give a call its place in the trial, and return its line if the cassette has one."""
-        query = call.query = self._query(call, args)
+        query = call.query = self.identities.placed(call, self._query(call, args))
         call.record.write = not query.rules.read_only  # A function may have judged it with its secrets showing.
         if self._local.stubbed_writes:
             self._local.refuse_after_stub(query)
@@ -122,8 +124,19 @@ class Cursor:
         return entry
 
     def serve(self, call: ToolCall, entry: Entry, source: Source) -> Reply | None:
-        """Answer a call from a line, or stop the trial if that would be untrue. None if the line is `unproven`."""
+        """Answer a call from a line, or stop the trial if that would be untrue.
+
+        None if the line is `unproven`, or stale and about to be checked.
+        """
         trial, local, line = self._trial, self._local, entry.line
+        # Another process may have recorded this call, with other values, since it arrived.
+        is_unseen = line.given != call.matched and source != "live"
+        if is_unseen and line.given and (differing := self.identities.differences(call, line.given)):
+            trial.stop_with(self.identities.miss(call, differing))
+        if changes := self.changes_behind(entry, call.tool):
+            if self._is_recording and self.can_check(entry):
+                return None
+            trial.stop_with(misses.stale(entry, changes, self.cassette, can_record=self.can_check(entry)))
         if entry.rival:
             trial.stop_with(misses.rival_answers(entry, self.cassette))
         if line.folder and line.folder != local.folder.digest():
@@ -166,6 +179,15 @@ class Cursor:
         if self._local.folder.created:
             answer = answer.with_text_replaced(TRIAL_DIR, self._local.folder_text())
         return answer
+
+    def changes_behind(self, entry: Entry, tool: Tool | None) -> list[str]:
+        """What has changed since a line was recorded. With no tool, it is a snapshot."""
+        return self.identities.fingerprints.changes(entry.line.code, tool) if entry.line.code else []
+
+    def can_check(self, entry: Entry) -> bool:
+        """Whether the backend can be brought to the state in which a line was recorded."""
+        writes = self.cassette.index.writes.values()
+        return self.can_reset or not any(entry.query is SNAPSHOT or entry.query.overlaps(each) for each in writes)
 
     def _accept(self, call: ToolCall, entry: Entry) -> None:
         call.entry = entry

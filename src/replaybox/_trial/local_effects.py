@@ -10,6 +10,7 @@ from replaybox._cassette.rules import Query
 from replaybox._copies.folder import TrialFolder
 from replaybox._isolation.control import TrialControl
 from replaybox._trial import misses
+from replaybox._trial.inputs.identity import Identities
 from replaybox._trial.view import Trial, local_world_error
 from replaybox._values import describe
 
@@ -20,7 +21,10 @@ TRIAL_DIR = b"<trial.dir>"
 class LocalEffects:
     """The answerers share this, because a recorded answer is true only if it cannot see these effects."""
 
-    __slots__ = ("_begun", "_ended", "_stubbed", "_trial", "_view", "folder", "stubbed_writes")
+    __slots__ = ("_begun", "_ended", "_stubbed", "_trial", "_view", "folder", "identities", "stubbed_writes")
+
+    identities: Identities
+    """Set for a trial that has a cassette."""
 
     def __init__(self, trial: TrialControl, view: Trial, folder: TrialFolder) -> None:
         self.folder = folder

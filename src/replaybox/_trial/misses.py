@@ -9,6 +9,7 @@ from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.generated.translation import Clash, Doubt
+from replaybox._cassette.lines import without_variant
 from replaybox._cassette.rules import Query
 from replaybox._data.stops import Stop
 from replaybox._data.transcript import call_text, difference_rows
@@ -71,6 +72,15 @@ def unproven(entry: Entry, why: Unproven, cassette: Cassette, *, can_record: boo
         "  A second recording with another value shows the rule, and with a `setup`, `sandbox record` adds it."
     )
     return Stop("miss", message if can_record else f"{message}\n{_needs_setup()}", recordable=can_record)
+
+
+def stale(entry: Entry, changes: list[str], cassette: Cassette, *, can_record: bool) -> Stop:
+    message = (
+        f"{' and '.join(changes)} changed after {_subject(entry.query)} was recorded\n\n"
+        f"  The answer in {_where(entry, cassette)} may no longer be true.\n"
+    )
+    check = "  Recording checks it on the backend, as does `sandbox verify`, which needs no model."
+    return Stop("stale", message + (check if can_record else _needs_setup()), recordable=can_record)
 
 
 def in_doubt(query: Query, doubt: Doubt, consequence: str) -> Stop:
@@ -194,7 +204,7 @@ def _subject(query: Query) -> str:
 
 
 def _text(query: Query) -> str:
-    return call_text(query.tool, query.args, 80)
+    return call_text(query.tool, without_variant(query.args), 80)
 
 
 def _where(entry: Entry, cassette: Cassette) -> str:

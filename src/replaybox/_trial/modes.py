@@ -18,7 +18,7 @@ from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import START
 from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
-from replaybox._data.stops import Stop
+from replaybox._data.stops import Cause, Stop
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
@@ -44,6 +44,10 @@ from replaybox._values import describe
 
 class NoSnapshot(Exception):
     """The trial's state has no true snapshot. The message says why."""
+
+    def __init__(self, message: str, cause: Cause = "miss") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def answering_for(
@@ -144,6 +148,9 @@ class _FromCassette(Answering):
             raise NoSnapshot(f"the state changed ({fields}) across the read {call.record}")
         if entry.rival:
             raise NoSnapshot(misses.rival_answers(entry, cassette).message)
+        if changes := cursor.changes_behind(entry, None):
+            stop = misses.stale(entry, changes, cassette, can_record=cursor.can_check(entry))
+            raise NoSnapshot(stop.message, stop.cause)
         self.used.add(entry)
         try:
             return (entry.line if at_start else cursor.answer(entry)).snapshot
@@ -174,9 +181,9 @@ class _Replay(_FromCassette):
     def snapshot(self, *, at_start: bool) -> Raw:
         try:
             return super().snapshot(at_start=at_start)
-        except NoSnapshot:
+        except NoSnapshot as why:
             # Writes that were each recorded, but not together, leave a state that only their simulators know.
-            if self._cursor.tip and not at_start:
+            if self._cursor.tip and not at_start and why.cause != "stale":
                 with suppress(NoSnapshot):
                     return self._simulated_snapshot()
             raise

@@ -23,6 +23,7 @@ from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
 from replaybox._trial.database import TrialDatabase
 from replaybox._trial.earlier import EarlierTrial
+from replaybox._trial.inputs.identity import Identities
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.modes import NoSnapshot, answering_for
 from replaybox._trial.task_context import TaskContext
@@ -45,6 +46,9 @@ class RunningTrial(TrialControl):
         self.view = Trial(context.task, index, context.start, self.folder, self.transcript)
         """What the agent is given."""
         self.local_effects = LocalEffects(self, self.view, self.folder)
+        if context.cassette:
+            self.local_effects.identities = Identities(self, context.cassette, context.fingerprints, self.folder)
+            self.view._task_for = context.fingerprints.task_for
         self.answering = answering_for(self, context, self.local_effects, earlier)
         self.local_values: dict[TrialLocal[Any], Any] = {}
         self._tools: dict[str, Tool] = {}
@@ -151,7 +155,7 @@ class RunningTrial(TrialControl):
             with self.lock:
                 snapshot = self.answering.snapshot(at_start=at_start)
         except NoSnapshot as why:
-            return State(NOTHING, local, files, str(why))
+            return State(NOTHING, local, files, str(why), cause=why.cause)
         if MARK.encode() in bytes(snapshot):
             # A grader may check that the password which the agent set is the one that was stored.
             given = [event.encoded_args for event in self.transcript if isinstance(event, Call)]

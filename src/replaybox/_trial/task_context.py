@@ -18,6 +18,7 @@ from replaybox._isolation.clock import ambient_now, real_now
 from replaybox._isolation.freezing import EPOCH
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.database import TaskDatabase
+from replaybox._trial.inputs.fingerprints import Fingerprints
 from replaybox._trial.simulation.checks import Checks
 from replaybox._trial.simulation.simulator import Simulator
 from replaybox._trial.tool import Invoke, Tool
@@ -77,7 +78,7 @@ class TaskContext:
         *,
         root: Path,
         neighbourhood: Path,
-        hook_arguments: tuple[Any, ...] = (),
+        hooks_take_task: bool = False,
         neighbours: Callable[[], Iterable[Cassette]] = tuple,
         checks: Checks | None = None,
         cassette: Cassette | None = None,
@@ -94,10 +95,11 @@ class TaskContext:
         """Whether its trials retrace stored ones on the backend, and go no further."""
         self.path = path
         self.tools = tools
-        self.setup = settings.setup and functools.partial(settings.setup, *hook_arguments)
-        if self.only_reads:
-            self.setup = None
-        self.snapshot = settings.snapshot and functools.partial(settings.snapshot, *hook_arguments)
+        self.fingerprints = Fingerprints(task, settings, secrets)
+        self.setup, self.snapshot = None if self.only_reads else settings.setup, settings.snapshot
+        if hooks_take_task:
+            self.setup = self.setup and self._with_task("setup", self.setup)
+            self.snapshot = self.snapshot and self._with_task("snapshot", self.snapshot)
         self._root = root
         self._neighbourhood = neighbourhood
         pinned = task.clock or settings.clock
@@ -140,6 +142,9 @@ class TaskContext:
     def _now(self) -> datetime:
         # A database server's clock counts in seconds, and tasks that agree on the time can share one server.
         return ambient_now().replace(microsecond=0) if self.database else ambient_now()
+
+    def _with_task(self, name: str, hook: Callable[..., Any]) -> Callable[[], Any]:
+        return lambda: hook(self.task if self.mode == "live" else self.fingerprints.task_for(name))
 
     def _open_cassette(self, loaded: Cassette | None) -> Cassette | None:
         if not self.path.exists():

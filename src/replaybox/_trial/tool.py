@@ -39,9 +39,11 @@ class Tool:
         hidden: Collection[str] = (),
         quiet: bool = False,
         register: bool = True,
+        functions: tuple[Callable[..., Any], ...] = (),
+        can_ignore: Callable[[str], bool] = lambda name: False,
     ) -> None:
         if parameters is not None:
-            options.check_arguments(parameters, f"Tool {name}")
+            options.check_arguments(parameters, f"Tool {name}", can_ignore)
             if options.simulate:
                 arguments = [each for each in parameters if each not in hidden]
                 optional = (*options.ignore, "self", "cls")
@@ -50,6 +52,12 @@ class Tool:
             raise SandboxError(f"{name}: reports_outages is for functions. Make the request inside a @tool.")
         self.name = name
         self.options = options
+        self.functions = functions
+        """The user's code behind it: one function, or a sync and an async one."""
+        self.file = ""
+        """Where that code is defined."""
+        self.variables: dict[str, Any] | None = None
+        """The context variables that the code names, once they have been looked for."""
         self.hidden = frozenset(hidden)
         """Arguments that are neither matched nor stored."""
         self.quiet = quiet
@@ -132,6 +140,13 @@ def find_tool(name: str, recorded: Rules | None = None) -> Tool | None:
     """The tool of this name: the one that was recorded if several share it, else the latest."""
     namesakes = _registry.get(name, {})
     return namesakes.get(recorded.source if recorded else "") or next(reversed(namesakes.values()), None)
+
+
+def tools_beside(tool: Tool) -> list[Tool]:
+    """The recorded tools that were defined in the same module, class or function, and so may share its state."""
+    place = (tool.file, tool.rules.source.rpartition(".")[0])
+    tools = (each for named in list(_registry.values()) for each in list(named.values()) if each.recorded)
+    return [each for each in tools if (each.file, each.rules.source.rpartition(".")[0]) == place]
 
 
 def tool_names() -> list[str]:

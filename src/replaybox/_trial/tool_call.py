@@ -1,14 +1,16 @@
 """One call on its way through a trial, and the answerers' side of it."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, Protocol
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import msgspec
 
 from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Key
-from replaybox._cassette.lines import Answer, value_in
+from replaybox._cassette.lines import Answer, Given, value_in
 from replaybox._cassette.rules import Query
 from replaybox._data.transcript import Call, Source
 from replaybox._errors import SandboxError
@@ -40,6 +42,15 @@ class Answerer(Protocol):
         """Answer the call, stop the trial, or pass with None. It runs under the trial's lock, as calls arrive."""
 
 
+class Held(NamedTuple):
+    """What a call's tool could read besides its arguments, when the call arrived."""
+
+    digests: dict[str, str]
+    variables: dict[ContextVar[Any], Any]
+    files: dict[str, tuple[Path, str, bytes | None]]
+    """The path, digest and content of each file that the agent had written."""
+
+
 class ToolCall:
     """A call of a function, an endpoint or an MCP tool. It alone writes its `record`."""
 
@@ -47,10 +58,13 @@ class ToolCall:
         "after",
         "arguments",
         "awaited",
+        "differing",
         "entry",
+        "held",
         "invoke",
         "key",
         "loop",
+        "matched",
         "not_simulated",
         "query",
         "record",
@@ -78,6 +92,12 @@ class ToolCall:
         """The line that would answer it, had the recordings shown what its ignored values change."""
         self.not_simulated = ""
         """Why its tool's simulator did not answer it."""
+        self.held: Held | None = None
+        """Kept only while recording."""
+        self.matched: Given | None = None
+        """The values of the recorded variant that it is."""
+        self.differing: Given | None = None
+        """The values that tell it from the recorded calls with the same arguments."""
         self.step: Step | None = None
         """Set for a write, and for a read whose answer changed."""
 

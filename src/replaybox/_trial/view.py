@@ -2,6 +2,7 @@
 
 import threading
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,24 @@ from replaybox._trial.database import TrialDatabase
 class Trial:
     """One attempt at a task."""
 
-    __slots__ = ("_copying", "_database", "_folder", "_start", "_state", "_task", "_task_copy", "_transcript", "index")
+    __slots__ = (
+        "_copying",
+        "_database",
+        "_folder",
+        "_start",
+        "_state",
+        "_task",
+        "_task_copy",
+        "_task_for",
+        "_transcript",
+        "index",
+    )
 
     def __init__(self, task: Task, index: int, start: LocalState, folder: TrialFolder, transcript: list[Event]) -> None:
         self._task = task
         self._task_copy: Task | None = None
+        self._task_for: Callable[[str], Task] | None = None
+        """Gives a recorded tool a task that notes what is read of it."""
         self.index = index
         """Counts from 0."""
         self._start = start
@@ -38,6 +52,9 @@ class Trial:
     @property
     def task(self) -> Task:
         """The task, with this trial's own copy of its prompt and metadata."""
+        here = caller.get()
+        if isinstance(here, Unintercepted) and here.live_call and self._task_for:
+            return self._task_for(here.live_call.tool)
         with self._copying:
             if self._task_copy is None:
                 self._task_copy = own_copy(self._task)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.file import CassetteFile
+from replaybox._cassette.lineage import Lineage, Question, question_of, reachable, rewrite
 from replaybox._cassette.lines import to_json
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path, disk_errors, shown
@@ -17,7 +18,6 @@ from replaybox._running.suite import Suite
 from replaybox._running.worlds import by_cassette
 from replaybox._runs.store import Run
 from replaybox._trial.task_context import load_cassette
-from replaybox._upkeep.lineage import Lineage, Question, question_of, reachable, rewrite
 
 
 @dataclass

@@ -11,6 +11,7 @@ from pathlib import Path
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Ledger
+from replaybox._cassette.lineage import Lineage
 from replaybox._data.task import Task
 from replaybox._errors import SandboxError
 from replaybox._files import shown
@@ -18,13 +19,13 @@ from replaybox._integrations.hooks import TOOLS, opened
 from replaybox._isolation.clock import real_now
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.verifying.stale_lines import stamp_checked
+from replaybox._running.verifying.verifier import Verifier
+from replaybox._running.verifying.verify_plan import Finding, Status
+from replaybox._running.verifying.verify_update import Update, take_answers
 from replaybox._running.worlds import by_cassette
 from replaybox._trial.task_context import load_cassette
 from replaybox._trial.tool import find_tool
-from replaybox._upkeep.lineage import Lineage
-from replaybox._upkeep.verifier import Verifier
-from replaybox._upkeep.verify_plan import Finding, Status
-from replaybox._upkeep.verify_update import Update, take_answers
 
 Parameters = tuple[str, ...]
 
@@ -83,6 +84,7 @@ def verify(suite: Suite, tasks: Sequence[Task], cassettes: Path | None, *, updat
                     found.update = take_answers(
                         task_context.cassette, lineage, found.findings, has_setup=bool(task_context.setup)
                     )
+                stamp_checked(task_context, found.findings, found.update.replaced)
         elif task.state is None and task.files is None:
             found.problem = "it has no cassette"
         else:

@@ -110,7 +110,7 @@ def test_a_miss_in_a_suite_is_unresolved_and_other_trials_go_on(driver, style, m
 def test_a_cassette_replays_on_every_other_framework(driver, model, path):
     framework = driver(model)
     with Sandbox(path, mode="record"):
-        run(framework, wrap(framework.build(Shop().tools()), tools=OPTIONS))
+        run(framework, wrap(framework.build(Shop().tools("async")), tools=OPTIONS), "asynchronous")
     # A default that is spelled out is still the same call.
     spelled_out = [Call("get_order", detail=False, order_id=order) for order in ("A100", "B200")]
     model.script = lambda chat: REFUND(chat) if chat.turn else spelled_out

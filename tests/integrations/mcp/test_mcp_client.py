@@ -311,6 +311,19 @@ def test_paths_may_differ_between_machines_but_arguments_may_not(tape, log):
         run(tape, "replay", status, over_stdio(log, "--keyspace", "us", "--data", "/here/shop"))
 
 
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_server_on_another_folder_is_another_server(tape, log, tmp_path, is_argument):
+    def server(name):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        return over_stdio(log, "--data", str(folder)) if is_argument else over_stdio(log, DATA=str(folder))
+
+    run(tape, "record", status, server("north"))
+
+    assert run(tape, "replay", status, server("north"))[0] == "paid"
+    with pytest.raises(CassetteMiss):
+        run(tape, "replay", status, server("south"))
+
+
 async def whoami(client):
     return (await client.call_tool("whoami", {})).content[0].text
 
@@ -318,7 +331,9 @@ async def whoami(client):
 def test_a_server_whose_variable_has_another_value_is_another_server(tape, log, monkeypatch):
     run(tape, "record", status, over_stdio(log, TENANT="acme", SHOP_PORT="1"))
 
-    assert run(tape, "replay", status, over_stdio(log / "moved", TENANT="acme", SHOP_PORT="2", NEW="1"))[0] == "paid"
+    assert run(tape, "replay", status, over_stdio(log / "moved", TENANT="acme", SHOP_PORT="2"))[0] == "paid"
+    with pytest.raises(CassetteMiss):
+        run(tape, "replay", status, over_stdio(log, TENANT="acme", NEW="1"))
     monkeypatch.setenv("TENANT", "globex")
     with pytest.raises(CassetteMiss):
         run(tape, "replay", status, over_stdio(log, TENANT="globex"))

@@ -100,6 +100,7 @@ class Inventory:
         made: list[Tool] = [fn.__replaybox_tool__ for key, fn in sandboxed.items() if fn is not functions[key]]
         for other in made[1:]:
             other.rules = replace(other.rules, source=made[0].rules.source)
+            other.functions = made[0].functions = (*made[0].functions, *other.functions)
         return sandboxed
 
     def opaque(self, name: str) -> Tool:

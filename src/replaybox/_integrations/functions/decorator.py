@@ -23,6 +23,8 @@ from replaybox._isolation.callers import Caller, caller
 from replaybox._isolation.ownership import resumed_for
 from replaybox._isolation.waiting import is_async, running_loop
 from replaybox._trial import dispatch
+from replaybox._trial.inputs.held import file_of
+from replaybox._trial.inputs.identity import can_ignore
 from replaybox._trial.tool import Arguments, Invoke, Tool
 
 
@@ -59,7 +61,8 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         scope: The paths that it can see or change, filled from its arguments: `"orders/{order_id}"`.
             Default: everything. `()` is nothing that another tool can see. Or a function of its arguments.
         match: For each of these arguments, a function of its value by which calls are compared.
-        ignore: Arguments whose value is free, such as wording or an idempotency key.
+        ignore: Arguments whose value is free, such as wording or an idempotency key, and values that the function
+            holds but that select no answer.
         volatile: Fields of its answer that the backend generates afresh, such as ids and timestamps.
         unordered: Fields of its answer that hold lists whose order the backend does not fix.
         ids: For each argument or pattern of text, the volatile field whose generated values it holds, or None if it
@@ -106,7 +109,10 @@ class _FunctionTool:
             parameters=None if binding.takes_any else binding.names,
             source=_source(function),
             hidden=self._injected | ({"self", "cls"} & set(options.ignore)),
+            functions=(function,),
+            can_ignore=functools.partial(can_ignore, function=function),
         )
+        self.tool.file = file_of(function)
         if "name" not in given:
             enclosing = getattr(function, "__qualname__", "").rpartition(".")[0]
             self.tool.owner = enclosing.rpartition(".")[2].removesuffix("<locals>")

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -21,6 +21,7 @@ from mcp.shared._httpx_utils import create_mcp_http_client
 from replaybox._integrations.http.clients.httpx import with_own_pool
 from replaybox._isolation.callers import caller
 from replaybox._redaction.names import rule_for, rule_for_variable
+from replaybox._trial.inputs.plain import portable
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 Transport = AbstractAsyncContextManager[TransportStreams]
@@ -33,6 +34,7 @@ _OF_THE_RUN = re.compile(
     r"(?i)(USER(NAME)?|LOGNAME|TERM|LANG|LC_\w+|CI|PYTHON\w+|traceparent|tracestate|baggage"
     r"|([^=]*[-_])?(PATH|PORT|DEBUG|LOG[-_]?LEVEL|(REQUEST|CORRELATION|TRACE|RUN)[-_]?ID))="
 )
+_PATHS, _FOLDER = "at-", "_"
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 proxied_servers: TrialLocal[dict[str, Server]] = TrialLocal(lambda _: {})
@@ -49,9 +51,13 @@ class Server:
     settings: tuple[str, ...] = ()
     """What differs from machine to machine (paths, ports, environment). It only separates look-alikes in a trial."""
     choices: tuple[str, ...] = ()
-    """Variables and headers, as `name=value`. One may come or go, but another value makes it another server."""
+    """Variables and headers, as `name=value`. Another set of them makes it another server."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     open: Callable[[], Transport] | None = None
+    paths: tuple[str, ...] = ()
+    """Those of its command line, cut down to what is the same on every machine."""
+    folders: tuple[tuple[str, str], ...] = ()
+    """The variables that name a folder. One is compared only where the folder exists, which it need not in replay."""
 
     @property
     def family(self) -> str:
@@ -59,17 +65,31 @@ class Server:
 
     def full_name(self, trial_folder: str | None) -> str:
         settings = [text.replace(trial_folder, "") for text in self.settings] if trial_folder else self.settings
-        chosen = "".join(
-            f".{_digest([name])[:3]}{_digest([value])}"
-            for name, _, value in (choice.partition("=") for choice in self.choices)
-        )
-        return f"{self.family}~{_digest(settings)}{chosen}" if settings or chosen else self.family
+        if not (settings or self.choices):
+            return self.family
+        pairs = (choice.partition("=") for choice in self.choices)
+        parts = [f"{_digest([name])[:3]}{_digest([value])}" for name, _, value in pairs]
+        parts += [f"{_FOLDER}{_digest([name])[:2]}{_digest([path])}" for name, path in self.folders]
+        return ".".join([f"{self.family}~{_digest(settings)}", *parts, _PATHS + _digest(self.paths)])
 
 
 def may_be_same(name: str, other: str) -> bool:
     """Whether two full names can be those of one server, on two machines or in two runs."""
     (family, choices), (other_family, other_choices) = _read_name(name), _read_name(other)
+    # The name in an older cassette says nothing of paths, nor whether it has all the variables.
+    is_whole = "~" not in name or _PATHS in choices
+    if is_whole and _required(choices) != _required(other_choices):
+        return False
     return family == other_family and all(other_choices.get(key, value) == value for key, value in choices.items())
+
+
+def _required(choices: dict[str, str]) -> dict[str, str]:
+    return {_PATHS: _digest([])} | {key: value for key, value in choices.items() if not key.startswith(_FOLDER)}
+
+
+def _on_any_machine(word: str) -> str:
+    """A path in the project counts whole, and any other by its last name."""
+    return re.sub(r"(^|=)/.*/", r"\1", portable(word))
 
 
 def _read_name(name: str) -> tuple[str, dict[str, str]]:
@@ -92,6 +112,7 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
     choices = _choices(settings if is_copy else _without_secrets(sorted(environment.items()), {}))
     words = _command_words(server.args, secrets)
     program = _file_name(server.command).lower().removesuffix(".exe").removesuffix(".cmd")
+    paths = [_on_any_machine(str(server.cwd))] if server.cwd else []
     if _LAUNCHER.fullmatch(program):
         program = re.sub(r"[\d.]+$", "", program)
         if launched := next(filter(_is_program, words), None):
@@ -101,6 +122,7 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
             words = options + words[position + 1 :]
             if launched != program:
                 settings.append(launched)
+                paths.append(_on_any_machine(launched).rpartition("/")[0])
     local = [word for word in words if _is_local(word)]
 
     def connect() -> Transport:
@@ -109,8 +131,11 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
     if name := environment.get(NAME_VARIABLE):
         return Server(name, secrets=secrets, open=connect)
     folder = [str(server.cwd)] if server.cwd else []
-    portable = tuple(word for word in words if not _is_local(word))
-    return Server(program, portable, (*local, *folder, *settings), choices, secrets, connect)
+    paths = [path for path in (*paths, *map(_on_any_machine, local)) if path not in ("", ".")]
+    named = [(name, value) for name, value in variables if _is_local(value) and not _OF_THE_RUN.match(f"{name}=")]
+    folders = tuple((name, _on_any_machine(value)) for name, value in named if Path(value).is_dir())
+    arguments = tuple(word for word in words if not _is_local(word))
+    return Server(program, arguments, (*local, *folder, *settings), choices, secrets, connect, tuple(paths), folders)
 
 
 def http_server(

@@ -174,7 +174,7 @@ class BackendAnswerer:
 
     def _lacks(self, key: Key) -> bool:
         """Whether a snapshot is unknown, or would be known with a sample that has this trial's ignored values."""
-        if (entry := self._cassette.index.answers.get(key)) is None:
+        if (entry := self._cassette.index.answers.get(key)) is None or self._cursor.changes_behind(entry, None):
             return True
         try:
             self._cursor.answer(entry)
@@ -186,7 +186,7 @@ class BackendAnswerer:
         if self._catch_up.others_writes().total or not self._lacks(key):
             return
         with self._trial.stopwatch.preparing():
-            if entry := self._cassette.index.answers.get(key):
+            if (entry := self._cassette.index.answers.get(key)) and not self._cursor.changes_behind(entry, None):
                 store_sample(
                     self._cassette, entry, await self._recorder.second_sample(entry, None, position, ticket, wait)
                 )

@@ -29,6 +29,8 @@ class MissAnswerer:
     def _explain(self, call: ToolCall) -> Stop:
         cassette, query = self._cursor.cassette, call.query
         can_record = self._cursor.can_reset or not any(map(query.overlaps, cassette.index.writes.values()))
+        if call.differing:
+            return replace(self._cursor.identities.miss(call, call.differing), recordable=can_record)
         if call.unproven:
             return misses.unproven(*call.unproven, cassette, can_record=can_record)
         return misses.unknown_call(call, cassette, self._context.task.prompt, can_record=can_record)

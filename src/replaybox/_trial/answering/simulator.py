@@ -29,7 +29,8 @@ class SimulatorAnswerer:
         self._read: set[object] = set()
 
     def offer(self, call: ToolCall) -> Reply | None:
-        if call.tool.options.simulate is None:
+        # A simulator is given only the arguments, and so would answer for whoever was recorded.
+        if call.tool.options.simulate is None or call.differing:
             return None
         try:
             done = self.simulation.answer(call)

@@ -50,9 +50,13 @@ class Capture:
         self._trial = trial
         self._session = session
         self._local = local
+        self.identities = local.identities
         self.state = StateWatch(session)
 
     async def answer(self, call: ToolCall, arguments: Arguments, wait: Waiter) -> Captured:
+        if value := self.identities.changed_since(call):
+            problem = f"{call.tool.name} cannot be made again, because `{value}` has changed since it was replayed"
+            raise CannotGoOn(Stop("miss", f"{problem}\n\n  Pass that value as an argument."))
         arguments = self._with_own_objects(call, arguments)
         matched = {name: value for name, value in arguments.items() if _is_matched(call, name) and is_changeable(value)}
         before = {name: describe(value) for name, value in matched.items()}
@@ -62,7 +66,12 @@ class Capture:
         pauses = iter(() if call.record.write else _PAUSES_BEFORE_RETRIES)
         while True:
             seen = LiveCall(name, not call.record.write, may_ask_model=call.tool.options.record_model)
-            with self._local.forbidding_changes(name), trial.stopwatch.recording_a_call():
+            with (
+                self.identities.as_on_arrival(call),
+                self.identities.watching(seen),
+                self._local.forbidding_changes(name),
+                trial.stopwatch.recording_a_call(),
+            ):
                 done = await self._perform(call, arguments, seen, wait)
             if (outage := _outage_behind(call, done, seen)) is None:
                 break

@@ -83,7 +83,8 @@ class CatchUp:
             if not self._is_set_up:
                 self.others_writes()
                 self.has_begun = self._is_set_up = True
-                await self._session.setup(wait)
+                with self._capture.identities.watching():
+                    await self._session.setup(wait)
             if context.snapshot and start_matters and not (self._is_start_checked or self.others_writes().total):
                 await self._check_start(wait)
             while self._position < position:
@@ -114,7 +115,9 @@ class CatchUp:
     async def _check_start(self, wait: Waiter) -> None:
         self._is_start_checked = True
         live = await self._capture.snapshot(wait)
-        self._require_same(store(self._cassette, START, None, Line.of(live)), SNAPSHOT, live)
+        self.checker.renew(START, SNAPSHOT, None, live, self._writes)
+        line = Line.of(live, code=self._context.fingerprints.stamp(None))
+        self._require_same(store(self._cassette, START, None, line), SNAPSHOT, live)
 
     async def _go_through(self, call: ToolCall, wait: Waiter) -> None:
         entry, step = call.entry, call.step

@@ -7,7 +7,8 @@ from replaybox._cassette.generated import staleness
 from replaybox._cassette.generated.learning import Difference, Generated
 from replaybox._cassette.generated.translation import Doubt, EarlierSample, Ids, to_live, to_recorded
 from replaybox._cassette.history import Key
-from replaybox._cassette.lines import Answer, to_json
+from replaybox._cassette.lines import Answer, to_json, without_variant
+from replaybox._cassette.restamping import drop, restamp
 from replaybox._cassette.rules import Query
 from replaybox._cassette.wording import beyond_wording, changes_for, without_wording
 from replaybox._data.stops import Stop
@@ -20,7 +21,7 @@ from replaybox._trial import advice, misses
 from replaybox._trial.backend.capture import CannotGoOn, Capture, Captured
 from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.task_context import CannotCall, TaskContext
-from replaybox._trial.tool import STREAM, Arguments
+from replaybox._trial.tool import STREAM, Arguments, Tool
 from replaybox._trial.tool_call import ToolCall, encode_arguments
 from replaybox._values import Json, decode
 
@@ -61,14 +62,26 @@ class Checker:
         if TRIAL_DIR in to_json(query.args):
             raise CannotCall(f"{tool.name} was given a path in a trial's own folder")
         try:
-            arguments = tool.bind(decode(query.args))
+            arguments = tool.bind(decode(args := without_variant(query.args)))
         except TypeError as error:
             raise CannotCall(f"the recorded arguments do not fit: {error}") from None
         except SandboxError as error:
             raise CannotCall(str(error)) from None
-        call = ToolCall(tool, arguments, query.args, invoke, not tool.blocks)
+        call = ToolCall(tool, arguments, args, invoke, not tool.blocks)
         call.query, call.loop = query, self._trial.loop
+        for name in self._capture.identities.differences(call, entry.line.given or {}):
+            raise CannotCall(f"{tool.name} was recorded with a `{name}` that only the agent has")
         return call
+
+    def renew(self, key: Key, query: Query, tool: Tool | None, live: Data, writes: Writes) -> None:
+        """If the line under a key is stale, keep it where the live answer confirms it, and otherwise make room."""
+        entry, fingerprints = self._cassette.index.answers.get(key), self._context.fingerprints
+        if entry is None or not fingerprints.changes(entry.line.code, tool):
+            return
+        if self.compare(entry, query, live, writes):
+            drop(self._cassette, entry, has_setup=bool(self._context.setup))
+        else:
+            restamp(self._cassette, {entry: fingerprints.stamp(tool)})
 
     async def ask(self, call: ToolCall, wait: Waiter) -> Captured:
         return await self._capture.answer(call, self.live_arguments(call), wait)

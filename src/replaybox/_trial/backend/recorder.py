@@ -44,6 +44,7 @@ class Recorder:
         self._cassette = context.cassette
         self._can_reset = context.setup is not None
         self._local = local
+        self._fingerprints = context.fingerprints
         self._writes = writes
         self._capture = Capture(trial, session, local)
         self.catch_up = CatchUp(trial, context, session, self._capture, calls, writes)
@@ -80,6 +81,9 @@ class Recorder:
             fields["stubs"] = {tool: self._trial.secrets.conceal(paths) for tool, paths in stubs.items()} or None
             if on_answer:
                 on_answer(live)
+            fields["given"] = self._local.identities.given(call, seen)
+            fields["code"] = self._fingerprints.stamp(call.tool)
+            checker.renew(call.key, query, call.tool, live, self._writes)
             self.catch_up.recognise_things(query, live)
             return live
 
@@ -94,8 +98,13 @@ class Recorder:
         return entry, entry.line is line
 
     async def record_snapshot(self, key: Key, step: Step | None, position: int, ticket: Ticket, wait: Waiter) -> None:
-        data = await self._observe(SNAPSHOT, lambda: self._capture.snapshot(wait), position, ticket, wait)
-        store(self._cassette, key, step, Line.of(data))
+        async def ask() -> Data:
+            live = await self._capture.snapshot(wait)
+            self.catch_up.checker.renew(key, SNAPSHOT, None, live, self._writes)
+            return live
+
+        data = await self._observe(SNAPSHOT, ask, position, ticket, wait)
+        store(self._cassette, key, step, Line.of(data, code=self._fingerprints.stamp(None)))
 
     async def second_sample(
         self, entry: Entry, call: ToolCall | None, position: int, ticket: Ticket, wait: Waiter

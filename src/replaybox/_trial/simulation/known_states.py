@@ -58,7 +58,7 @@ class RecordedStates:
     def _state(self, key: Key) -> BackendState | None:
         cursor = self._cursor
         entry = cursor.cassette.index.answers.get(key)
-        if entry is None or entry.rival:
+        if entry is None or entry.rival or cursor.changes_behind(entry, None):
             return None
         try:
             snapshot = (entry.line if key == START else cursor.answer(entry)).snapshot

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from replaybox._cassette.lines import Answer, from_json, to_json
+from replaybox._cassette.lines import Answer, from_json, to_json, without_variant
 from replaybox._cassette.rules import Query
 from replaybox._data.options import ToolOptions
 from replaybox._data.settings import Settings
@@ -87,7 +87,7 @@ class Simulator:
 
     def _call(self, state: dict[str, Any], query: Query) -> ToolResult:
         # These are copies, since it may put them in the state.
-        arguments = self.arguments(decode(from_json(to_json(query.args))))
+        arguments = self.arguments(decode(from_json(to_json(without_variant(query.args)))))
         try:
             result = self.function(state, **arguments)
             if inspect.iscoroutine(result):

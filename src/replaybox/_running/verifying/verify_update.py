@@ -7,9 +7,9 @@ from typing import NamedTuple
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Ledger
-from replaybox._upkeep.lineage import Lineage, is_write, question_of, reachable, rewrite
-from replaybox._upkeep.verifier import sees
-from replaybox._upkeep.verify_plan import Finding
+from replaybox._cassette.lineage import Lineage, is_write, question_of, reachable, rewrite
+from replaybox._running.verifying.verifier import sees
+from replaybox._running.verifying.verify_plan import Finding
 
 
 class Update(NamedTuple):

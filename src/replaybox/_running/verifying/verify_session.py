@@ -80,7 +80,21 @@ class VerifySession(ExitStack):
             data = self._checker.recorded_form(entry.query, live)
         except Doubt:
             return None
-        kept = ("tool", "args", "id", "after", "repeat", "awaited", "stubs", "writes", "files", "moved", "settled")
+        kept = (
+            "tool",
+            "args",
+            "id",
+            "after",
+            "repeat",
+            "awaited",
+            "stubs",
+            "given",
+            "code",
+            "writes",
+            "files",
+            "moved",
+            "settled",
+        )
         return Line.of(data, **{name: getattr(entry.line, name) for name in kept})
 
     def _live[T](self, work: Coroutine[Any, Any, T], limit: float | None) -> T:

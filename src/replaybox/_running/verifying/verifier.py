@@ -10,12 +10,12 @@ from collections.abc import Callable
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.history import START, Ledger
+from replaybox._cassette.lineage import Lineage, Question, is_write, question_of, repeat_of
 from replaybox._cassette.rules import Query
+from replaybox._running.verifying.verify_plan import BY_WEIGHT, Finding, StateNode, plan
+from replaybox._running.verifying.verify_session import Failed, Stuck, VerifySession
 from replaybox._trial.backend.checker import Data, poll_pauses
 from replaybox._trial.task_context import CannotCall, TaskContext
-from replaybox._upkeep.lineage import Lineage, Question, is_write, question_of, repeat_of
-from replaybox._upkeep.verify_plan import BY_WEIGHT, Finding, StateNode, plan
-from replaybox._upkeep.verify_session import Failed, Stuck, VerifySession
 
 _MOST_OUTAGES = 3
 """In a row, before a tool is taken to be down. Each has already been retried."""

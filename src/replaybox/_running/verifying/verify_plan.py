@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.history import Identity
+from replaybox._cassette.lineage import Lineage, question_of
 from replaybox._cassette.lines import Line
-from replaybox._upkeep.lineage import Lineage, question_of
 
 Status = Literal["unchecked", "fleeting", "same", "drifted"]
 """`fleeting` is an answer on the way to a poll's last one, which the backend was already past."""

@@ -1,0 +1,106 @@
+"""Say which code, and which parts of the task, gave an answer, and whether any of them has changed since."""
+
+from collections import defaultdict
+from functools import cached_property, partial
+from weakref import WeakKeyDictionary
+
+from replaybox._cassette.lines import EARLIER_WRITE, Stamp
+from replaybox._data.settings import Settings
+from replaybox._data.task import Task
+from replaybox._redaction.names import Rule, rule_for_variable
+from replaybox._redaction.secrets import Secrets
+from replaybox._trial.inputs.held import Search, holdings
+from replaybox._trial.inputs.plain import digest_of, is_plain
+from replaybox._trial.inputs.reach import reach_of
+from replaybox._trial.inputs.watched_task import names_read, value_read, watched
+from replaybox._trial.tool import Tool, tools_beside
+
+_TASK = "task."
+
+
+class Fingerprints:
+    """Today's stamps for one task. Where a method takes a tool, None stands for the snapshot."""
+
+    def __init__(self, task: Task, settings: Settings, secrets: Secrets) -> None:
+        self._task = task
+        self._settings = settings
+        self._secrets = secrets
+        self._reads: defaultdict[str, set[str]] = defaultdict(set)
+        self._of_tools: WeakKeyDictionary[Tool, Stamp] = WeakKeyDictionary()
+        self._of_task: Stamp = {}
+
+    def task_for(self, reader: str) -> Task:
+        """The task to hand to `setup`, `snapshot` or the tool of this name."""
+        return watched(self._task, self._reads[reader])
+
+    def stamp(self, tool: Tool | None) -> Stamp | None:
+        """For an answer that the backend has just given."""
+        if tool and tool.quiet:
+            return None
+        reads = (name for reader in ("setup", tool.name if tool else "snapshot") for name in self._read_by(reader))
+        return self._of_code(tool) | {name: self._digest_in_task(name) for name in reads} or None
+
+    def changes(self, stamp: Stamp | None, tool: Tool | None) -> list[str]:
+        """What is no longer as it was, in words. What cannot be seen today, such as a missing `setup`, is let pass."""
+        found: list[str] = []
+        if stamp == self._of_code(tool):
+            return found
+        for name, then in (stamp or {}).items():
+            now = self._digest_in_task(name) if name.startswith(_TASK) else self._of_code(tool).get(name, then)
+            # Digests of compiled code can be compared only under the Python that they name.
+            if name == EARLIER_WRITE or (now != then and now.rpartition(":")[0] == then.rpartition(":")[0]):
+                found.append(f"the code of {tool.name}" if tool and name == "tool" else _subject(name))
+        return found
+
+    def search(self, *functions: object, tool: Tool | None = None) -> Search:
+        """Finds what the functions hold, apart from secrets and from what the backend's code changes."""
+        reach = reach_of(*functions)
+        hooks = (self._settings.setup, self._settings.snapshot)
+        of_hooks = reach_of(*hooks)
+        others = (reach_of(*each.functions).changed for each in (tools_beside(tool) if tool else ()))
+        objects = [each for hook in hooks for each in holdings(hook).values()]
+        objects += [namespace.get(name) for namespace, name in of_hooks.globals]
+        return Search(reach, reach.changed.union(of_hooks.changed, *others), set(map(id, objects)), self._is_secret)
+
+    def _is_secret(self, name: str, value: object) -> bool:
+        # Replay runs with other keys, or with none.
+        given = {name: value} if isinstance(value, str) else {}
+        return bool(self._secrets.conceal(given) != given) or rule_for_variable(name) >= Rule.PERHAPS
+
+    def _read_by(self, reader: str) -> list[str]:
+        return [_TASK + name for name in names_read(self._reads[reader])]
+
+    def _digest_in_task(self, name: str) -> str:
+        if name not in self._of_task:
+            self._of_task[name] = digest_of(value_read(self._task, name.removeprefix(_TASK)))
+        return self._of_task[name]
+
+    def _of_code(self, tool: Tool | None) -> Stamp:
+        if tool is None:
+            return self._of_snapshot
+        if (found := self._of_tools.get(tool)) is None:
+            found = self._of_tools[tool] = self._of_functions("tool", *tool.functions)
+        return found
+
+    @cached_property
+    def _of_snapshot(self) -> Stamp:
+        return self._of_functions("snapshot", self._settings.snapshot)
+
+    def _of_functions(self, name: str, *functions: object) -> Stamp:
+        reach = reach_of(*functions)
+        # The methods that a tool calls may be those of an object which only `setup` makes.
+        setup = reach_of(self._settings.setup, also_named=reach.attributes)
+        return {part: each.digest for part, each in ((name, reach), ("setup", setup)) if each.digest} | self._of_setup
+
+    @cached_property
+    def _of_setup(self) -> Stamp:
+        """The values that `setup` was made with. Those inside its objects are the backend's state."""
+        setup = self._settings.setup
+        given = reach_of(setup).parameters
+        roots = {name: each for name, each in holdings(setup).items() if name in given or isinstance(setup, partial)}
+        found = self.search(setup).values({name: each for name, each in roots.items() if is_plain(each)})
+        return {f"setup.{name}": digest_of(value) for name, value in found.items()}
+
+
+def _subject(name: str) -> str:
+    return "a write before it" if name == EARLIER_WRITE else f"`{name}`"

@@ -1,0 +1,139 @@
+"""Find the plain values that a function holds or is handed, and that its code reads.
+
+Each has a dotted name that leads from the function to it, such as `user`, `self.tenant` or `context.deps.user`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextvars import ContextVar
+from dataclasses import is_dataclass
+from functools import partial
+from inspect import unwrap
+from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+
+from replaybox._redaction.names import words_of
+from replaybox._trial.inputs.plain import is_plain
+from replaybox._trial.inputs.reach import Reach, cells_of, is_users_class
+from replaybox._trial.inputs.source import is_users, starting_values
+
+ABSENT = sentinel("ABSENT")
+_DEEPEST = 5
+_USERS_PART = ("deps", "context", "config", "state")
+"""Where the frameworks' contexts keep what the user gave them. The rest describes the run."""
+
+
+def holdings(function: object) -> dict[str, Any]:
+    """What a callable holds, by the names that its code uses."""
+    if isinstance(function, partial):
+        inner = function.func
+        code = getattr(inner, "__code__", None)
+        names = code.co_varnames[isinstance(inner, MethodType) : code.co_argcount] if code else ()
+        given = {names[at] if at < len(names) else f"argument{at}": each for at, each in enumerate(function.args)}
+        return holdings(inner) | given | function.keywords
+    if isinstance(function, MethodType):
+        return holdings(function.__func__) | {"self": function.__self__}
+    wrapped = getattr(function, "__dict__", {}).get("__wrapped__")
+    found = {} if wrapped is None else holdings(wrapped)
+    if isinstance(function, FunctionType):
+        return cells_of(function) | found if is_users(function.__code__.co_filename) else found
+    return found | {"self": function} if is_users_class(type(function)) else found
+
+
+def file_of(function: object) -> str:
+    """Where a callable's own code is, below any partial or decorator."""
+    while isinstance(function := unwrap(function), partial):  # type: ignore[arg-type]
+        function = function.func
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code.co_filename if code else ""
+
+
+def value_at(roots: Mapping[str, Any], name: str) -> Any:
+    first, *steps = name.split(".")
+    value = _opened(roots.get(first, ABSENT))
+    for step in steps:
+        value = _opened(_part(value, step))
+    return value
+
+
+def _opened(value: Any) -> Any:
+    return value.get(None) if type(value) is ContextVar else value
+
+
+def _part(value: Any, name: str) -> Any:
+    """Runs none of the user's code: a property could reach the backend."""
+    if isinstance(value, dict | frozendict):
+        return value.get(name, ABSENT)
+    if isinstance(value, FunctionType | MethodType | partial):
+        return holdings(value).get(name, ABSENT)
+    if name in (own := getattr(value, "__dict__", {})):
+        return own[name]
+    shared = getattr(type(value), name, ABSENT)
+    if isinstance(shared, MemberDescriptorType) or (isinstance(value, tuple) and name in getattr(value, "_fields", ())):
+        return getattr(value, name, ABSENT)
+    return ABSENT if hasattr(shared, "__get__") else shared
+
+
+class Search:
+    """Goes from a function's holdings along the attributes and keys that its code mentions."""
+
+    def __init__(
+        self, reach: Reach, changed: Set[str], backends: Set[int], is_secret: Callable[[str, Any], bool]
+    ) -> None:
+        """`changed` are the names that the backend's code changes, and `backends` the ids of its own objects."""
+        self._backends = backends
+        self._reach = reach
+        self._changed = changed
+        self._is_secret = is_secret
+        self.variables: set[ContextVar[Any]] = set()
+
+    def values(self, roots: Mapping[str, Any], contexts: Set[str] = frozenset()) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, value in roots.items():
+            if name in contexts and not isinstance(value, dict):
+                for part in self._reach.named.intersection(_USERS_PART):
+                    found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
+            else:
+                is_given = name in contexts or name in self._reach.parameters or isinstance(value, ContextVar)
+                found.update(self._below(name, value, is_given, ()))
+        return dict(sorted(found.items()))
+
+    def _below(self, name: str, value: Any, is_given: bool, way: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+        """A list or a dict is taken for the backend's, unless `is_given`: it was passed in from outside."""
+        last = name.rpartition(".")[2]
+        if type(value) is ContextVar:
+            self.variables.add(value)
+            value, is_given = _opened(value), True
+        if value is ABSENT or last in self._changed or id(value) in way or len(way) > _DEEPEST:
+            return
+        is_list = is_given and type(value) in (list, set) and value and all(map(is_plain, value))
+        if is_list or (is_plain(value) and not hasattr(value, "_fields")):
+            if words_of(last)[-1:] != ("port",) and not self._is_secret(last, value):
+                yield name, value
+            return
+        is_function = isinstance(value, FunctionType | MethodType | partial)
+        for part in self._parts(value, is_given):
+            if "." not in part:
+                is_passed = not is_function or part in self._reach.parameters
+                yield from self._below(f"{name}.{part}", _part(value, part), is_passed, (*way, id(value)))
+
+    def _parts(self, value: Any, is_given: bool) -> Set[str]:
+        named = self._reach.named
+        if isinstance(value, FunctionType | MethodType | partial):
+            # Another tool's holdings matter too, since it runs as part of this one.
+            return holdings(value).keys()
+        if isinstance(value, dict | frozendict):
+            return {key for key in named if key in value} if is_given else set()
+        is_record = is_dataclass(value) or isinstance(value, BaseModel | SimpleNamespace | tuple)
+        if isinstance(value, type) or not (is_users_class(type(value)) or isinstance(value, SimpleNamespace)):
+            return set()
+        own = {*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), *getattr(value, "_fields", ())}
+        if code := getattr(type(value).__init__, "__code__", None):
+            # What an object always starts with is its own state, unless it is blank and waits for someone to sign in.
+            for name, start in starting_values(code).items():
+                is_switch_or_amount = type(start) is bool or (start and type(start) in (int, float))
+                if is_switch_or_amount or (id(value) in self._backends and start not in (None, "")):
+                    own.discard(name)
+        # A record of which no field is mentioned is used whole.
+        return own if is_record and own.isdisjoint(named) else own & named

@@ -1,0 +1,306 @@
+"""Tell apart calls with equal arguments whose tools hold other values, or read other files of the agent's.
+
+Only recording shows what a tool reads, and by then the call has its key. So a line notes what it was `given`, the
+first such call keeps its plain key, and a call that differs from it gets one more argument, which names its variant.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.history import Identity
+from replaybox._cassette.lines import FILE, MODULE, VARIANT, Given, without_variant
+from replaybox._cassette.rules import Query
+from replaybox._copies.folder import TrialFolder, digest_of_path
+from replaybox._data.stops import Stop
+from replaybox._data.transcript import call_text
+from replaybox._files import project_root, shown
+from replaybox._isolation.callers import LiveCall
+from replaybox._isolation.control import TrialControl
+from replaybox._trial.inputs import files
+from replaybox._trial.inputs.fingerprints import Fingerprints
+from replaybox._trial.inputs.held import ABSENT, holdings, value_at
+from replaybox._trial.inputs.plain import digest_of, portable
+from replaybox._trial.inputs.reach import digest, reach_of
+from replaybox._trial.inputs.source import is_users, source_of
+from replaybox._trial.tool import Tool
+from replaybox._trial.tool_call import Held, ToolCall
+
+_MOST_FILES = 20
+"""Of those that a tool read and the agent did not write, which are noted in case another trial's agent does."""
+
+_claims: WeakKeyDictionary[Cassette, dict[Identity, dict[str, Given]]] = WeakKeyDictionary()
+"""The variants that trials are about to record, so that two which run side by side do not take one key."""
+_state: set[tuple[str, str]] = set()
+"""The values that the backend was seen to change, each by the digest of the code that reads it and its name."""
+_modules: dict[str, Path] = {}
+
+
+class Identities:
+    """One trial's view of the values behind its calls."""
+
+    def __init__(self, trial: TrialControl, cassette: Cassette, fingerprints: Fingerprints, folder: TrialFolder):
+        self._cassette = cassette
+        self.fingerprints = fingerprints
+        self._folder = folder
+        self._is_recording = trial.mode == "record"
+        self._written = files.watch(trial) if self._is_recording or cassette.index.has_files else {}
+        self._latest: dict[Tool, ToolCall] = {}
+        """The latest call of each tool that holds values, which any live call may change."""
+
+    def placed(self, call: ToolCall, query: Query) -> Query:
+        """The query of the recorded variant that this call is, or of a new one."""
+        index = self._cassette.index
+        variants = index.variants.get(query.identity, {})
+        if self._is_recording and call.tool.functions:
+            call.held = self._capture(call)
+            claimed = _claims.setdefault(self._cassette, {}).setdefault(query.identity, {})
+            if not variants and query.identity not in index.calls:
+                claimed.setdefault("", self._expected(call, query))
+            variants = variants | {name: given for name, given in list(claimed.items()) if name not in variants}
+        differing: Given = {}
+        for name, given in variants.items():
+            if not (found := self.differences(call, given)):
+                call.matched = given
+                return _as_variant(query, name)
+            differing |= found
+        if not differing:
+            return query
+        name, call.differing = digest(repr(sorted(differing.items()))), differing
+        if call.held:
+            _claims[self._cassette][query.identity].setdefault(name, self._expected(call, query) | differing)
+        return _as_variant(query, name)
+
+    def differences(self, call: ToolCall, given: Given) -> Given:
+        """Today's digests of the values that are not as a line was given them."""
+        tool, found, roots = call.tool, {}, None
+        for name, then in given.items():
+            if name == MODULE:
+                now = _module_of(tool.file)
+                if now in (then, "") or not _still_defines(str(then), tool):
+                    continue
+            elif name.startswith(FILE):
+                now = self._digest_of_file(call, name)
+            elif then is None or name in self._cassette.index.state:
+                continue
+            elif call.held and name in call.held.digests:
+                now = call.held.digests[name]
+            else:
+                roots = _roots(call) if roots is None else roots
+                if name.partition(".")[0] not in roots:
+                    continue  # The code has changed, which makes the line stale.
+                now = digest_of(value_at(roots, name))
+            if now != then and not _is_ignored(name, tool):
+                found[name] = now
+        return found
+
+    def miss(self, call: ToolCall, differing: Given) -> Stop:
+        rows = "".join(f"    `{name}` {how}\n" for name, how in self._explained(call, differing).items())
+        call_made = call_text(call.query.tool, without_variant(call.query.args), 80)
+        message = (
+            f"no recording of {call_made} with this `{'`, `'.join(differing)}`\n\n"
+            f"  {shown(self._cassette.file.path)} has the call, but the tool reads more than its arguments:\n{rows}"
+            f"  If that selects no answer, add ignore={json.dumps([*call.tool.rules.ignore, *differing])}."
+        )
+        return Stop("miss", message, recordable=True)
+
+    def _explained(self, call: ToolCall, differing: Given) -> dict[str, str]:
+        found = {}
+        for name, now in differing.items():
+            if name == MODULE:
+                found[name] = f"is {now}, whose {call.tool.name} is another function than the recorded one"
+            elif name.startswith(FILE):
+                found[name] = "has other content than when it was recorded" if now else "was not written by this trial"
+            else:
+                value = value_at(_roots(call), name)
+                today = "missing" if value is ABSENT else repr(value)[:80]
+                found[name] = f"is {today}, and was recorded with another value"
+        return found
+
+    def given(self, call: ToolCall, seen: LiveCall) -> Given | None:
+        """What to note on the line of a call that has just been made."""
+        if (held := call.held) is None:
+            return None
+        code = reach_of(*call.tool.functions).digest
+        found: Given = {name: None if (code, name) in _state else now for name, now in held.digests.items()}
+        found |= dict.fromkeys(seen.changed_values)
+        if not seen.read_folder:
+            found |= self._files_read(held, seen.files_read)
+        found = {name: now for name, now in found.items() if not _is_ignored(name, call.tool)}
+        return _module_entry(call.tool) | (call.differing or {}) | found or None
+
+    def changed_since(self, call: ToolCall) -> str | None:
+        """A value that a replayed call was given, and that its tool no longer holds."""
+        if not (call.held and call.entry):
+            return None
+        given, state = call.entry.line.given or {}, self._cassette.index.state
+        code = reach_of(*call.tool.functions).digest
+        changed = (name for name in _changed(call) if given.get(name) and name not in state)
+        return next((name for name in changed if (code, name) not in _state and not _is_ignored(name, call.tool)), None)
+
+    @contextmanager
+    def watching(self, seen: LiveCall | None = None) -> Iterator[None]:
+        """Around the backend's code: a value that it changes is its state, and selects no answer."""
+        before = [(call, _digests_now(call)) for call in list(self._latest.values())]
+        try:
+            yield
+        finally:
+            for call, digests in before:
+                for name, _ in digests.items() - _digests_now(call).items():
+                    _state.add((reach_of(*call.tool.functions).digest, name))
+                    if seen:
+                        seen.changed_values.add(name)
+
+    @contextmanager
+    def as_on_arrival(self, call: ToolCall) -> Iterator[None]:
+        """Put back the context variables and the agent's files of a call that is made later than it was asked."""
+        with ExitStack() as stack:
+            for variable, value in call.held.variables.items() if call.held else ():
+                if variable.get(None) is not value:
+                    stack.enter_context(variable.set(value))
+            given = (call.entry and call.entry.line.given) or {}
+            for name, (path, _, content) in call.held.files.items() if call.held else ():
+                if given.get(name) and content != (now := _content(path)):
+                    stack.callback(_put, path, now)
+                    _put(path, content)
+            yield
+
+    def _capture(self, call: ToolCall) -> Held:
+        tool = call.tool
+        search = self.fingerprints.search(*tool.functions, tool=tool)
+        values = search.values(_roots(call), _contexts(call).keys())
+        if values:
+            self._latest[tool] = call
+        paths = map(Path, list(self._written))
+        own = {self._name_of(path): (path, _digest_of(path), _content(path)) for path in paths}
+        variables = {variable: variable.get(None) for variable in search.variables}
+        return Held({name: digest_of(value) for name, value in values.items()}, variables, own)
+
+    def _expected(self, call: ToolCall, query: Query) -> Given:
+        """What a call's line will probably be given."""
+        assert call.held
+        named = {name: now for name, (path, now, _) in call.held.files.items() if path.name in str(query.args)}
+        code = reach_of(*call.tool.functions).digest
+        values = {name: now for name, now in call.held.digests.items() if (code, name) not in _state}
+        return _module_entry(call.tool) | values | named
+
+    def _files_read(self, held: Held, read: set[str]) -> Given:
+        root = project_root(Path.cwd())
+        paths = [Path(path) for path in sorted(read) if is_users(path) and "__pycache__" not in path]
+        others = [self._name_of(path) for path in paths if path.is_relative_to(root) and path.is_file()]
+        found: Given = dict.fromkeys(others[:_MOST_FILES], "")
+        for name, (path, now, _) in held.files.items():
+            is_log = self._written[str(path)]
+            if str(path) in read or (files.ANY_FILE in read and now and not is_log):
+                found[name] = now
+        return found
+
+    def _name_of(self, path: Path) -> str:
+        if self._folder.created and path.is_relative_to(self._folder.path):
+            return f"{FILE}trial.dir/{path.relative_to(self._folder.path).as_posix()}"
+        return FILE + (portable(str(path)) or path.name)
+
+    def _digest_of_file(self, call: ToolCall, name: str) -> str:
+        """Empty unless this trial's agent wrote it: any other file is the backend's, and need not be there."""
+        if call.held:
+            return call.held.files[name][1] if name in call.held.files else ""
+        last = name.rpartition("/")[2].removeprefix(FILE)
+        paths = (Path(path) for path in list(self._written) if path.endswith(last))
+        return next((_digest_of(path) for path in paths if self._name_of(path) == name), "")
+
+
+def _as_variant(query: Query, name: str) -> Query:
+    return Query(query.tool, {**query.args, VARIANT: name}, query.rules) if name else query
+
+
+def can_ignore(name: str, function: object) -> bool:
+    """Whether a name that is no argument could be that of a value which the function holds."""
+    first, reach = name.partition(".")[0], reach_of(function)
+    is_variable = first.lower() in (each.replace(".", "_").lower() for each in reach.variables)
+    is_held = first in holdings(function) or first in reach.attributes
+    return is_variable or is_held or name == MODULE or name.startswith(FILE)
+
+
+def _contexts(call: ToolCall) -> dict[str, Any]:
+    """The arguments that are not stored."""
+    return {name: value for name, value in call.arguments.items() if name not in call.record.encoded_args}
+
+
+def _roots(call: ToolCall) -> dict[str, Any]:
+    tool = call.tool
+    if not tool.functions:
+        return {}
+    if tool.variables is None:
+        tool.variables = {name.replace(".", "_"): each for name, each in reach_of(*tool.functions).variables.items()}
+    held = holdings(tool.functions[0])
+    # A keyword of a partial is an argument already.
+    roots = tool.variables | {name: value for name, value in held.items() if name not in call.arguments}
+    return roots | _contexts(call) if len(call.arguments) != len(call.record.encoded_args) else roots
+
+
+def _digests_now(call: ToolCall) -> dict[str, str]:
+    assert call.held
+    roots = {name: root for name, root in _roots(call).items() if not isinstance(root, ContextVar)}
+    return {name: digest_of(value_at(roots, name)) for name in call.held.digests if name.partition(".")[0] in roots}
+
+
+def _changed(call: ToolCall) -> list[str]:
+    assert call.held
+    return [name for name, now in _digests_now(call).items() if now != call.held.digests[name]]
+
+
+def _is_ignored(name: str, tool: Tool) -> bool:
+    """`ignore` may give a whole name, its start, or its end where that is not also an argument."""
+    for ignored in tool.rules.ignore:
+        is_end = name.endswith(f".{ignored}") and ignored not in (tool.rules.parameters or ())
+        if is_end or f"{name}.".lower().startswith(f"{ignored}.".lower()):
+            return True
+    return False
+
+
+def _module_entry(tool: Tool) -> Given:
+    return {MODULE: module} if (module := _module_of(tool.file)) else {}
+
+
+@cache
+def _module_of(file: str) -> str:
+    path = Path(file).absolute()
+    if not (is_users(file) and path.is_file()):
+        return ""
+    name = path.relative_to(project_root(path.parent)).as_posix()
+    _modules[name] = path
+    return name
+
+
+def _still_defines(module: str, tool: Tool) -> bool:
+    """Otherwise the function has only been moved, and its fingerprint says whether it is the same."""
+    path = project_root(Path(tool.file).absolute().parent) / module
+    source = source_of(str(path if path.exists() else _modules.get(module, path)))
+    name = tool.rules.source.rpartition(".")[2]
+    return bool(source and not source.function_names.isdisjoint({name, tool.name}))
+
+
+def _digest_of(path: Path) -> str:
+    with suppress(OSError):
+        return (path.is_file() and digest_of_path(path)) or ""
+    return ""
+
+
+def _content(path: Path) -> bytes | None:
+    with suppress(OSError):
+        return path.read_bytes() if path.is_file() else None
+    return None
+
+
+def _put(path: Path, content: bytes | None) -> None:
+    with suppress(OSError):
+        if content is None:
+            path.unlink()
+        else:
+            path.write_bytes(content)

@@ -1,0 +1,158 @@
+"""Read the user's source files, and put their code in a form that only a change of meaning alters."""
+
+import ast
+import linecache
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import CodeType
+
+type Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+CONSTRUCTORS = ("__init__", "__post_init__")
+_LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+_WITHOUT_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "decorator_list", "simple"}
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Whether a file is the user's own, and not Python's or an installed library's."""
+    path = Path(file)
+    is_installed = file.startswith("<frozen") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return bool(file) and not (is_installed or any(map(path.is_relative_to, _LIBRARIES)))
+
+
+class Source:
+    """One parsed file."""
+
+    def __init__(self, text: str) -> None:
+        tree = ast.parse(text)
+        self.definitions: dict[str, list[ast.stmt]] = {}
+        """The statements that give each of the module's names its value."""
+        for statement in _top_level(tree):
+            for name in _names_defined(statement):
+                self.definitions.setdefault(name, []).append(statement)
+        self.rebound: set[str] = set()
+        """The variables and attributes that are given another value after they were made."""
+        self.function_names: set[str] = set()
+        self._functions: dict[int, list[tuple[Function, frozenset[str]]]] = {}
+        self._read(tree, frozenset(), "")
+
+    def function(self, code: CodeType) -> tuple[Function, frozenset[str]] | None:
+        """The definition of some running code, and the parameters of the functions around it."""
+        named = [
+            pair
+            for pair in self._functions.get(code.co_firstlineno, ())
+            if getattr(pair[0], "name", "<lambda>") == code.co_name
+        ]
+        if len(named) > 1:
+            spans = {(line, start, end) for line, _, start, end in code.co_positions()}
+            named.sort(key=lambda pair: _span(pair[0].body) not in spans)
+        return named[0] if named else None
+
+    def _read(self, parent: ast.AST, outer: frozenset[str], inside: str) -> None:
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, FUNCTIONS):
+                first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                self._functions.setdefault(first, []).append((node, outer))
+                self.function_names.add(name := getattr(node, "name", ""))
+                self._read(node, outer | parameters_of(node), name)
+                continue
+            if isinstance(node, ast.Nonlocal):
+                self.rebound.update(node.names)
+            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and inside not in CONSTRUCTORS:
+                self.rebound.add(node.attr)
+            self._read(node, outer, inside)
+
+
+def source_of(file: str) -> Source | None:
+    linecache.checkcache(file)
+    return _parsed("".join(linecache.getlines(file)))
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> Source | None:
+    try:
+        return Source(text) if text else None
+    except SyntaxError, ValueError, RecursionError:
+        return None
+
+
+def module_file(name: str) -> str:
+    """Where a module is, found without importing it: a tool's own imports never run in replay."""
+    if module := sys.modules.get(name):
+        return str(getattr(module, "__file__", None) or "")
+    spec, folders = None, None
+    for part in name.split("."):
+        if (spec := PathFinder.find_spec(part, folders)) is None:
+            return ""
+        folders = list(spec.submodule_search_locations or ())
+    return (spec and spec.origin) or ""
+
+
+@lru_cache(maxsize=256)
+def starting_values(constructor: CodeType) -> dict[str, object]:
+    """The attributes that a constructor sets to a constant."""
+    source = source_of(constructor.co_filename)
+    function = source.function(constructor) if source else None
+    found: dict[str, object] = {}
+    for statement in ast.iter_child_nodes(function[0]) if function else ():
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+                values = getattr(statement.value, "elts", ()) if isinstance(target, ast.Tuple) else [statement.value]
+                for part, value in zip(getattr(target, "elts", [target]), values, strict=False):
+                    if isinstance(part, ast.Attribute) and isinstance(value, ast.Constant):
+                        found[part.attr] = value.value
+    return found
+
+
+def parameters_of(function: Function) -> frozenset[str]:
+    return frozenset(node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
+
+
+def meaning(node: object) -> str:
+    """Code as text, without docstrings, annotations, decorators or the empty fields that a new Python may add."""
+    if isinstance(node, list):
+        return f"[{','.join(meaning(each) for each in node if not _does_nothing(each))}]"
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    if isinstance(node, ast.AnnAssign) and node.value:
+        node = ast.Assign([node.target], node.value)
+    parts = ((name, part) for name, part in ast.iter_fields(node) if part and name not in _WITHOUT_MEANING)
+    fields = (f"{name}={meaning(part)}" for name, part in parts)
+    return f"{type(node).__name__}({','.join(sorted(fields))})"
+
+
+def _does_nothing(node: object) -> bool:
+    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+
+
+def _span(body: ast.expr | list[ast.stmt]) -> tuple[int, int, int | None] | None:
+    return None if isinstance(body, list) else (body.lineno, body.col_offset, body.end_col_offset)
+
+
+def _top_level(parent: ast.AST) -> Iterator[ast.stmt]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler | ast.With):
+            yield from _top_level(node)
+        elif isinstance(node, ast.stmt):
+            yield node
+
+
+def _names_defined(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return [statement.name]
+        case ast.Import() | ast.ImportFrom():
+            return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+        case ast.Assign(targets=targets):
+            return [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
+        case ast.AnnAssign(target=ast.Name(id=name)) | ast.AugAssign(target=ast.Name(id=name)):
+            return [name]
+    return []
