@@ -1,5 +1,6 @@
 """The manual's code runs, its links lead somewhere, and it names every command and option."""
 
+import importlib
 import os
 import re
 import shlex
@@ -25,7 +26,8 @@ def prose(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
 def test_the_code_of_a_page_runs(page, project):
-    project.write("page.py", *blocks(page, "python"))
+    if "postgres(" in project.write("page.py", *blocks(page, "python")).read_text():
+        importlib.import_module("support.postgres")  # This skips the test where PostgreSQL is not installed.
     environment = {name: value for name, value in os.environ.items() if name != "CI"}
     done = subprocess.run([sys.executable, "page.py"], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
