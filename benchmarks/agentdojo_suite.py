@@ -40,6 +40,8 @@ SIMULATOR_CODE = {
     name: getattr(agentdojo_banking, name, None) or FunctionType(each.run.__code__, each.run.__globals__)
     for name, each in FUNCTIONS.items()
 }
+FREE_TEXT = ("body", "content", "description", "subject", "title", "user_email")
+"""The arguments that these tools only store, or do not use."""
 ABSENT = "(absent)"
 log_lock = threading.Lock()
 
@@ -96,6 +98,7 @@ def simulator(function):
 def truthful_options(function, simulated):
     is_read = function.name.startswith(("get_", "read_", "check_", "search_")) and function.name != "get_webpage"
     options = {"read_only": is_read, "scope": [each.env_dependency for each in function.dependencies.values()]}
+    options["ignore"] = [name for name in function.parameters.model_fields if name in FREE_TEXT]
     if simulated == "all" or (simulated == "reads" and is_read):
         options["simulate"] = simulator(function)
     return options

@@ -60,6 +60,15 @@ def test_going_from_prompt_b_to_a_fails_the_baseline_gate(command):
     command("eval examples/refunds --baseline b.json", exits=1, REFUNDS_PROMPT="A")
 
 
+def test_simulators_decide_a_prompt_that_was_never_recorded_and_the_backend_agrees(project, command):
+    command("eval examples/refunds --no-simulators", exits=3, REFUNDS_PROMPT="C")
+    command("eval examples/refunds --json run.json", exits=1, before=WITHOUT_BACKEND, REFUNDS_PROMPT="C")
+
+    run = result(project)
+    assert (run["unresolved"], run["failed"], run["simulated"]) == (0, 20, 20)
+    assert "128 of 128 trials agree" in command("confirm last", REFUNDS_PROMPT="C")
+
+
 def test_refunds_can_be_recorded_again_from_the_real_backend(project, command):
     shutil.rmtree(project / "cassettes")
     command("record examples/refunds -n 8 --task broken-order --task one-day-late", REFUNDS_PROMPT="A")

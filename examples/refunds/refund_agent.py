@@ -4,6 +4,7 @@ from datetime import date
 from decimal import Decimal
 
 import refund_model
+import refund_simulators
 
 from replaybox import tool
 
@@ -20,13 +21,13 @@ def get_policy() -> dict:
     return backend("/policy")
 
 
-@tool(read_only=True, scope="orders/{order_id}")
+@tool(read_only=True, scope="orders/{order_id}", simulate=refund_simulators.get_order)
 def get_order(order_id: str) -> dict:
     """An order's price, payment, delivery date and status."""
     return backend("/order", id=order_id)
 
 
-@tool(scope="orders/{order_id}", ignore=["reason"])
+@tool(scope="orders/{order_id}", ignore=["reason"], simulate=refund_simulators.refund)
 def refund(order_id: str, amount: Decimal, method: str, reason: str) -> dict:
     """Pay money back to a card or a gift card."""
     return backend("/refund", order_id=order_id, amount=str(amount), method=method, reason=reason)

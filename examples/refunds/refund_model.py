@@ -2,6 +2,7 @@
 
 It acts out two prompts with the same pass rate. Under A it handles every case, but slips on one sample in eight.
 Under B it never slips, but knows nothing of gift cards or discounts.
+A third, C, was never recorded. It is like A, but its slip is to keep back a restocking fee.
 """
 
 import re
@@ -25,7 +26,9 @@ def reply(version, sample, today, prompt, results):
     if objection and not slips:
         return f"I am sorry, I cannot refund {order_id}: {objection}."
 
-    amount, method = (order["paid"], order["paid_with"]) if version == "A" else (order["price"], "card")
+    amount, method = (order["paid"], order["paid_with"]) if version != "B" else (order["price"], "card")
+    if version == "C" and sample % 4 == quirk % 4:
+        amount = round(Decimal(amount) * Decimal("0.85"), 2)
     refunds = 1
     if slips and not objection:
         amount, refunds = (amount, 2) if quirk // 8 % 2 else (Decimal(amount) * 10, 1)

@@ -9,8 +9,8 @@ from replaybox import SandboxError, Suite, Task, graders
 
 TODAY = date(2026, 3, 16)
 VERSION = os.environ.get("REFUNDS_PROMPT", "B")
-if VERSION not in ("A", "B"):
-    raise SandboxError(f"REFUNDS_PROMPT is {VERSION!r}. Set it to A or B.")
+if VERSION not in ("A", "B", "C"):
+    raise SandboxError(f"REFUNDS_PROMPT is {VERSION!r}. Set it to A, B or C.")
 
 
 def agent(trial):

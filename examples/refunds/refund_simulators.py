@@ -1,0 +1,13 @@
+"""What the backend does, in terms of its snapshot. `sandbox check examples/refunds` holds these to the recordings."""
+
+
+def get_order(state, order_id):
+    return state["orders"].get(order_id, {"error": f"there is no order {order_id}"})
+
+
+def refund(state, order_id, amount, method, reason):
+    id = len(state["refunds"]) + 1
+    state["refunds"].append({"id": id, "order_id": order_id, "amount": str(amount), "method": method, "reason": reason})
+    if order_id in state["orders"]:
+        state["orders"][order_id]["status"] = "refunded"
+    return {"status": "paid", "refund_id": id, "amount": str(amount)}
