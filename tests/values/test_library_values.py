@@ -78,7 +78,7 @@ def test_pandas_scalars_keep_their_zone_and_nanoseconds(tmp_path):
 
 @pytest.mark.parametrize("library", [pd, pl])
 def test_a_secret_is_found_by_the_name_of_its_column(tmp_path, library):
-    frame = replayed(tmp_path, library.DataFrame({"user": ["ann"], "password": ["correct-horse-battery"]}))
+    frame = replayed(tmp_path, library.DataFrame({"password": ["correct-horse-battery"], "user": ["ann"]}))
 
     assert "correct-horse-battery" not in (tmp_path / "c.jsonl").read_text()
     assert frame["user"][0] == "ann"
@@ -124,7 +124,9 @@ def test_a_query_that_has_not_run_is_refused(tmp_path):
         replayed(tmp_path, pl.LazyFrame({"n": [1]}))
 
 
-@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("P", "GIF"), ("1", "PNG"), ("CMYK", "JPEG"), ("F", "TIFF")])
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("RGBA", "PNG"), ("P", "GIF"), ("1", "PNG"), ("CMYK", "JPEG"), ("F", "TIFF")]
+)
 def test_an_image_keeps_its_pixels(tmp_path, mode, kind):
     file = io.BytesIO()
     Image.radial_gradient("L").resize((9, 7)).convert("RGB").convert(mode).save(file, kind)

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from replaybox._errors import SandboxError, how_to
-from replaybox._values import classes, exceptions, objects, records, scalars
+from replaybox._values import classes, exceptions, libraries, objects, records, scalars
 from replaybox._values.forms import ATOMS, Fields, Json
 
 
@@ -83,6 +83,7 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
     "$items": lambda pairs: dict(pairs).items(),
     "$keys": lambda keys: dict.fromkeys(keys).keys(),
     "$mappingproxy": MappingProxyType,
+    "$memoryview": lambda parts: memoryview(parts[0]).cast(*parts[1:]) if parts[0] else memoryview(b""),
     "$range": lambda parts: range(*parts),
     "$repr": Described,
     "$sentinel": classes.find_sentinel,
@@ -142,6 +143,8 @@ def _build(name: Any, fields: dict[Any, Any], tags: Fields) -> Any:
         return _TAGS[tag](tags[tag])
     if "$dict" in tags:
         fields.update(tags["$dict"])
+    if libraries.MARK in tags:
+        return libraries.build(name, fields, tags)
     try:
         cls = classes.find(name)
     except classes.ClassNotLoaded:

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from replaybox._errors import SandboxError
-from replaybox._values import classes, objects, scalars
+from replaybox._values import classes, libraries, objects, scalars
 from replaybox._values.canonical import canonical
 from replaybox._values.diff import Rows
 from replaybox._values.forms import INT_LIMIT, MAX_DEPTH, MAX_SIZE, Fields, Json, Refusal
@@ -197,6 +197,7 @@ _CONTAINERS: dict[type, _Write] = {
     type({}.keys()): lambda value, out: {"$keys": out.items(value)},
     type({}.values()): lambda value, out: {"$values": out.items(value)},
     type({}.items()): lambda value, out: {"$items": out.items([list(pair) for pair in value])},
+    memoryview: lambda value, out: {"$memoryview": [out.value(value.tobytes()), value.format, list(value.shape)]},
     MappingProxyType: lambda value, out: {"$mappingproxy": out.fields(value)},
 }
 
@@ -210,6 +211,8 @@ def _writer_for(kind: type, _registrations: int) -> _Write:
             return _CONTAINERS[kind]
         if scalar := scalars.WRITERS.get(f"{str(kind.__module__).partition('.')[0]}.{kind.__qualname__}"):
             return lambda value, _: scalar(value)
+        if of_library := libraries.writer_for(kind):
+            return of_library
     cls = registered or kind
     form = objects.form_of(cls)
     if form is None:

@@ -25,13 +25,15 @@ def _write(table: Any, out: Writer) -> Fields:
     return {
         "$class": f"polars:{type(table).__name__}",
         "rows": out.value(as_rows(names, [_cells(column) for column in columns])),
-        "$columns": out.value([[column.name, _describe_dtype(column.dtype)] for column in columns]),
+        # Two lists, because the second half of a pair that begins with "password" would be hidden as a secret.
+        "$columns": out.value(names),
+        "$dtypes": out.value([_describe_dtype(column.dtype) for column in columns]),
     }
 
 
 def build(name: str, fields: Fields, tags: Fields) -> Any:
-    schema = {column: _dtype(*described) for column, described in tags["$columns"]}
-    columns = list(map(_series, schema, as_columns(list(schema), fields["rows"]), schema.values()))
+    schema = _schema(tags["$columns"], tags["$dtypes"])
+    columns = list(map(_series, schema, as_columns(list(schema), fields["rows"]), schema.values(), strict=True))
     return columns[0] if name == "polars:Series" else pl.DataFrame(columns)
 
 
@@ -55,7 +57,7 @@ def _series(name: str, cells: list[Any], dtype: Any) -> Any:
 def _describe_dtype(dtype: Any) -> list[Any]:
     name = dtype.base_type().__name__
     if name == "Struct":
-        return [name, *([field.name, _describe_dtype(field.dtype)] for field in dtype.fields)]
+        return [name, [field.name for field in dtype.fields], [_describe_dtype(field.dtype) for field in dtype.fields]]
     if name == "List":
         return [name, _describe_dtype(dtype.inner)]
     if name == "Array":
@@ -69,12 +71,16 @@ def _describe_dtype(dtype: Any) -> list[Any]:
     raise Refusal(f"a polars column of type {dtype}", "Convert it with `cast`.")
 
 
+def _schema(names: list[str], dtypes: list[list[Any]]) -> dict[str, Any]:
+    return {name: _dtype(*described) for name, described in zip(names, dtypes, strict=True)}
+
+
 def _dtype(name: str, *parameters: Any) -> Any:
     kind: Any = vars(pl).get(name)
     if not (isinstance(kind, type) and issubclass(kind, pl.DataType)):
         raise TypeError(f"polars has no data type {name}")
     if name == "Struct":
-        return pl.Struct({field: _dtype(*described) for field, described in parameters})
+        return pl.Struct(_schema(*parameters))
     if name in ("List", "Array"):
         parameters = (_dtype(*parameters[0]), *parameters[1:])
     return kind(*parameters)

@@ -10,7 +10,6 @@ from replaybox._values import classes
 from replaybox._values.forms import Fields, Writer
 
 
-
 def writer_for(cls: type) -> Callable[[Any, Writer], Fields] | None:
     return _write if issubclass(cls, StripeObject) else None
 
