@@ -165,6 +165,27 @@ def test_a_simulator_that_declines_crashes_or_is_unchecked_leaves_the_trial_unre
     assert upkeep.replay(lambda: (tools.take("a", 3), careful())) == ({"left": 7}, "sorry")
 
 
+def test_a_refusal_may_be_of_a_type_that_another_tool_was_recorded_raising_but_a_crash_may_not(upkeep, stock):
+    def look_or_refuse(state, item):
+        if item == "z":
+            raise ValueError("no such item")
+        return look(state, item) if item.isalpha() else int(item)
+
+    def caught(call, *arguments):
+        try:
+            return call(*arguments)
+        except ValueError as error:
+            return str(error)
+
+    tools = stock.tools(look=look_or_refuse)
+    assert upkeep.replay(lambda: caught(tools.look, "z")) == "miss"
+    upkeep.record(lambda: caught(tools.take, "a", 99))
+
+    assert upkeep.replay(lambda: caught(tools.look, "z")) == "no such item"
+    assert upkeep.replay(lambda: caught(tools.look, "?")) == "miss"
+    assert upkeep.play("replay", lambda: tools.look("z")).unresolved == 1
+
+
 def test_an_agent_that_waits_for_a_simulated_state_to_move_does_not_fail(upkeep, stock):
     upkeep.define(setup=stock.reset, snapshot=stock.snapshot, max_calls=20)
     tools = stock.tools()

@@ -49,8 +49,8 @@ class SimulatorAnswerer:
             reply = Reply("simulator", answer, *open_answer(answer))
         if call.tool.options.never_run:
             self.has_answered_unchecked = True
-            if reply.error:
-                self._unchecked_errors.append((reply.error, call.tool.name))
+        if reply.error and call in self.simulation.unchecked_errors:
+            self._unchecked_errors.append((reply.error, call.tool.name))
         return reply
 
     def excuse_for(self, limit: str) -> Stop | None:
@@ -65,7 +65,7 @@ class SimulatorAnswerer:
         for cause in causes:
             for error, tool in self._unchecked_errors:
                 if error is cause:
-                    return Stop("miss", f"the unchecked simulator of {tool} raised {error!r}, which ended the agent")
+                    return Stop("miss", f"the agent ended on {error!r}, which no recording of {tool} shows")
         return None
 
 

@@ -3,8 +3,10 @@
 Methods are called under the trial's lock.
 """
 
+import sys
 import traceback
 from collections.abc import Callable
+from opcode import opmap
 from typing import Any
 
 from msgspec import Raw
@@ -47,6 +49,8 @@ class Simulation:
         self.writes: list[Query] = []
         """The writes that were simulated, which neither the cassette nor the backend has seen."""
         self.has_answered = self.has_written = False
+        self.unchecked_errors: set[ToolCall] = set()
+        """The calls that it refused with an error that no recording of their tool has."""
         self._trial = trial
         self._checks = checks
         self._find = find
@@ -79,9 +83,11 @@ class Simulation:
         simulator, check = self._simulator_of(call)
         self.claim(call)
         done = self._run(simulator, self._state_for(call.query), call.query)
-        is_unknown = done.error is not None and type(done.error) not in check.errors
-        if done.error and is_unknown and not (call.tool.options.never_run and _is_deliberate(done.error)):
-            raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{_trace(done.error)}")
+        if done.error and type(done.error) not in check.errors:
+            if not (_is_deliberate(done.error) and (call.tool.options.never_run or self._checks.has_seen(done.error))):
+                trace = _trace(done.error)
+                raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{trace}")
+            self.unchecked_errors.add(call)
         if check.files:
             note_written(self._trial, call.tool.name, sorted(check.files))
         if call.record.write:
@@ -181,9 +187,15 @@ def _with_true_values(
 
 
 def _is_deliberate(error: Exception) -> bool:
-    """Whether the simulator's own file raised it with a `raise` statement, as a tool that refuses a call does."""
-    _, *frames = traceback.extract_tb(error.__traceback__)
-    return bool(frames) and frames[-1].filename == frames[0].filename and (frames[-1].line or "").startswith("raise ")
+    """Whether it comes from a `raise` statement outside the standard library, as a tool's refusal does."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or isinstance(error, AssertionError):
+        return False
+    package = str(last.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    is_raise = last.tb_frame.f_code.co_code[last.tb_lasti] == opmap["RAISE_VARARGS"]
+    return is_raise and package not in sys.stdlib_module_names
 
 
 def _trace(error: Exception) -> str:
