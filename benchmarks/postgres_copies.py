@@ -18,7 +18,7 @@ import psycopg
 from replaybox import Sandbox, graders, postgres
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.postgres import service
+from support.postgres import execute, service
 
 TRIALS = 200
 ROWS_A_MEGABYTE = 3400
@@ -81,15 +81,17 @@ def seconds(folder, *arguments):
 def peer(folder):
     print(f"| {TRIALS} trials, 50 MB | replaybox | pytest-postgresql | With `file_copy` |\n|---|--:|--:|--:|")
     with service() as url:  # Starting this server is not counted against pytest-postgresql.
+        # Its faster way of copying takes PostgreSQL 18.
+        has_file_copy = execute(url, "SELECT 1 FROM pg_settings WHERE name = 'file_copy_method'")
         for name, write_every in (("Every trial writes", 1), ("One in four writes", 4)):
             write_seed(folder, 50)
             work = WORK.format(write_every=write_every)
             (folder / "suite.py").write_text(work + OURS)
             ours, cells = seconds(folder, "replaybox", "eval", "suite.py", "-n", TRIALS), []
-            for strategy in (None, "file_copy"):
+            for strategy in (None, "file_copy") if has_file_copy else [None]:
                 tests = THEIRS.format(port=urlsplit(url).port, strategy=strategy, trials=TRIALS)
                 (folder / "test_peer.py").write_text(work + tests)
-                theirs = seconds(folder, "pytest", "test_peer.py")
+                theirs = seconds(folder, "pytest", "-p", "no:asyncio", "test_peer.py")
                 cells.append(f"{theirs:.1f} s, {theirs / ours:.1f}×")  # noqa: RUF001
             print(f"| {name} | {ours:.1f} s | {' | '.join(cells)} |", flush=True)
 

@@ -48,9 +48,9 @@ def test_drops_locks_open_transactions_and_endless_queries_disturb_no_other_tria
         left_open.append(connection := psycopg.connect(trial.database))
         if trial.prompt:
             connection.execute(trial.prompt)
-        has_begun.wait()
         if trial.task.id == "endless":
-            run_sql("SELECT pg_sleep(1e6)")
+            connection.pgconn.send_query(b"SELECT pg_sleep(1e6)")
+        has_begun.wait()
         return trial.prompt or run_sql("SELECT count(*) FROM orders")
 
     def undisturbed(outcome):
@@ -62,9 +62,11 @@ def test_drops_locks_open_transactions_and_endless_queries_disturb_no_other_tria
         Task("lock", "LOCK orders; DELETE FROM orders", graders.only_changed()),
         Task("endless", "", undisturbed),
         Task("bystander", "", undisturbed),
-        timeout=4,
     )
-    assert passed == {"drop": 1, "lock": 1, "endless": 0, "bystander": 1}
+    assert passed == {"drop": 1, "lock": 1, "endless": 1, "bystander": 1}
+    assert run(lambda trial: run_sql("SELECT pg_sleep(1e6)"), Task("waits", "", lambda _: True), timeout=1) == {
+        "waits": 0
+    }
     with sandbox(DATABASE):
         assert run_sql("SELECT count(*) FROM orders") == [(3,)]
         assert run_sql("SELECT count(*) FROM pg_stat_activity WHERE usename ~ '_copy_'") == [(1,)]

@@ -206,7 +206,7 @@ def test_a_tasks_database_replaces_the_suites_and_may_be_an_async_function(proje
 
 
 def test_pgvector_works_where_it_is_installed(project, url):
-    if not execute(url, "SELECT FROM pg_available_extensions WHERE name = 'vector'"):
+    if not execute(url, "SELECT name FROM pg_available_extensions WHERE name = 'vector'"):
         pytest.skip("pgvector is not installed")
     table = "CREATE TABLE docs (id int PRIMARY KEY, v vector(2)); CREATE INDEX ON docs USING hnsw (v vector_l2_ops)"
     seed = project.write("seed.sql", f"CREATE EXTENSION vector; {table}; INSERT INTO docs VALUES (1, '[0,1]');")
