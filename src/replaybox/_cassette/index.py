@@ -58,6 +58,7 @@ class Index:
         """A call that was recorded as a read and is now a write, so that no history mentions it."""
         self.left_out: set[int] = set()
         """The numbers of the lines that belong to a merged branch's own recording of a write."""
+        self._usual: dict[str, dict[str, Given]] = {}
         self._file = file
         self._read = read
         self._cursors: dict[str, History] = {}
@@ -92,7 +93,7 @@ class Index:
                 history = self._cursors.pop(after) if after in self._cursors else self.history_at(parent)
             entry = Entry(number, line, query, parent)
             if line.given:
-                self._add_variant(query, line.given)
+                self._add_variant(query, line)
             if entry.worded and query is not SNAPSHOT:
                 entry.sees_writes = bool(history.writes.seen(query.scopes))
             if not line.id:
@@ -146,12 +147,20 @@ class Index:
         fields = (f'"{name.rpartition(".")[2]}' for name in self.shared.volatile)
         return any(sign.encode() in text for sign in (MARK, *fields))
 
-    def _add_variant(self, query: Query, given: Given) -> None:
-        if name := query.args.get(VARIANT, ""):
+    def _add_variant(self, query: Query, line: Line) -> None:
+        name, given = query.args.get(VARIANT, ""), line.given or {}
+        # Most lines of a tool were given the same, and sharing that saves comparing it again for each call.
+        if not name and (usual := self._usual.get(query.tool)) and usual[""] == given:
+            line.given = usual[""]
+            if self.variants.setdefault(query.identity, usual) is usual:
+                return
+        if name:
             query = Query(query.tool, without_variant(query.args), query.rules)
         variants = self.variants.get(query.identity, {})
         # Trials read this while others record, so it is replaced and never changed.
         self.variants[query.identity] = variants | {name: given | variants[name] if name in variants else given}
+        if not (name or variants):
+            self._usual[query.tool] = self.variants[query.identity]
         for each, digest in given.items():
             self.has_files = self.has_files or each.startswith(FILE)
             if digest is None:

@@ -51,6 +51,8 @@ class Identities:
         self._folder = folder
         self._is_recording = trial.mode == "record"
         self._written = files.watch(trial) if self._is_recording or cassette.index.has_files else {}
+        self._fixed: dict[Tool, dict[str, Given]] = {}
+        """For a tool that holds nothing, the variants that it has matched, and so always will."""
         self._latest: dict[Tool, ToolCall] = {}
         """The latest call of each tool that holds values, which any live call may change."""
 
@@ -58,6 +60,9 @@ class Identities:
         """The query of the recorded variant that this call is, or of a new one."""
         index = self._cassette.index
         variants = index.variants.get(query.identity, {})
+        if self._fixed.get(call.tool) is variants:
+            call.matched = variants[""]
+            return query
         if self._is_recording and call.tool.functions:
             call.held = self._capture(call)
             claimed = _claims.setdefault(self._cassette, {}).setdefault(query.identity, {})
@@ -68,6 +73,8 @@ class Identities:
         for name, given in variants.items():
             if not (found := self.differences(call, given)):
                 call.matched = given
+                if not (name or self._is_recording) and given.keys() == {MODULE}:
+                    self._fixed[call.tool] = variants
                 return _as_variant(query, name)
             differing |= found
         if not differing:
