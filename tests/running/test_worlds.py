@@ -52,7 +52,7 @@ def bank(starts, **options):
 
     def setup(task):
         log.append(task.id)
-        state["balance"] = task.metadata["start"]
+        state["balance"] = int(task.metadata["start"])
 
     tasks = [Task(id, "", lambda outcome: True, world="bank", metadata={"start": n}) for id, n in starts.items()]
     options |= {"cassettes": Path("cassettes").absolute(), "setup": setup, "snapshot": lambda task: state}
@@ -72,6 +72,15 @@ def test_one_task_is_given_what_another_recorded():
 def test_a_task_that_starts_elsewhere_is_refused_even_if_all_its_calls_are_known():
     bank({"a": 5})[0].run("record", trials=1)
     with pytest.raises(SandboxError, match=r"(?s)'a' and 'b' share the world 'bank'.*balance.*5.*6"):
+        bank({"a": 5, "b": 6})[0].run("record", trials=1)
+
+
+def test_what_setup_reads_must_be_as_it_was_for_a_checked_task():
+    bank({"a": 5, "b": "5"})[0].run("record", trials=1)
+
+    result = bank({"a": 5, "b": "5", "new": 5, "other": 6})[0].run(trials=1)
+    assert {task.id: task.passed for task in result.tasks} == {"a": 1, "b": 1, "new": 1, "other": 0}
+    with pytest.raises(SandboxError, match="first snapshots differ"):
         bank({"a": 5, "b": 6})[0].run("record", trials=1)
 
 

@@ -17,6 +17,7 @@ lazy from replaybox._cli.evaluation import evaluate
 lazy from replaybox._files import disk_errors
 lazy from replaybox._integrations.llm.keys import dummy_keys, providers_of_trial
 lazy from replaybox._isolation.callers import Unintercepted, caller
+lazy from replaybox._reports.coverage import estimate
 lazy from replaybox._reports.recording import print_kept_cassettes, print_recording
 lazy from replaybox._reports.summary import print_summary, print_unresolved
 lazy from replaybox._reports.terminal import make_console, say
@@ -78,6 +79,8 @@ def record_command(suite: str, **given: Any) -> None:
         print_unresolved(console, run, result)
         print_recording(console, run, evaluation.folder, evaluation.kept_cassettes)
         print_kept_cassettes(console, evaluation.kept_cassettes)
+        if not evaluation.kept_cassettes and (sentence := estimate(run)):
+            say(console, sentence)
     if evaluation.kept_cassettes or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries()):
         raise Exit(3)
 

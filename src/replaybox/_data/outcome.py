@@ -143,6 +143,11 @@ class Outcome(Mapping[str, Any]):
         return MappingProxyType(ChainMap(self._initial.copy_of_local(), tables, self._initial_state))
 
     @cached_property
+    def state(self) -> Any:
+        """`trial.state` as the agent left it, of the type of `Task.state`."""
+        return self._final.local.as_kind_of(self._task.state)
+
+    @cached_property
     def changes(self) -> dict[str, Change]:
         """Each dotted path whose value differs from the start. Files are under `files.<name>`."""
         return {dotted(path): Change(old, new) for path, old, new in self._differences()}
@@ -155,7 +160,10 @@ class Outcome(Mapping[str, Any]):
     def _differences(self, other: Outcome | None = None) -> list[tuple[Path, Any, Any]]:
         """How the final state differs from the start, or from another outcome of the same task."""
         state, files = (self._initial_state, self._initial.files) if other is None else (other._state, other.files)
-        found = [*differences(state, self._state), *differences(files, self._final.files, ("files",))]
+        final, within, local = self._state, [], (self._initial if other is None else other._final).local
+        if local.object is not None:  # Its parts may refer back to it, which only the original can show.
+            state, final, within = state | local.values, final | self._final.local.values, [id(local.object)]
+        found = [*differences(state, final, (), tuple(within)), *differences(files, self._final.files, ("files",))]
         if (database := self._final.database) is not None:
             theirs = None if other is None else other._final.database
             found += (database.at_start() if theirs is None else theirs).differences(database)
@@ -190,7 +198,7 @@ class Outcome(Mapping[str, Any]):
 
     def _forget(self) -> None:
         """Hand out new copies of the state from now on."""
-        for name in ("_local", "_state", "_initial_state", "changes", "initial", "task"):
+        for name in ("_local", "_state", "_initial_state", "changes", "initial", "state", "task"):
             vars(self).pop(name, None)
 
     @property

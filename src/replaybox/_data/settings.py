@@ -28,6 +28,8 @@ from replaybox._validation import Names, Timestamp, invalid
 Mode = Literal["replay", "record", "record-reads", "live"]
 MODES: tuple[Mode, ...] = ("replay", "record", "record-reads", "live")
 RECORDING: tuple[Mode, ...] = ("record", "record-reads")
+EVERY_LOCAL_TOOL = "*"
+"""In `mcp`, stands for every tool of a server that is started on `trial.dir`."""
 
 
 def _parse_clock(value: object) -> object:
@@ -101,6 +103,8 @@ class Settings(BaseModel):
     def _parse_mcp(cls, value: Any) -> Any:
         if not isinstance(value, Mapping):
             return value
+        if value.get(EVERY_LOCAL_TOOL, only := {"always_run": True}) != only:
+            raise ValueError(f"'*' is every tool of a server on trial.dir, and takes only {only}. Name the others")
         return {name: parse_options(options, f"mcp[{name!r}]") for name, options in value.items()}
 
     @field_validator("allow", mode="before")

@@ -17,3 +17,5 @@ class Stop(msgspec.Struct, frozen=True, omit_defaults=True):
     """The edit to the suite that would have avoided it. Trials that share one have the same text."""
     recordable: bool = False
     """Whether going live would get past it."""
+    private_copy: str = ""
+    """The edit that would give the tool which missed a private copy to work on."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, field_validator
@@ -30,8 +31,9 @@ def check_name(name: str) -> str:
 
 
 def check_state(state: Any) -> Any:
-    if state is not None and not isinstance(state, Mapping):
-        raise ValueError(f"must be a mapping, not {type(state).__name__}")
+    # A copy of one of these is the thing itself, so it could hold no trial's own changes.
+    if isinstance(state, str | bytes | int | float | os.PathLike | type | FunctionType | ModuleType):
+        raise ValueError(f"must be a mapping or an object that can be deep-copied, not a {type(state).__name__}")
     return state
 
 
@@ -75,7 +77,7 @@ class Task(BaseModel):
         world: str | None = None,
         trials: int | None = None,
         clock: str | datetime | None = None,
-        state: Mapping[str, Any] | None = None,
+        state: Any = None,
         files: str | os.PathLike[str] | Mapping[str, str | bytes | Path] | None = None,
         database: Postgres | None = None,
         metadata: Mapping[str, Any] | None = None,

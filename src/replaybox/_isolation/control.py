@@ -6,6 +6,8 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
+from msgspec.structs import replace
+
 from replaybox._data.settings import Mode, Settings
 from replaybox._data.stops import Cause, Stop
 from replaybox._errors import SandboxError, TrialStopped
@@ -75,7 +77,7 @@ class TrialControl:
         """The first reason stands: later ones follow from it."""
         with self.lock:
             if self.running and self.stopped is None:
-                self.stopped = Stop(stop.cause, self.secrets.conceal(stop.message), stop.advice, stop.recordable)
+                self.stopped = replace(stop, message=self.secrets.conceal(stop.message))
 
     def fail(self, error: SandboxError) -> NoReturn:
         self.note_fault(error)

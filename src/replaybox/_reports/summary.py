@@ -12,6 +12,7 @@ from rich.console import Console
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command, resume_command, run_argument
 from replaybox._reports.comparison import print_comparison
+from replaybox._reports.coverage import ways_to_decide
 from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import between, count, on_simulators, scores_header, scores_row, span
 from replaybox._reports.ordering import failures_by_blame, worst_first
@@ -111,6 +112,8 @@ def print_unresolved(console: Console, run: Run, result: Result, scores_file: Pa
         # Before the command: what is recorded without these edits may conflict once they are made.
         say(console, "Edits that would help, if they are true of your tools:")
         say(console, "".join(f"  {count(amount, 'trial')}: {edit}\n" for edit, amount in advice))
+    if ways := ways_to_decide(trials):
+        say(console, "\n".join(ways))
     if first and first.recordable and result.mode != "live":
         say(console, "The real tool was not called. To record it and finish this trial:")
     else:

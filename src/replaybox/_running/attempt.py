@@ -122,6 +122,7 @@ class Attempt:
         if not (trial.stopped or trial.settings.setup) and trial.cassette and trial.cassette.index.writes:
             record.recordable = False  # The state that a grader missed cannot be had from a backend that has moved on.
         record.used = sorted({entry.fingerprint() for entry in used})
+        record.added = sorted(trial.answering.added.intersection(record.used))
         if earlier and trial.task_context.is_confirming:
             return confirmation(earlier, record, trial.answering.unchecked)
         record.refuted = bool(earlier and earlier.refuted) and record.verdict == "unresolved"
@@ -183,6 +184,9 @@ class Attempt:
             stop.advice,
             stop.recordable,
         )
+        if stop.cause == "miss":
+            record.missed = next((call.tool for call in record.calls if call.source == "miss"), "")
+            record.private_copy = stop.private_copy
         record.reason = headline if stop.cause in ("timeout", "max-calls") else f"{stop.cause}: {headline}"
 
     def _strayed(self) -> str | None:

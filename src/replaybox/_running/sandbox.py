@@ -46,7 +46,7 @@ class Sandbox:
         mode: Mode | None = None,
         fresh: bool = False,
         record_model: bool = False,
-        state: Mapping[str, Any] | None = None,
+        state: Any = None,
         files: str | os.PathLike[str] | Mapping[str, str | bytes | Path] | None = None,
         index: int = 0,
         setup: Callable[[], Any] | None = None,

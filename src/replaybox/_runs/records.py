@@ -45,6 +45,10 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
     stopped_by: Cause = ""
     """The miss, drift or outage that ended a trial which a guard then failed."""
     advice: str = ""
+    missed: str = ""
+    """The tool whose call had no answer."""
+    private_copy: str = ""
+    """The edit that would give that tool a private copy to work on, if one seems to fit."""
     recordable: bool = False
     """Whether `--resume --record` would get past the miss."""
     refuted: bool = False
@@ -84,6 +88,8 @@ class TrialRecord(TrialSummary):
     """The `ignore` option of each tool that was called and has one."""
     used: list[str] = []
     """The fingerprints of the cassette lines that answered."""
+    added: list[str] = []
+    """Those of them that it recorded, and could not have done without."""
 
     @property
     def calls(self) -> list[Call]:
@@ -112,7 +118,17 @@ class TrialRecord(TrialSummary):
     def _pieces(self) -> Iterator[bytes]:
         """All that came from outside, cut so that what trials have in common is checked for secrets only once."""
         yield to_json(
-            [self.reason, self.advice, self.detail, self.notices, self.model, self.grades, self.output, self.exchanges]
+            [
+                self.reason,
+                self.advice,
+                self.missed,
+                self.detail,
+                self.notices,
+                self.model,
+                self.grades,
+                self.output,
+                self.exchanges,
+            ]
         )
         yield to_json([[each.tool, each.encoded_args] if isinstance(each, Call) else each for each in self.transcript])
         yield from (to_json(each.answer) for each in self.transcript if isinstance(each, Call))

@@ -8,11 +8,11 @@ from replaybox._cassette.history import Ledger
 from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
 from replaybox._copies.folder import TrialFolder
+from replaybox._copies.local_state import LocalState
 from replaybox._isolation.control import TrialControl
 from replaybox._trial import misses
 from replaybox._trial.inputs.identity import Identities
 from replaybox._trial.view import Trial, local_world_error
-from replaybox._values import describe
 
 TRIAL_DIR = b"<trial.dir>"
 """Stands in a cassette for the path of a trial's folder."""
@@ -73,4 +73,4 @@ class LocalEffects:
     def _fingerprints(self) -> dict[str, Any]:
         state = self._view._state
         folder = {"trial.dir": self.folder.fingerprint()}
-        return folder if state is None else {**folder, "trial.state": describe(state)}
+        return folder if state is None else {**folder, "trial.state": bytes(LocalState(state).text())}

@@ -72,6 +72,8 @@ class Answering:
         self.answerers = answerers
         self.used: set[Entry] = set()
         """The cassette lines that answered."""
+        self.added: set[str] = set()
+        """The fingerprints of the lines that the trial has recorded."""
         self.notices: list[str] = []
         """What recording did or found that the user should know of."""
         self.backend_failures: list[BaseException] = []
@@ -207,6 +209,7 @@ class _Record(_FromCassette):
             *([ReadsOnlyAnswerer(trial, context, cursor)] if context.only_reads else []),
             self._backend,
         )
+        self.added = self._backend.added
 
     @property
     def new_calls(self) -> int:

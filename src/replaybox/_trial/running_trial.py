@@ -141,12 +141,10 @@ class RunningTrial(TrialControl):
         final = self._state(*self.folder.capture(), self.view._state, at_start=False)
         return initial, final._replace(database=self.view._database.state()) if self.view._database else final
 
-    def _state(
-        self, files: dict[str, str | bytes], tables: Tables, used: dict[str, Any] | None, *, at_start: bool
-    ) -> State:
+    def _state(self, files: dict[str, str | bytes], tables: Tables, used: Any, *, at_start: bool) -> State:
         local = self.task_context.start
         if tables or used is not None:
-            local = LocalState({**tables, **(local.values if used is None else used)})
+            local = LocalState(self.task_context.task.state if used is None else used, tables)
         if self.task_context.snapshot is None:
             return State(NOTHING, local, files)
         if (stubs := self.local_effects.stubbed_writes) and not at_start:

@@ -109,8 +109,9 @@ class TaskContext:
         if self.database:
             self.database.load()
         self.cassette = None if mode == "live" else self._open_cassette(cassette)
-        if self.cassette:
-            self.cassette.neighbours = neighbours
+        if opened := self.cassette:
+            opened.neighbours = neighbours
+            self.fingerprints.members = lambda: opened.index.members
         own, find = [self.cassette] if self.cassette else [], functools.partial(tools.simulator, settings)
         self.checks = checks or Checks(lambda: own, find, settings, secrets)
 

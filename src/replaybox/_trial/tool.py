@@ -62,12 +62,12 @@ class Tool:
         """Arguments that are neither matched nor stored."""
         self.quiet = quiet
         """Protocol chatter: recorded, but outside the transcript and the budget, and never polling."""
-        functions = options.computed(name, parameters and [each for each in parameters if each not in hidden], parts)
+        computed = options.computed(name, parameters and [each for each in parameters if each not in hidden], parts)
         self.rules = Rules(
             read_only=options.read_only is True,
             scope=options.scope_paths,
-            computed=functions.names if functions else (),
-            functions=functions,
+            computed=computed.names if computed else (),
+            functions=computed,
             ignore=options.ignore,
             volatile=options.volatile,
             unordered=options.unordered,

@@ -42,7 +42,7 @@ class Trial:
         self._start = start
         self._folder = folder
         self._transcript = transcript
-        self._state: dict[str, Any] | None = None
+        self._state: Any = None
         self._copying = threading.Lock()
         self._database: TrialDatabase | None = None
 
@@ -70,15 +70,15 @@ class Trial:
         return zlib.crc32(f"{self._task.id}:{self.index}".encode())
 
     @property
-    def state(self) -> dict[str, Any]:
-        """This trial's own copy of `Task.state`. Graders see it, merged over the snapshot."""
+    def state(self) -> Any:
+        """This trial's own copy of `Task.state`. Graders see its keys or attributes, merged over the snapshot."""
         _refuse_in_recorded_tool("uses trial.state")
         with self._copying:
             if self._state is None:
                 try:
-                    self._state = self._start.copy()
+                    self._state = self._start.copy_of_whole()
                 except Exception as error:
-                    problem = f"The task's `state` cannot be copied for each trial ({error}). Use plain data."
+                    problem = f"The task's `state` cannot be copied for each trial ({error}). Keep clients out of it."
                     raise SandboxError(problem) from None
             return self._state
 

@@ -1,10 +1,13 @@
 """Find where two values differ."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from itertools import zip_longest
+from types import SimpleNamespace
 from typing import Any, Final
 
 Path = tuple[Any, ...]
@@ -65,25 +68,38 @@ def _first_value(row: dict[str, Any]) -> str:
     return repr(next(iter(row.values()), None))
 
 
-def differences(before: Any, after: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
+def differences(
+    before: Any, after: Any, path: Path = (), within: tuple[int, ...] = ()
+) -> Iterator[tuple[Path, Any, Any]]:
     """Each innermost `(path, before, after)` that differs. `True` is not `1`, and NaN is NaN."""
-    if type(before) is type(after) and (parts := fields_of(before)) is not None:
-        before, after = parts, fields_of(after)
+    if type(before) is type(after) and type(before).__module__ != "builtins":
+        if before is after or id(before) in within:  # An object may refer back to one that holds it.
+            return
+        parts_of = attributes_of if fields_of(before) is None else fields_of
+        if (parts := parts_of(before)) is not None:
+            before, after, within = parts, parts_of(after) or {}, (*within, id(before))
     # Equality takes True for 1, which a repr does not. Both together cost far less than a walk.
-    if type(before) in (dict, list) and before == after and repr(before) == repr(after):
+    if type(before) in (dict, list) and _are_equal(before, after) and repr(before) == repr(after):
         return
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for key in {**before, **after}:
-            yield from differences(before.get(key, MISSING), after.get(key, MISSING), (*path, key))
+            yield from differences(before.get(key, MISSING), after.get(key, MISSING), (*path, key), within)
     elif isinstance(before, Rows) and isinstance(after, Rows):
         yield from _row_differences(before, after, path)
     elif isinstance(before, list) and isinstance(after, list):
         for position, pair in enumerate(zip_longest(before, after, fillvalue=MISSING)):
-            yield from differences(*pair, (*path, position))
+            yield from differences(*pair, (*path, position), within)
     elif isinstance(before, bool) != isinstance(after, bool) or (
         before != after and (before == before or after == after)
     ):
         yield path, before, after
+
+
+def _are_equal(before: Any, after: Any) -> bool:
+    try:
+        return bool(before == after)
+    except RecursionError:  # Dataclasses that refer to each other.
+        return False
 
 
 def dotted(path: Path) -> str:
@@ -98,3 +114,18 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if is_dataclass(kind):
         return {field.name: getattr(value, field.name, MISSING) for field in fields(kind)}
     return dict(value) if hasattr(kind, "__pydantic_fields__") else None
+
+
+def attributes_of(value: Any, *, despite_equality: bool = False) -> dict[str, Any] | None:
+    """The attributes of a plain object, which would otherwise differ from its own copy."""
+    kind = type(value)
+    if kind is SimpleNamespace:
+        return dict(vars(value))
+    if kind.__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
+        return None
+    is_value = any("__eq__" in vars(each) for each in kind.__mro__[:-1]) and not despite_equality
+    if is_value or isinstance(value, Enum | type | BaseException | list | tuple | set | dict | str | int | float):
+        return None
+    state = object.__getstate__(value)
+    parts = [each for each in (state if isinstance(state, tuple) else (state,)) if isinstance(each, dict)]
+    return {name: item for part in parts for name, item in part.items()} or None

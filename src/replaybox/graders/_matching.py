@@ -16,7 +16,7 @@ from uuid import UUID
 
 from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
-from replaybox._values.diff import MISSING, Path, Rows, dotted, fields_of
+from replaybox._values.diff import MISSING, Path, Rows, attributes_of, dotted, fields_of
 
 type Where = str | Sequence[Any]
 
@@ -35,7 +35,10 @@ def title(path: Path) -> str:
 
 def entries(value: Any) -> Mapping[Any, Any] | None:
     """A mapping itself, or the fields of a model or a dataclass."""
-    return value if isinstance(value, Mapping) else fields_of(value)
+    if isinstance(value, Mapping):
+        return value
+    fields = fields_of(value)
+    return attributes_of(value) if fields is None else fields
 
 
 def child(parent: Any, key: Any) -> tuple[Any, Any]:

@@ -122,7 +122,7 @@ class HttpCall:
         trial = self.trial
         assert trial and self._stream
         problem = f"the stream of {self.request.label} is read further than it was recorded"
-        if not self.tool.rules.read_only:
+        if self.tool.is_write(self.arguments):
             trial.stop("miss", f"{problem}, and its request is a write. Give it a `setup`, or record the task again.")
         try:
             arguments = trial.secrets.reveal(self.arguments)

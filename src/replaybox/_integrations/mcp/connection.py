@@ -16,6 +16,7 @@ from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER, mcp_param_headers, x
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 
 from replaybox._data.options import ToolOptions, parse_options
+from replaybox._data.settings import EVERY_LOCAL_TOOL
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp import from_wrap, spelled_out
 from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
@@ -50,6 +51,7 @@ class _TrialState:
     catalog: Catalog
     name: str
     writes: Writes
+    is_on_trial_dir: bool
     is_new: bool = True
     listings: dict[str, Data] | None = None
     tools: dict[str, tuple[ToolOptions | None, Tool]] = field(default_factory=dict)
@@ -98,7 +100,7 @@ class Connection:
             trial.secrets.add(name, value)
         catalog = Catalog.of(trial)
         name = catalog.name_for(trial, self.server)
-        return _TrialState(trial, catalog, name, Writes(trial, name))
+        return _TrialState(trial, catalog, name, Writes(trial, name), self.server.is_on_trial_dir)
 
     async def _record_handshakes(self, state: _TrialState) -> None:
         """An earlier trial opened this client. A later run may open it in this one, whose cassette then needs them."""
@@ -127,7 +129,7 @@ class Connection:
             sending = self.route.send(state.trial, method, params | own, options)
             return to_answer(method, await unless_throttled(sending, state.trial, is_recorded=tool.recorded))
 
-        tool = _method_tool(state.trial, name)
+        tool = _method_tool(state, name)
         if not tool.quiet:
             async with state.arrival_order:
                 arguments |= await state.writes.note(tool, arguments) | await self._roots()
@@ -245,7 +247,7 @@ def _tool(state: _TrialState, name: str, listing: Data) -> Tool:
     trial, wrapped = state.trial, from_wrap.get().get(name)
     if name in state.tools and state.tools[name][0] is wrapped:
         return state.tools[name][1]
-    given = spelled_out(wrapped) | spelled_out(trial.settings.mcp.get(name))
+    given = _for_every_tool(state) | spelled_out(wrapped) | spelled_out(trial.settings.mcp.get(name))
     options = {"read_only": state.catalog.is_read_only(name)} | given
     parameters = list(listing.get("inputSchema", {}).get("properties") or ()) or None
     try:
@@ -260,11 +262,20 @@ def _tool(state: _TrialState, name: str, listing: Data) -> Tool:
     return tool
 
 
-def _method_tool(trial: RunningTrial, name: str) -> Tool:
-    if name in (*HANDSHAKES, TOOL_LIST):
-        return Tool(name, ToolOptions(read_only=True, scope=()), register=False, quiet=True)
+def _for_every_tool(state: _TrialState) -> Data:
+    return spelled_out(state.trial.settings.mcp.get(EVERY_LOCAL_TOOL)) if state.is_on_trial_dir else {}
+
+
+def _method_tool(state: _TrialState, name: str) -> Tool:
+    trial = state.trial
+    # A server on the trial's own folder is started for its `always_run` tools anyway, and then needs no cassette.
+    is_started = state.is_on_trial_dir and any(each.always_run for each in trial.settings.mcp.values())
+    if name in (*HANDSHAKES, TOOL_LIST) or (is_started and name == TOOL_LIST_AFTER_CHANGE):
+        return Tool(name, ToolOptions(read_only=True, scope=(), always_run=is_started), register=False, quiet=True)
     quiet = name == TOOL_LIST_AFTER_CHANGE
-    options = {"read_only": quiet or name in _READS} | spelled_out(trial.settings.mcp.get(name))
+    options = (
+        {"read_only": quiet or name in _READS} | _for_every_tool(state) | spelled_out(trial.settings.mcp.get(name))
+    )
     return Tool(name, ToolOptions.model_validate(options), register=False, quiet=quiet)
 
 

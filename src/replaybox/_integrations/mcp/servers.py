@@ -54,6 +54,8 @@ class Server:
     """Variables and headers, as `name=value`. Another set of them makes it another server."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     open: Callable[[], Transport] | None = None
+    is_on_trial_dir: bool = field(default=False, kw_only=True)
+    """Whether it is started in the trial's folder, or given a path there."""
     paths: tuple[str, ...] = ()
     """Those of its command line, cut down to what is the same on every machine."""
     folders: tuple[tuple[str, str], ...] = ()
@@ -128,14 +130,20 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
     def connect() -> Transport:
         return stdio_client(server, *args, **kwargs)
 
+    given = [server.command, *server.args, str(server.cwd), *environment.values()]
+    own = str(trial.folder.path) if isinstance(trial, RunningTrial) and trial.folder.created else None
+    is_on_dir = own is not None and any(own in each for each in given)
     if name := environment.get(NAME_VARIABLE):
-        return Server(name, secrets=secrets, open=connect)
+        return Server(name, secrets=secrets, open=connect, is_on_trial_dir=is_on_dir)
     folder = [str(server.cwd)] if server.cwd else []
     paths = [path for path in (*paths, *map(_on_any_machine, local)) if path not in ("", ".")]
     named = [(name, value) for name, value in variables if _is_local(value) and not _OF_THE_RUN.match(f"{name}=")]
     folders = tuple((name, _on_any_machine(value)) for name, value in named if Path(value).is_dir())
     arguments = tuple(word for word in words if not _is_local(word))
-    return Server(program, arguments, (*local, *folder, *settings), choices, secrets, connect, tuple(paths), folders)
+    settings = [*local, *folder, *settings]
+    return Server(
+        program, arguments, tuple(settings), choices, secrets, connect, tuple(paths), folders, is_on_trial_dir=is_on_dir
+    )
 
 
 def http_server(

@@ -15,7 +15,7 @@ from replaybox._trial.answering.reads_only import can_check_start, sent_earlier
 from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.capture import CannotGoOn
 from replaybox._trial.backend.lock import Unavailable
-from replaybox._trial.backend.membership import note_member, other_start
+from replaybox._trial.backend.membership import is_member, note_member, other_start
 from replaybox._trial.backend.recorder import Recorder
 from replaybox._trial.backend.second_samples import SecondSamples
 from replaybox._trial.backend.session import BackendSession
@@ -34,6 +34,8 @@ class BackendAnswerer:
         self, trial: TrialControl, context: TaskContext, cursor: Cursor, session: BackendSession, local: LocalEffects
     ) -> None:
         self.new_calls = 0
+        self.added: set[str] = set()
+        """The new lines, but for repeats of a read, which replay would answer from the first."""
         self._trial = trial
         self._context = context
         self._cursor = cursor
@@ -56,24 +58,26 @@ class BackendAnswerer:
         """Check, once for each task, that it starts in the state that its world's cassette starts in."""
         task, cassette = self._context.task, self._cassette
         is_checked = task.world and self._context.snapshot and not self._context.only_reads
-        if not is_checked or task.id in cassette.index.members:
+        if not is_checked or is_member(self._context):
             return
         await self._session.take(wait)
         cassette.refresh()
-        if task.id in cassette.index.members or self._catch_up.others_writes().total:
+        if is_member(self._context) or self._catch_up.others_writes().total:
             if not self._is_reserved:
                 self._session.give_back()
             return
         try:
-            await self._catch_up.advance(0, SNAPSHOT, wait)
+            with self._context.fingerprints.assuming_same_start():
+                await self._catch_up.advance(0, SNAPSHOT, wait)
         except CannotGoOn as why:
-            for member in cassette.index.members if why.stop.cause == "drift" else ():
+            for member in sorted(cassette.index.members.keys() - {task.id}) if why.stop.cause == "drift" else ():
                 self._trial.fail(other_start(task, member, why.stop))
             self._trial.stop_with(why.stop)
-        note_member(cassette, task)
+        note_member(self._context)
 
     async def start_first_recording(self, wait: Waiter) -> None:
         """See the state before the agent runs, so that a change which goes through no tool shows at the end."""
+        await self.join_world(wait)
         if self._context.snapshot and (self._lacks(START) or not self._cassette.file.header.finished):
             try:
                 await self._catch_up.advance(0, SNAPSHOT, wait)
@@ -155,6 +159,8 @@ class BackendAnswerer:
         else:
             entry, is_new = await self._recorder.record(call, ticket, wait)
         self.new_calls += is_new and not call.tool.quiet
+        if is_new and not (call.unproven or entry.line.repeat):
+            self.added.add(entry.fingerprint())
         with self._trial.lock:
             self._note_polling(call, is_live=is_new and call.unproven is None)
             if (reply := self._cursor.serve(call, entry, "live")) is None:
@@ -192,6 +198,7 @@ class BackendAnswerer:
                 )
             else:
                 await self._recorder.record_snapshot(key, step, position, ticket, wait)
+                self.added.add(self._cassette.index.answers[key].fingerprint())
 
     async def _take_second_samples(self, ticket: Ticket, wait: Waiter) -> list[str]:
         samples = SecondSamples(self._cassette, self._cursor.trail[: ticket.position])

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from replaybox._data.stops import Stop
 from replaybox._isolation.control import TrialControl
 from replaybox._trial import misses
+from replaybox._trial.copy_advice import private_copy_for
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool_call import ToolCall
@@ -21,7 +22,7 @@ class MissAnswerer:
         self._cursor = cursor
 
     def offer(self, call: ToolCall) -> NoReturn:
-        stop = self._explain(call)
+        stop = replace(self._explain(call), private_copy=private_copy_for(*call.tool.functions))
         if call.not_simulated:
             stop = replace(stop, message=f"{stop.message}\n  It was not simulated: {call.not_simulated}.")
         self._trial.stop_with(stop)

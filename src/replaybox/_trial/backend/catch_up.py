@@ -115,7 +115,9 @@ class CatchUp:
     async def _check_start(self, wait: Waiter) -> None:
         self._is_start_checked = True
         live = await self._capture.snapshot(wait)
-        self.checker.renew(START, SNAPSHOT, None, live, self._writes)
+        # A backend that needed a reset and has had none cannot say that the recorded start is out of date.
+        if not (self._context.only_reads and (self._context.settings.setup or self._context.writes_left())):
+            self.checker.renew(START, SNAPSHOT, None, live, self._writes)
         line = Line.of(live, code=self._context.fingerprints.stamp(None))
         self._require_same(store(self._cassette, START, None, line), SNAPSHOT, live)
 

@@ -1,15 +1,22 @@
 """Note in a world's cassette which tasks have been seen to start in its state."""
 
-from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.lines import Line
 from replaybox._data.stops import Stop
 from replaybox._data.task import Task
 from replaybox._errors import SandboxError, how_to
+from replaybox._trial.task_context import TaskContext
 
 
-def note_member(cassette: Cassette, task: Task) -> None:
-    with cassette.writing():
-        cassette.append([Line(member=task.id)])
+def is_member(context: TaskContext) -> bool:
+    """Whether the task has been checked, and still gives `setup` what it gave then."""
+    note = context.fingerprints.members().get(context.task.id)
+    return note is not None and not context.fingerprints.unlike(note)
+
+
+def note_member(context: TaskContext) -> None:
+    assert context.cassette
+    with context.cassette.writing():
+        context.cassette.append([Line(member=context.task.id, code=context.fingerprints.stamp_of_start() or None)])
 
 
 def other_start(task: Task, member: str, drift: Stop) -> SandboxError:

@@ -1,10 +1,12 @@
 """Say which code, and which parts of the task, gave an answer, and whether any of them has changed since."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
-from replaybox._cassette.lines import EARLIER_WRITE, Stamp
+from replaybox._cassette.lines import EARLIER_WRITE, Line, Stamp
 from replaybox._data.settings import Settings
 from replaybox._data.task import Task
 from replaybox._redaction.names import Rule, rule_for_variable
@@ -28,6 +30,11 @@ class Fingerprints:
         self._reads: defaultdict[str, set[str]] = defaultdict(set)
         self._of_tools: WeakKeyDictionary[Tool, Stamp] = WeakKeyDictionary()
         self._of_task: Stamp = {}
+        self.members: Callable[[], Mapping[str, Line]] = dict
+        """The notes of the tasks that were seen to start in the cassette's first state."""
+        # What `setup` reads differs between the tasks of a world, so it goes on their notes and not on shared answers.
+        self._readers = () if task.world and settings.snapshot else ("setup",)
+        self._is_start_known = bool(self._readers)
 
     def task_for(self, reader: str) -> Task:
         """The task to hand to `setup`, `snapshot` or the tool of this name."""
@@ -37,11 +44,16 @@ class Fingerprints:
         """For an answer that the backend has just given."""
         if tool and tool.quiet:
             return None
-        reads = (name for reader in ("setup", tool.name if tool else "snapshot") for name in self._read_by(reader))
+        reads = (
+            name for reader in (*self._readers, tool.name if tool else "snapshot") for name in self._read_by(reader)
+        )
         return self._of_code(tool) | {name: self._digest_in_task(name) for name in reads} or None
 
     def changes(self, stamp: Stamp | None, tool: Tool | None) -> list[str]:
         """What is no longer as it was, in words. What cannot be seen today, such as a missing `setup`, is let pass."""
+        return self._changes(stamp, tool) + ([] if self._is_start_known else self._changes_of_start())
+
+    def _changes(self, stamp: Stamp | None, tool: Tool | None) -> list[str]:
         found: list[str] = []
         if stamp == self._of_code(tool):
             return found
@@ -50,6 +62,28 @@ class Fingerprints:
             # Digests of compiled code can be compared only under the Python that they name.
             if name == EARLIER_WRITE or (now != then and now.rpartition(":")[0] == then.rpartition(":")[0]):
                 found.append(f"the code of {tool.name}" if tool and name == "tool" else _subject(name))
+        return found
+
+    def stamp_of_start(self) -> Stamp:
+        """The code that gives the first snapshot, and what `setup` has read of the task."""
+        return self._of_snapshot | {name: self._digest_in_task(name) for name in self._read_by("setup")}
+
+    def unlike(self, member: Line) -> list[str]:
+        """What is not as it was when that member of the world was checked."""
+        return self._changes(member.code, None)
+
+    @contextmanager
+    def assuming_same_start(self) -> Iterator[None]:
+        """While a task is being checked. Its first snapshot must not replace the world's as it would a stale one."""
+        self._is_start_known = True
+        try:
+            yield
+        finally:
+            self._is_start_known = False
+
+    def _changes_of_start(self) -> list[str]:
+        found = min(map(self.unlike, list(self.members().values())), key=len, default=[])
+        self._is_start_known = not found and bool(self.members())
         return found
 
     def search(self, *functions: object, tool: Tool | None = None) -> Search:
