@@ -20,6 +20,8 @@ Invoke = Callable[[Arguments], Any]
 
 STREAM = "stream"
 """The incidental field that marks an answer whose body is in lines of its own."""
+STREAM_PART = "http-stream"
+"""The tool of those lines."""
 
 _registry: dict[str, dict[str, Tool]] = {}
 

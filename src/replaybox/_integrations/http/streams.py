@@ -22,14 +22,14 @@ from replaybox._isolation.patches import Patch
 from replaybox._isolation.waiting import BLOCKING, Waiter, run_blocking
 from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.running_trial import RunningTrial
-from replaybox._trial.tool import Tool
+from replaybox._trial.tool import STREAM_PART, Tool
 
 GRACE = 0.2
 """A body that ends within these seconds is stored whole."""
 _PATIENCE = 5
 """The seconds for which a stream that is opened again may take to repeat a part."""
 _LARGEST_PART = 1 << 20
-_PART = Tool("http-stream", ToolOptions(read_only=True), quiet=True, register=False)
+_PART = Tool(STREAM_PART, ToolOptions(read_only=True), quiet=True, register=False)
 _EVENTS = re.compile(r"text/event-stream", re.IGNORECASE)
 _LINES = re.compile(r"application/(x-)?(ndjson|jsonl|json-seq|stream\+json)", re.IGNORECASE)
 _MEDIA = re.compile(r"application/octet-stream|audio/|video/|multipart/x-mixed-replace", re.IGNORECASE)

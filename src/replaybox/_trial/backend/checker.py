@@ -21,7 +21,7 @@ from replaybox._trial import advice, misses
 from replaybox._trial.backend.capture import CannotGoOn, Capture, Captured
 from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.task_context import CannotCall, TaskContext
-from replaybox._trial.tool import STREAM, Arguments, Tool
+from replaybox._trial.tool import STREAM, STREAM_PART, Arguments, Tool
 from replaybox._trial.tool_call import ToolCall, encode_arguments
 from replaybox._values import Json, decode
 
@@ -52,6 +52,8 @@ class Checker:
     def rebuild(self, entry: Entry) -> ToolCall:
         """A stored call that can be made without the trial that made it. Raises `CannotCall` if there is none."""
         query, context = entry.query, self._context
+        if query.tool == STREAM_PART:
+            raise CannotCall("it is part of a stream, which `sandbox confirm` can check")
         tool, invoke = context.tools.callable(context.settings, query, self._cassette.recorded_rules.get(query.tool))
         if not tool.recorded:
             raise CannotCall(f"{tool.name} is now {'a stub' if tool.is_stub else 'always_run'}, and is not replayed")
