@@ -146,6 +146,18 @@ def test_ignore_still_refuses_a_name_that_the_tool_does_not_have():
         in_a_closure("alice", ignore=["usr"])
 
 
+def test_a_key_counts_unless_it_looks_like_a_secret(cassette):
+    def lookup(key, name):
+        return tool(lambda: len(key), name=name, read_only=True)
+
+    ask(cassette, "record", lookup("orders", "row"))
+    ask(cassette, "record", lookup("q8Zr41LmT0xW7bN2cV9sK3", "signed"))
+
+    assert ask(cassette, "replay", lookup("none", "signed")) == 22
+    with pytest.raises(CassetteMiss, match="`key` is 'users'"):
+        ask(cassette, "replay", lookup("users", "row"))
+
+
 def test_a_held_value_is_not_written_to_the_cassette(cassette):
     pin = "correct horse"
     ask(cassette, "record", tool(lambda: len(pin), name="length"))

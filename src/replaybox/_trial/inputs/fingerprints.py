@@ -30,6 +30,8 @@ class Fingerprints:
         self._reads: defaultdict[str, set[str]] = defaultdict(set)
         self._of_tools: WeakKeyDictionary[Tool, Stamp] = WeakKeyDictionary()
         self._of_task: Stamp = {}
+        self._latest_unchanged: tuple[Tool | None, Stamp | None] = None, None
+        self._changed: WeakKeyDictionary[Tool, set[str]] = WeakKeyDictionary()
         self.members: Callable[[], Mapping[str, Line]] = dict
         """The notes of the tasks that were seen to start in the cassette's first state."""
         # What `setup` reads differs between the tasks of a world, so it goes on their notes and not on shared answers.
@@ -55,13 +57,15 @@ class Fingerprints:
 
     def _changes(self, stamp: Stamp | None, tool: Tool | None) -> list[str]:
         found: list[str] = []
-        if stamp == self._of_code(tool):
+        if (tool, stamp) == self._latest_unchanged:
             return found
         for name, then in (stamp or {}).items():
             now = self._digest_in_task(name) if name.startswith(_TASK) else self._of_code(tool).get(name, then)
             # Digests of compiled code can be compared only under the Python that they name.
             if name == EARLIER_WRITE or (now != then and now.rpartition(":")[0] == then.rpartition(":")[0]):
                 found.append(f"the code of {tool.name}" if tool and name == "tool" else _subject(name))
+        if not found:
+            self._latest_unchanged = tool, stamp
         return found
 
     def stamp_of_start(self) -> Stamp:
@@ -91,15 +95,22 @@ class Fingerprints:
         reach = reach_of(*functions)
         hooks = (self._settings.setup, self._settings.snapshot)
         of_hooks = reach_of(*hooks)
-        others = (reach_of(*each.functions).changed for each in (tools_beside(tool) if tool else ()))
+        others = self._changed_beside(tool) if tool else ()
         objects = [each for hook in hooks for each in holdings(hook).values()]
         objects += [namespace.get(name) for namespace, name in of_hooks.globals]
-        return Search(reach, reach.changed.union(of_hooks.changed, *others), set(map(id, objects)), self._is_secret)
+        return Search(reach, reach.changed.union(of_hooks.changed, others), set(map(id, objects)), self._is_secret)
+
+    def _changed_beside(self, tool: Tool) -> set[str]:
+        if tool not in self._changed:
+            self._changed[tool] = {name for each in tools_beside(tool) for name in reach_of(*each.functions).changed}
+        return self._changed[tool]
 
     def _is_secret(self, name: str, value: object) -> bool:
         # Replay runs with other keys, or with none.
-        given = {name: value} if isinstance(value, str) else {}
-        return bool(self._secrets.conceal(given) != given) or rule_for_variable(name) >= Rule.PERHAPS
+        rule = rule_for_variable(name)
+        # A `key` may as well select a row, so there the value decides, as it does for a `token`.
+        given = {"token" if rule is Rule.PERHAPS else name: value} if isinstance(value, str) else {}
+        return rule >= Rule.SECRET or bool(self._secrets.conceal(given) != given)
 
     def _read_by(self, reader: str) -> list[str]:
         return [_TASK + name for name in names_read(self._reads[reader])]
