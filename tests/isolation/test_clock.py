@@ -280,3 +280,63 @@ def test_the_time_as_text_is_frozen_too(cassette):
     with Sandbox(cassette, mode="record", clock="2020-01-01T09:00:00Z"):
         assert time.ctime() == time.asctime() == "Wed Jan  1 09:00:00 2020"
         assert time.ctime(0) == "Thu Jan  1 00:00:00 1970"
+
+
+def read_in_a_thread(read):
+    seen = []
+    thread = threading.Thread(target=lambda: seen.append(read()))
+    thread.start()
+    thread.join()
+    return seen[0]
+
+
+def test_a_plain_thread_sees_its_trials_clock_until_the_trial_ends(pinned):
+    over, late = threading.Event(), []
+    outliving = threading.Thread(target=lambda: (over.wait(60), late.append(now())))
+
+    with pinned():
+        assert read_in_a_thread(lambda: read_in_a_thread(now)) == INSTANT
+        assert tool(read_only=True, name="look")(lambda: read_in_a_thread(now))() == INSTANT
+        with real_time():
+            assert is_real(read_in_a_thread(now))
+        outliving.start()
+    with pinned(INSTANT + dt.timedelta(days=1)):
+        over.set()
+        outliving.join()
+
+    assert is_real(late[0])
+
+
+BOOKINGS = """
+import datetime as dt
+from typing import Annotated
+import pydantic
+
+class Stay(pydantic.BaseModel):
+    arrival: pydantic.FutureDate | None = None
+    paid: Annotated[dt.datetime, pydantic.PastDatetime()] | None = None
+
+class Booking(pydantic.BaseModel):
+    stays: list[Stay]
+
+def errors(**stay):
+    try:
+        Booking(stays=[stay])
+    except pydantic.ValidationError as error:
+        return [each["type"] for each in error.errors()]
+
+schema = Booking.model_json_schema()
+from replaybox import Sandbox
+with Sandbox("c.jsonl", clock="2020-07-01T23:30:00Z", timezone="Asia/Tokyo"):
+    assert errors(arrival="2020-07-03", paid="2020-07-02T08:29") is None
+    assert errors(arrival="2020-07-02", paid="2020-07-01T23:31Z") == ["date_future", "datetime_past"]
+    assert pydantic.TypeAdapter(pydantic.FutureDatetime).validate_python("2020-07-02T00:00Z")
+assert errors(arrival="2020-07-03", paid="2020-07-03T00:00Z") == ["date_future"]
+assert Booking.model_json_schema() == schema
+"""
+
+
+def test_pydantics_past_and_future_follow_the_trial_also_in_models_older_than_the_sandbox(project):
+    done = subprocess.run([sys.executable, project.write("bookings.py", BOOKINGS)], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr

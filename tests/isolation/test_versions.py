@@ -45,7 +45,7 @@ def test_a_release_that_cannot_be_patched_is_refused_only_when_the_agent_uses_it
     program = f"""
         from {name} import {client}
         client = {client}()
-        look = tool(read_only=True)(lambda: client.get())
+        look = tool(read_only=True, name="look")(lambda: client.get())
 
         with Sandbox("c.jsonl", mode="record"):
             assert look() == "sent"
@@ -122,7 +122,7 @@ def test_the_agents_own_mistakes_and_a_tools_errors_stay_theirs(cassette, url):
 
     for mode in ("record", "replay"):
         with Sandbox(cassette, mode=mode), httpx.Client(trust_env=False) as client:
-            for mistake in (client.send, find, lambda: client.get(url, json=object()), lambda: open(None)):  # noqa: PTH123
+            for mistake in (client.send, find, lambda: client.get(url, json=object()), lambda: open(None)):  # noqa: PTH123, SIM115
                 with pytest.raises(TypeError):
                     mistake()
             with pytest.raises(KeyError):
@@ -134,6 +134,8 @@ def test_every_patched_library_has_a_range_which_the_docs_give(cassette):
         patched = {library.module for library in patches.registry.values()}
     page = (Path(__file__).parents[2] / "docs/versions.md").read_text()
 
-    assert {name for name in patched if not range_of(name) and name.split(".")[0] not in sys.stdlib_module_names} == set()
+    assert {
+        name for name in patched if not range_of(name) and name.split(".")[0] not in sys.stdlib_module_names
+    } == set()
     rows = set(re.findall(r"^\| (\S+) \| (\S+) \| (\S+) \|", page, re.MULTILINE))
     assert set(TESTED.values()) <= rows

@@ -449,3 +449,41 @@ def test_an_async_unittest_runs_in_its_trial_and_an_exit_is_one_failed_trial(pro
 
     assert project.run() == {"TestAsync::test_method": "passed", "test_exit": "passed"}
     assert "3/4 passed" in project.output
+
+
+def declare_markers(project, *lines):
+    (project.root / "pyproject.toml").write_text(f"[tool.pytest.ini_options]\nmarkers = {list(lines)}\n")
+
+
+def test_a_projects_own_markers_of_the_same_names_are_left_alone(project):
+    declare_markers(project, "sandbox(region): needs the payment sandbox", "trials: about free trials")
+    project.write("""
+        @pytest.mark.sandbox
+        def test_bare(): price("mug")
+
+        @pytest.mark.sandbox("eu", account="test")
+        @pytest.mark.trials(3)
+        def test_with_arguments(): price("mug")
+
+        @pytest.mark.sandbox("eu")
+        def test_with_the_fixture(sandbox): price("mug")
+    """)
+
+    assert set(project.run().values()) == {"passed"}
+    assert (project.log, project.cassettes) == (["live"] * 3, {"test_shop/test_with_the_fixture.jsonl"})
+
+
+def test_a_project_that_declares_our_marker_keeps_its_sandboxes(project):
+    project.write("""
+        @pytest.mark.sandbox
+        def test_recorded(): price("mug")
+
+        @pytest.mark.sandbox(timezone="Asia/Tokyo")
+        def test_with_options(): price("mug")
+    """)
+    declare_markers(project, "sandbox: see replaybox")
+    project.run("-k", "recorded")
+    declare_markers(project, "sandbox: replays the tools")
+
+    assert set(project.run().values()) == {"passed"}
+    assert (project.log, len(project.cassettes)) == (["live"], 2)

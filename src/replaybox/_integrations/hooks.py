@@ -10,7 +10,7 @@ from replaybox._integrations import http, mcp
 from replaybox._integrations.http import attempts
 from replaybox._integrations.http.endpoints import endpoints_of, rekey
 from replaybox._integrations.unrecorded import processes, sqlite_writes
-from replaybox._isolation import deadlines, network, patches, spawning, written_files
+from replaybox._isolation import deadlines, network, patches, pydantic_dates, spawning, written_files
 from replaybox._isolation.clock import zone
 from replaybox._trial.simulation.simulator import Simulator
 from replaybox._trial.task_context import CannotCall, RecordedTools
@@ -39,6 +39,7 @@ def _install() -> None:
     mcp.install()
     attempts.install()
     deadlines.install()
+    pydantic_dates.install()
     written_files.install()
 
 

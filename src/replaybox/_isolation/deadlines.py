@@ -28,7 +28,7 @@ type _Place = tuple[tuple[CodeType, int], ...]
 
 
 def install() -> None:
-    patches.register("time", "3.15", lambda time: [Patch(time, "sleep", _sleep)])
+    patches.register("time", lambda time: [Patch(time, "sleep", _sleep)])
 
 
 @contextmanager

@@ -68,6 +68,19 @@ def _active_setting() -> ClockSetting | None:
     return found
 
 
+def at_this_time(run: Callable[[], None]) -> Callable[[], None]:
+    """`run`, which reads this context's frozen clock in another thread too, for as long as that clock is set."""
+    found, waited = _active_setting(), time_waited.get()
+    if found is None or found.nanoseconds is None:
+        return run
+
+    def run_frozen() -> None:
+        with setting.set(found), time_waited.set(waited):
+            run()
+
+    return run_frozen
+
+
 def _state_of(freeze: Any) -> tuple[Any, object]:
     if hasattr(freeze, "step_width"):  # freezegun's auto-tick moves at every reading.
         return freeze, None
@@ -163,9 +176,9 @@ def _zone_changers() -> list[Any]:
 @cache
 def install() -> None:
     """Patch both libraries as soon as anybody imports them. They behave as ever where there is no `setting`."""
-    patches.register("time", "3.15", _time_patches)
-    patches.register("time_machine", "3.6", _time_machine_patches)
-    patches.register("freezegun.api", "1.5", _freezegun_patches)
+    patches.register("time", _time_patches)
+    patches.register("time_machine", _time_machine_patches)
+    patches.register("freezegun.api", _freezegun_patches)
 
 
 def _time_patches(_: Any) -> Iterator[Patch]:

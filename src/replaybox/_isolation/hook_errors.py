@@ -15,8 +15,12 @@ MISFITS = (AttributeError, ImportError, LookupError, NameError, TypeError)
 """What code raises when a library is not as it expects."""
 
 # The other modules read the agent's own arguments, and fail on bad ones as the function that they wrap would.
-_HOOKS = ("http", "llm", "mcp", "frameworks")
-_OWN_WORK = (*(f"replaybox._integrations.{name}" for name in _HOOKS), "replaybox._cassette", "replaybox._redaction")
+_OWN_WORK = (
+    *(f"replaybox._integrations.{name}" for name in ("frameworks", "http", "llm", "mcp")),
+    *(f"replaybox._trial.{name}" for name in ("answering", "backend", "cursor", "misses", "running_trial")),
+    "replaybox._cassette",
+    "replaybox._redaction",
+)
 _READS_ARGUMENTS = "replaybox._integrations.http.clients.vcr_stubs"
 # An error that is raised on purpose is a replayed or imitated one. A call with `*args` hands on the agent's own.
 _ON_PURPOSE = {dis.opmap[name] for name in ("RAISE_VARARGS", "RERAISE", "CALL_FUNCTION_EX")}
@@ -61,9 +65,8 @@ def explained(error: BaseException) -> SandboxError:
 
 
 def cannot_sandbox(tested: TestedRange, error: BaseException) -> SandboxError:
-    return SandboxError(
-        f"This release of {tested.distribution} cannot be sandboxed ({type(error).__name__}: {error}). {tested.advice()}"
-    )
+    problem = f"This release of {tested.distribution} cannot be sandboxed ({type(error).__name__}: {error})."
+    return SandboxError(f"{problem} {tested.advice()}")
 
 
 def refuse(tested: TestedRange, error: BaseException, original: Callable[..., Any], /, *args: Any, **named: Any) -> Any:

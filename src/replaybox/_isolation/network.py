@@ -45,13 +45,13 @@ class unintercepted:
 
 
 def install() -> None:
-    patches.register("socket", "3.15", _socket_patches)
-    patches.register("ssl", "3.15", lambda ssl: _guards(ssl.SSLSocket, "send write", _blocking_peer))
-    patches.register("asyncio", "3.15", _asyncio_patches)
-    patches.register("uvloop", "0.24", _uvloop_patches)
-    patches.register("psycopg", "3.3", _psycopg_patches)
-    patches.register("psycopg2", "2.9", _psycopg2_patches)
-    patches.register("sqlalchemy", "2.1", _sqlalchemy_patches)
+    patches.register("socket", _socket_patches)
+    patches.register("ssl", lambda ssl: _guards(ssl.SSLSocket, "send write", _blocking_peer))
+    patches.register("asyncio", _asyncio_patches)
+    patches.register("uvloop", _uvloop_patches)
+    patches.register("psycopg", _psycopg_patches)
+    patches.register("psycopg2", _psycopg2_patches)
+    patches.register("sqlalchemy", _sqlalchemy_patches)
 
 
 def check_connection(host: str, port: int) -> None:

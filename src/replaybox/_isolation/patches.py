@@ -3,6 +3,8 @@
 A module `register`s a function that lists its `Patch`es for one library. They are applied while a `Hold` exists, and
 undone when the last one is gone. A wrapper must do nothing outside a sandbox, because somebody may have kept a
 reference to it. It must also be harmless when it runs twice, because another library may have wrapped it in between.
+
+A release that lacks what is to be patched gets no patch at all. A trial that uses it is refused, with the tested range.
 """
 
 import gc
@@ -10,16 +12,19 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from types import FunctionType, MethodDescriptorType
 from typing import Any
 lazy import ctypes
 lazy from pkgutil import resolve_name
 
 lazy import wrapt
+
+from replaybox._isolation import hook_errors
+from replaybox._isolation.versions import range_of
 
 _IMMUTABLE_TYPE = 1 << 8
 _INHERITED: Any = object()
@@ -37,6 +42,11 @@ class Patch:
     """Why it cannot be undone. Without a reason it is undone."""
     _swaps: list[tuple[Any, Any]] = field(default_factory=list, init=False, repr=False)
     """Each value that was found there, with its replacement. Another library may put any of them back."""
+
+    def probe(self) -> None:
+        """Raise if there is nothing to patch."""
+        if self.name not in self.owner.__dict__:
+            inspect.getattr_static(self.owner, self.name)
 
     def apply(self) -> None:
         current = self.owner.__dict__.get(self.name, _INHERITED)
@@ -64,8 +74,6 @@ class Library:
     """An entry of the registry: a module of another library, and its patches once it has been imported."""
 
     module: str
-    versions: str
-    """The releases whose internals the patches were written for."""
     patches: list[Patch] = field(default_factory=list)
 
 
@@ -77,14 +85,15 @@ _holds = 0
 _lock = threading.RLock()  # The garbage collector may release a hold in the middle of anything.
 
 
-def register(module: str, versions: str, list_patches: ListPatches | str) -> None:
+def register(module: str, list_patches: ListPatches | str) -> None:
     """Patch `module` as soon as anybody has imported it. Registering the same function again does nothing.
 
     `list_patches` is given the module. Name it as "package.module:function" if importing it must wait until then.
+    A library outside the standard one also needs its row in `versions`.
     """
 
     def on_import(imported: Any) -> None:
-        library.patches += (resolve_name(list_patches) if isinstance(list_patches, str) else list_patches)(imported)
+        library.patches += _probed(module, imported, list_patches)
         with _lock:
             for patch in library.patches:
                 if not patch.stays_because:
@@ -92,9 +101,34 @@ def register(module: str, versions: str, list_patches: ListPatches | str) -> Non
                 if patch.stays_because or _holds:
                     patch.apply()
 
-    library = Library(module, versions)
+    library = Library(module)
     if registry.setdefault((module, list_patches), library) is library:
         wrapt.register_post_import_hook(on_import, module)
+
+
+def _probed(module: str, imported: Any, list_patches: ListPatches | str) -> list[Patch]:
+    try:
+        found = list((resolve_name(list_patches) if isinstance(list_patches, str) else list_patches)(imported))
+        for patch in found:
+            patch.probe()
+    except hook_errors.MISFITS as error:
+        if (tested := range_of(module)) is None:
+            raise
+        refuse = partial(hook_errors.refuse, tested, error.with_traceback(None))
+        return [Patch(owner, name, refuse) for owner, name in _entry_points(imported, module.partition(".")[0])]
+    return found
+
+
+def _entry_points(module: Any, package: str) -> Iterator[tuple[Any, str]]:
+    """The public functions of a module, and the public methods of its classes."""
+
+    def is_own(member: Any, kind: type) -> bool:
+        return issubclass(type(member), kind) and str(member.__module__).partition(".")[0] == package
+
+    for owner in {module, *(member for member in vars(module).values() if is_own(member, type))}:
+        for name in dir(owner):
+            if name[0] != "_" and is_own(inspect.getattr_static(owner, name, None), FunctionType):
+                yield owner, name
 
 
 class Hold:
@@ -162,8 +196,21 @@ def _replacement(original: Any, wrapper: Callable[..., Any]) -> Any:
 
     @wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
+        try:
+            return wrapper(original, *args, **kwargs)
+        except hook_errors.MISFITS as error:
+            hook_errors.stop_if_ours(error)
+            raise
 
+    async def patched_async(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await wrapper(original, *args, **kwargs)
+        except hook_errors.MISFITS as error:
+            hook_errors.stop_if_ours(error)
+            raise
+
+    if inspect.iscoroutinefunction(wrapper):
+        return wraps(original)(patched_async)
     return inspect.markcoroutinefunction(patched) if inspect.iscoroutinefunction(original) else patched
 
 

@@ -59,7 +59,7 @@ def _stale(models: list[Any]) -> list[Any]:
     return [model for model in models if "'now_op'" in repr(model.__pydantic_core_schema__)]
 
 
-def _subclasses(cls: type) -> Iterator[Any]:
+def _subclasses(cls: Any) -> Iterator[Any]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

@@ -14,7 +14,7 @@ from typing import Any
 lazy from multiprocessing.pool import ThreadPool
 
 from replaybox._data.settings import Settings
-from replaybox._isolation import patches
+from replaybox._isolation import freezing, patches
 from replaybox._isolation.always_running import always_running, always_running_for
 from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
 from replaybox._isolation.patches import Patch
@@ -87,9 +87,9 @@ def install() -> None:
         def list_patches(imported: Any) -> list[Patch]:
             return [Patch(getattr(imported, owner), name, wrapper, stays_because) for name in names.split()]
 
-        patches.register(module, "3.15", list_patches)
+        patches.register(module, list_patches)
 
-    patches.register("os", "3.15", lambda os: [Patch(os, "system", _run_shell)])
+    patches.register("os", lambda os: [Patch(os, "system", _run_shell)])
     register("threading", "Thread", "start", _start_thread)
     register("subprocess", "Popen", "__init__", _open_subprocess)
     register("concurrent.futures.thread", "ThreadPoolExecutor", "submit", _submit_to_thread)
@@ -112,6 +112,9 @@ def _start_thread(start: Callable[..., None], thread: Any) -> None:
     here = caller.get()
     if thread.ident is None and (here is not None or patches.hold.get()):
         run = always_running(always_running_for.get())(thread.run)
+        # What `setup` starts, such as a server, may go on to serve trials whose clocks differ.
+        if here is not None and (not isinstance(here, Unintercepted) or here.live_call):
+            run = freezing.at_this_time(run)
         thread.run = partial(_run_thread, thread, run, _inherited(here), patches.Hold())
     start(thread)
 

@@ -20,9 +20,9 @@ _LONGEST_PATH = 1024
 
 
 def install() -> None:
-    patches.register("builtins", "3.15", lambda builtins: [Patch(builtins, "open", _open)])
-    patches.register("io", "3.15", lambda io: [Patch(io, "open", _open)])
-    patches.register("os", "3.15", lambda os: [Patch(os, name, _move) for name in ("rename", "replace")])
+    patches.register("builtins", lambda builtins: [Patch(builtins, "open", _open)])
+    patches.register("io", lambda io: [Patch(io, "open", _open)])
+    patches.register("os", lambda os: [Patch(os, name, _move) for name in ("rename", "replace")])
 
 
 @contextmanager

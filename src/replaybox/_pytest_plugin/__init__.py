@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from replaybox._pytest_plugin.markers import HELP, own_markers
+
 if TYPE_CHECKING:
     from replaybox._running.sandbox import Sandbox
 
@@ -25,10 +27,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "sandbox(path=None, **options): run the test in a Sandbox with these options.")
-    config.addinivalue_line(
-        "markers", "trials(n, k=None, min_pass_k=None): run the test n times, each in a fresh sandbox; report pass^k."
-    )
+    for line in HELP.values():
+        config.addinivalue_line("markers", line)
     mode = config.getoption("sandbox_mode")
     if config.getoption("sandbox_fresh") and mode not in (None, "record", "record-reads"):
         raise pytest.UsageError(f"--sandbox-fresh records, so it cannot go with --sandbox-mode={mode}. Drop one.")
@@ -51,7 +51,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        marked = item.get_closest_marker("sandbox") or item.get_closest_marker("trials")
+        marked = own_markers(item, "sandbox") or own_markers(item, "trials")
         if marked and isinstance(item, pytest.Function) and "sandbox" not in item.fixturenames:
             # Last, so that the test's other fixtures are set up outside the sandbox.
             item.fixturenames = [*item.fixturenames, "sandbox"]

@@ -1,7 +1,12 @@
-"""Tell replaybox's markers from a project's own of the same names."""
+"""Tell replaybox's markers from a project's own of the same names, and name a test's cassette."""
+
+import hashlib
+import re
 
 import pytest
 
+_UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.,=+@\[\] -]")
+_LONGEST_NAME = 150
 HELP = {
     "sandbox": "sandbox(path=None, **options): run the test in a replaybox Sandbox with these options.",
     "trials": "trials(n, k=None, min_pass_k=None): run the test n times, each in a replaybox sandbox; report pass^k.",
@@ -19,13 +24,38 @@ def own_markers(item: pytest.Item, name: str) -> list[pytest.Mark]:
     markers = list(item.iter_markers(name))
     if not markers or not is_declared_by_others(item.config, name):
         return markers
-    from replaybox._pytest_plugin.opening import has_cassette, holds_options
-
     # A project may have declared our marker itself. Its tests must not lose their sandbox and call real tools.
     if name == "sandbox":
-        return [each for each in markers if holds_options(each) or (_is_bare(each) and has_cassette(item))]
-    is_sandboxed = "sandbox" in getattr(item, "fixturenames", ()) or own_markers(item, "sandbox") or has_cassette(item)
+        return [each for each in markers if _holds_options(each) or (_is_bare(each) and _has_cassette(item))]
+    is_sandboxed = "sandbox" in getattr(item, "fixturenames", ()) or own_markers(item, "sandbox") or _has_cassette(item)
     return markers if is_sandboxed else []
+
+
+def default_path(item: pytest.Item) -> str:
+    name = ".".join([*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name])
+    safe = _UNSAFE_IN_FILE_NAMES.sub("_", name)[:_LONGEST_NAME]
+    if safe != name:
+        safe += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"cassettes/{item.path.stem}/{safe}.jsonl"
+
+
+def _has_cassette(item: pytest.Item) -> bool:
+    from replaybox._files import project_root
+
+    return (project_root(item.config.rootpath) / default_path(item)).exists()
+
+
+def _holds_options(marker: pytest.Mark) -> bool:
+    """Whether it has arguments, and `Sandbox` takes them all."""
+    if _is_bare(marker):
+        return False
+    from inspect import signature
+
+    from replaybox._data.settings import SharedOptions
+    from replaybox._running.sandbox import Sandbox
+
+    known = {*signature(Sandbox).parameters, *SharedOptions.__annotations__}
+    return all(str(path).endswith(".jsonl") for path in marker.args) and marker.kwargs.keys() <= known
 
 
 def _is_bare(marker: pytest.Mark) -> bool:

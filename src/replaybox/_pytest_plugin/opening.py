@@ -1,7 +1,5 @@
 """Open a test's sandbox: choose its cassette, its options and its mode."""
 
-import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,14 +13,13 @@ import pytest
 from replaybox._data.settings import RECORDING
 from replaybox._errors import HowTo, SandboxError, TrialStopped, how_to
 from replaybox._files import project_root, shown
+from replaybox._pytest_plugin.markers import default_path, own_markers
 from replaybox._pytest_plugin.tally import Tally
 from replaybox._running.sandbox import Sandbox, raise_why_stopped
 from replaybox._trial.running_trial import RunningTrial
 
 __tracebackhide__ = True
 
-_UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.,=+@\[\] -]")
-_LONGEST_NAME = 150
 PYTEST_OPTIONS = HowTo("--sandbox-mode=record", "--sandbox-mode=record", "--sandbox-fresh")
 
 
@@ -108,7 +105,7 @@ def _options(item: pytest.Function, progress: Progress) -> dict[str, Any]:
 
 def _marked_options(item: pytest.Item) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    for marker in reversed(list(item.iter_markers("sandbox"))):
+    for marker in reversed(own_markers(item, "sandbox")):
         if len(marker.args) > 1 or not all(isinstance(path, str | Path) for path in marker.args):
             raise SandboxError(f"The sandbox marker got {marker.args!r}. It takes one path, then options by keyword.")
         if marker.args:
@@ -123,10 +120,10 @@ def _own_cassette(item: pytest.Function) -> str:
         users: dict[str, list[pytest.Item]] = defaultdict(list)
         session.stash[_USERS] = users
         for test in session.items:
-            named = any(marker.args or "path" in marker.kwargs for marker in test.iter_markers("sandbox"))
+            named = any(marker.args or "path" in marker.kwargs for marker in own_markers(test, "sandbox"))
             if "sandbox" in getattr(test, "fixturenames", ()) and not named:
-                users[_default_path(test)].append(test)
-    path = _default_path(item)
+                users[default_path(test)].append(test)
+    path = default_path(item)
     for other in session.stash[_USERS][path]:
         if other.path != item.path:
             raise SandboxError(
@@ -134,11 +131,3 @@ def _own_cassette(item: pytest.Function) -> str:
                 'Rename one, or give it a cassette with @pytest.mark.sandbox("cassettes/name.jsonl").'
             )
     return path
-
-
-def _default_path(item: pytest.Item) -> str:
-    name = ".".join([*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name])
-    safe = _UNSAFE_IN_FILE_NAMES.sub("_", name)[:_LONGEST_NAME]
-    if safe != name:
-        safe += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    return f"cassettes/{item.path.stem}/{safe}.jsonl"

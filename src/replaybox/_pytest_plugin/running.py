@@ -13,6 +13,7 @@ from replaybox._errors import CassetteMiss, SandboxError, TrialStopped, how_to
 from replaybox._isolation.callers import caller
 from replaybox._isolation.freezing import setting
 from replaybox._pytest_plugin import TRIALS_PROPERTY
+from replaybox._pytest_plugin.markers import own_markers
 from replaybox._pytest_plugin.opening import PROGRESS, PYTEST_OPTIONS, Progress, without_own_frames
 from replaybox._pytest_plugin.tally import Tally, read_marker
 from replaybox._running.attempt import outage_behind
@@ -27,8 +28,8 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
     try:
         yield
         progress = item.stash.get(PROGRESS, None)
-        if progress and progress.tally is None and (marker := item.get_closest_marker("trials")):
-            progress.tally = read_marker(marker)
+        if progress and progress.tally is None and (markers := own_markers(item, "trials")):
+            progress.tally = read_marker(markers[0])
     except BaseException as error:
         if (progress := item.stash.get(PROGRESS, None)) and (reason := progress.explain(error)):
             raise without_own_frames(reason) from reason.__cause__
@@ -126,7 +127,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
 
 
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-    if not isinstance(item, pytest.Function) or not item.get_closest_marker("trials"):
+    if not isinstance(item, pytest.Function) or not own_markers(item, "trials"):
         return None
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     for report in _run_trials(item, nextitem):

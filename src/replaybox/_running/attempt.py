@@ -17,6 +17,7 @@ from replaybox._errors import SandboxError, TrialStopped
 from replaybox._integrations.http.frozen_models import refuse_recorded_agent
 from replaybox._integrations.llm.script import Script
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
+from replaybox._isolation.hook_errors import explained, is_ours
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._running.grading import apply_grades, describe_error, grade, user_traceback
@@ -74,6 +75,8 @@ class Attempt:
                 self._output = await wait.settle(self._agent(trial.view))
             except BaseException as error:  # sys.exit and a stray cancellation are the agent's failures too.
                 self.error = error
+                for cause in filter(is_ours, causes(error)):
+                    trial.fail(explained(cause))
             if isinstance(self._output, GeneratorType | AsyncGeneratorType):
                 fix = "Read it to its end inside the agent, and return the final answer."
                 trial.fail(SandboxError(f"The agent returned a generator, which has not run. {fix}"))

@@ -154,7 +154,7 @@ def _own_tasks(all_tasks: Callable[..., set[asyncio.Task[Any]]], loop: Any = Non
     return {task for task in all_tasks(loop) if _owners.get(task) == id(trial) or task is asyncio.current_task(loop)}
 
 
-register("asyncio", "Python 3.15", lambda module: [Patch(module, "all_tasks", _own_tasks)])
+register("asyncio", lambda module: [Patch(module, "all_tasks", _own_tasks)])
 
 
 async def _cancel_leftovers() -> None:

@@ -7,6 +7,7 @@ from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Caller, Simulating, Unintercepted, caller
+from replaybox._isolation.hook_errors import MISFITS, stop_if_ours
 from replaybox._isolation.waiting import AWAITING, BLOCKING, run_blocking
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.tool import Arguments, Invoke, Tool
@@ -19,7 +20,11 @@ stray_listeners: list[Callable[[SandboxError], None]] = []
 def call(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
     here = caller.get()
     if isinstance(here, RunningTrial):
-        return here.call(tool, arguments, invoke)
+        try:
+            return here.call(tool, arguments, invoke)
+        except MISFITS as error:
+            stop_if_ours(error)
+            raise
     _check_outside_agent(tool, arguments, here)
     if tool.is_stub and here is not None:
         return run_blocking(BLOCKING.settle(tool.stub_answer(arguments)))
@@ -29,7 +34,11 @@ def call(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
 async def acall(tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
     here = caller.get()
     if isinstance(here, RunningTrial):
-        return await here.acall(tool, arguments, invoke)
+        try:
+            return await here.acall(tool, arguments, invoke)
+        except MISFITS as error:
+            stop_if_ours(error)
+            raise
     _check_outside_agent(tool, arguments, here)
     is_stubbed = tool.is_stub and here is not None
     return await AWAITING.settle(tool.stub_answer(arguments) if is_stubbed else invoke(arguments))

@@ -5,6 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from replaybox._integrations.frameworks.inventory import Inventory, unknown_target
+from replaybox._isolation.hook_errors import MISFITS, cannot_sandbox
+from replaybox._isolation.versions import TESTED
 
 # By the top-level package of a target's class, or of one of its bases.
 _ADAPTERS = {
@@ -34,10 +36,19 @@ def wrap[Target](target: Target, tools: Mapping[str, Mapping[str, Any]] | None =
     return wrapped
 
 
+def _adapted(package: str, target: Any, inventory: Inventory) -> Any:
+    try:
+        return import_module(f"{__package__}.{_ADAPTERS[package]}").sandboxed(target, inventory)
+    except MISFITS as error:
+        if TESTED[package].is_missed():
+            raise cannot_sandbox(TESTED[package], error) from error
+        raise
+
+
 def _sandboxed(target: Any, inventory: Inventory, name: str | None = None) -> Any:
     for base in type(target).__mro__:
-        if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
-            return import_module(f"{__package__}.{adapter}").sandboxed(target, inventory)
+        if (package := base.__module__.partition(".")[0]) in _ADAPTERS:
+            return _adapted(package, target, inventory)
     if isinstance(target, list | tuple):
         # In a list of tools, a dict is a tool's definition in the provider's JSON.
         items = [

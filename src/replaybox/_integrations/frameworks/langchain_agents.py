@@ -25,7 +25,6 @@ lazy from replaybox._integrations.frameworks.langgraph_search import tools_in
 _MCP_MODULES = ("langchain.mcp", "langchain_mcp_adapters")
 _GRAPH = {("langgraph", "Pregel")}
 _TOOL_NODE = {("langgraph", "ToolNode")}
-_LANGGRAPH_VERSIONS = ">=1,<2"
 
 # Innermost first, for a wrapped graph inside a wrapped graph.
 _inventories: ContextVar[tuple[Inventory, ...]] = ContextVar("replaybox_graphs", default=())
@@ -42,7 +41,7 @@ def sandboxed(target: Any, inventory: Inventory) -> Any:
 
 
 def _tool(original: BaseTool, inventory: Inventory, owner: str = "") -> BaseTool:
-    register("langgraph.prebuilt.tool_node", _LANGGRAPH_VERSIONS, _tool_node_patches)
+    register("langgraph.prebuilt.tool_node", _tool_node_patches)
     functions = _functions(original)
     first = next(iter(functions.values()))
     module = str(getattr(first, "__module__", ""))
@@ -70,7 +69,7 @@ def _functions(tool: BaseTool) -> dict[str, Any]:
 
 
 def _graph(target: Any, inventory: Inventory) -> Any:
-    register("langchain_core.tools", ">=1,<2", _tool_patches)
+    register("langchain_core.tools", _tool_patches)
     for tool, owner in tools_in(target):
         if isinstance(tool, BaseTool):
             inventory.note_clone(tool, tool.name, _tool(tool, inventory, owner))

@@ -10,13 +10,13 @@ from replaybox._isolation.patches import Patch
 
 
 def install() -> None:
-    patches.register("socket", "3.15", lambda socket: [Patch(socket.socket, "connect", _begin)])
-    patches.register("http.client", "3.15", _stdlib_patches)
-    patches.register("urllib.request", "3.15", lambda urllib: [Patch(urllib.AbstractHTTPHandler, "do_open", _send)])
-    patches.register("requests", "2.32", lambda requests: [Patch(requests.Session, "send", _send)])
-    patches.register("aiohttp", "3.13", lambda aiohttp: [Patch(aiohttp.ClientSession, "_request", _send_async)])
+    patches.register("socket", lambda socket: [Patch(socket.socket, "connect", _begin)])
+    patches.register("http.client", _stdlib_patches)
+    patches.register("urllib.request", lambda urllib: [Patch(urllib.AbstractHTTPHandler, "do_open", _send)])
+    patches.register("requests", lambda requests: [Patch(requests.Session, "send", _send)])
+    patches.register("aiohttp", lambda aiohttp: [Patch(aiohttp.ClientSession, "_request", _send_async)])
     for name in ("httpx", "httpx2"):
-        patches.register(name, "0.28", _httpx_patches)
+        patches.register(name, _httpx_patches)
 
 
 def _stdlib_patches(client: Any) -> Iterator[Patch]:

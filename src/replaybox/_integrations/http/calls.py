@@ -20,6 +20,7 @@ from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.llm import keys, recognition
 from replaybox._integrations.llm.failures import is_providers_failure
 from replaybox._integrations.llm.fragments import rejoin_secrets
+from replaybox._isolation.hook_errors import own_work
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, is_async, run_blocking
 from replaybox._trial.backend.refusals import Outage
@@ -175,7 +176,7 @@ class HttpCall:
     def deliver(self, answer: Any) -> Any:
         if self._sent is not None:  # Nothing is stored, so the agent gets the server's own bytes.
             self._sent.stream = streams.UnrecordedStream(self._live) if self._live else None
-            return self.adapter.build(self._sent)
+            return own_work(self.adapter.build, self._sent)
         try:
             response = answers.make_response(answers.from_stub(answer) if self.tool.is_stub else answer, self.request)
             if self.request.method == "POST" and self.tool.recorded:
@@ -188,7 +189,7 @@ class HttpCall:
             label, name = self.request.label, answer[STREAM]
             stream = streams.RecordedStream(self.trial, label, name, self._reopen, self._refuse_hidden_model)
             response.stream, self._stream, stream.live = stream, stream, self._live
-        return self.adapter.build(response)
+        return own_work(self.adapter.build, response)
 
     def _refuse_hidden_model(self, answer: Fields) -> None:
         """A model that is replayed as a tool would make every trial the same, and pass^k a fiction."""
@@ -228,4 +229,4 @@ class StoredModelCall(HttpCall):
         return answer | {keys.PROVIDERS: keys.providers_with_keys()}
 
     def deliver(self, answer: Any) -> Any:
-        return self.adapter.build(self.exchange.answered(answer))
+        return own_work(self.adapter.build, self.exchange.answered(answer))

@@ -17,6 +17,7 @@ from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._integrations.unrecorded.hosted_tools import check_model_request
 from replaybox._isolation import spawning, stopwatch
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
+from replaybox._isolation.hook_errors import own_work
 from replaybox._isolation.network import check_connection, unintercepted
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, run_blocking
 from replaybox._trial import dispatch
@@ -120,7 +121,7 @@ async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: W
     played = exchange.play()
     if isinstance(played, str):
         raise adapter.failure(played)
-    return adapter.build(played)
+    return own_work(adapter.build, played)
 
 
 async def _sleep(seconds: float, route: _NotACall, wait: Waiter) -> None:

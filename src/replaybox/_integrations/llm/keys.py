@@ -43,7 +43,7 @@ def providers_of_cassette(cassette: Cassette) -> Iterable[str]:
 def dummy_keys(names: Iterable[str]) -> Iterator[None]:
     """SDKs refuse to work without a key, though no request will leave the process. Blocks may overlap."""
     variables = {variable for name in names for variable in _VARIABLES.get(name, ())}
-    patches.register("agents.tracing.processors", "0.30", _trace_exporter_patches)
+    patches.register("agents.tracing.processors", _trace_exporter_patches)
     with _lock:
         lent = [name for name in variables if _borrowers[name] or not os.environ.get(name)]
         for name in lent:

@@ -10,10 +10,7 @@ from msgspec.structs import replace
 
 from replaybox._cassette.rules import Rules
 from replaybox._data.options import ToolOptions
-from replaybox._errors import SandboxError
-from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.patches import Patch, register
-from replaybox._trial.dispatch import trial_of
 lazy from replaybox._integrations.mcp.client import client_patches
 
 from_wrap: ContextVar[Mapping[str, ToolOptions]] = ContextVar("replaybox_mcp_options", default=MappingProxyType({}))
@@ -22,7 +19,7 @@ from_wrap: ContextVar[Mapping[str, ToolOptions]] = ContextVar("replaybox_mcp_opt
 
 def install() -> None:
     """Patch the SDK's client now, or when it is imported."""
-    register("mcp", ">=2.4,<3", _patches)
+    register("mcp", _patches)
 
 
 def with_options(call: Callable[..., Awaitable[Any]], options: Mapping[str, ToolOptions]) -> Callable[..., Any]:
@@ -53,14 +50,5 @@ def rules_for(settings: Mapping[str, ToolOptions], name: str, recorded: Rules | 
 
 
 def _patches(sdk: Any) -> Iterable[Patch]:
-    session = getattr(sdk, "ClientSession", None)
-    if hasattr(session, "_run_middleware"):
-        return client_patches()
-    return [Patch(session, "send_request", _refuse_in_a_trial)] if session else []
-
-
-def _refuse_in_a_trial(send: Any, *args: Any, **kwargs: Any) -> Any:
-    if not isinstance(caller.get(), Unintercepted) and (trial := trial_of(caller.get())):
-        fix = "Install it with: pip install 'mcp>=2.4,<3'"
-        trial.fail(SandboxError(f"This version of the MCP SDK cannot be sandboxed. {fix}"))
-    return send(*args, **kwargs)
+    # A project may have a module of its own with this name.
+    return client_patches() if hasattr(sdk, "ClientSession") else []

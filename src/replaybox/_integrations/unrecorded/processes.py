@@ -44,12 +44,12 @@ def expect_child_agent(trial: RunningTrial) -> None:
 
 
 def install() -> None:
-    def register(module: str, owner: str, names: str, programs: _Programs, versions: str = "3.15") -> None:
+    def register(module: str, owner: str, names: str, programs: _Programs) -> None:
         def list_patches(imported: Any) -> Iterator[Patch]:
             holder = getattr(imported, owner) if owner else imported
             yield from (Patch(holder, name, _guard(programs)) for name in names.split() if hasattr(holder, name))
 
-        patches.register(module, versions, list_patches)
+        patches.register(module, list_patches)
 
     register("subprocess", "Popen", "__init__", _popen_programs)
     register("os", "", "system", _shell_programs)
@@ -60,8 +60,8 @@ def install() -> None:
     # A pool's workers may be older than the trial, so its jobs are guarded too.
     register("concurrent.futures.process", "ProcessPoolExecutor", "submit", _this_python)
     register("multiprocessing.pool", "Pool", "apply_async _map_async imap imap_unordered", _pool_programs)
-    register("uvloop", "Loop", "subprocess_exec", lambda loop, factory, program, *_, **__: [_text(program)], "0.24")
-    register("uvloop", "Loop", "subprocess_shell", lambda loop, factory, cmd, **_: _shell_programs(cmd), "0.24")
+    register("uvloop", "Loop", "subprocess_exec", lambda loop, factory, program, *_, **__: [_text(program)])
+    register("uvloop", "Loop", "subprocess_shell", lambda loop, factory, cmd, **_: _shell_programs(cmd))
 
 
 def _guard(programs: _Programs) -> Callable[..., Any]:

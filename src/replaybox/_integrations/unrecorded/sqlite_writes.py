@@ -28,7 +28,7 @@ _UNKNOWN_FILE = "*"
 
 
 def install() -> None:
-    patches.register("sqlite3", "3.15", _patches)
+    patches.register("sqlite3", _patches)
 
 
 def _patches(module: Any) -> Iterator[Patch]:

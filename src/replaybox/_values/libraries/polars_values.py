@@ -42,9 +42,9 @@ def _cells(column: Any) -> list[Any]:
     if column.dtype == pl.Object or _series(column.name, cells, column.dtype).equals(column):
         return cells
     # Python's times have no nanoseconds, so these are kept as the integers that polars holds.
-    cells = column.to_physical().to_list()
-    if _series(column.name, cells, column.dtype).equals(column):
-        return cells
+    physical: list[Any] = column.to_physical().to_list()
+    if _series(column.name, physical, column.dtype).equals(column):
+        return physical
     raise Refusal(f"the polars column {column.name!r} of type {column.dtype}", "Convert it with `cast`.")
 
 

@@ -16,7 +16,7 @@ def writer_for(cls: type) -> Callable[[Any, Writer], Fields] | None:
 
 def _content(value: Any) -> dict[str, Any]:
     """Before release 15 an object was a dict."""
-    return value if isinstance(value, dict) else value._data  # type: ignore[no-any-return]
+    return value if isinstance(value, dict) else value._data
 
 
 def _write(value: Any, out: Writer) -> Fields:

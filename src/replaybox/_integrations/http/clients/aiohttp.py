@@ -1,6 +1,7 @@
 """Patch aiohttp with an innermost middleware, so that redirects, cookies and the user's middlewares stay its own."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
@@ -17,9 +18,14 @@ from replaybox._integrations.http.frozen_models import is_watched, refuse_inside
 from replaybox._integrations.http.incoming import Incoming
 from replaybox._integrations.http.messages import Headers, Request, Response, Stream, header, without
 from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._isolation.hook_errors import MISFITS, stop_if_ours
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
 from replaybox._isolation.waiting import AWAITING
+
+# A response needs its writer from aiohttp 3.14 on, and takes none before.
+_TAKES_WRITER = "stream_writer" in inspect.signature(aiohttp.ClientResponse).parameters
+_NEWER_ARGUMENTS = {"stream_writer": SimpleNamespace(output_size=0)} if _TAKES_WRITER else {}
 
 
 def list_patches(_: Any) -> Iterator[Patch]:
@@ -28,6 +34,13 @@ def list_patches(_: Any) -> Iterator[Patch]:
 
 def _request(original: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
     async def intercept(native: Any, handler: Any) -> Any:
+        try:
+            return await answer(native, handler)
+        except MISFITS as error:  # This runs after the patch has returned, so the registry does not see it.
+            stop_if_ours(error)
+            raise
+
+    async def answer(native: Any, handler: Any) -> Any:
         if router.is_intercepting():
             adapter = _AiohttpAdapter(session, native, handler, kwargs)
             return await router.answer_async(await _read_request(native), adapter)
@@ -101,7 +114,7 @@ class _AiohttpAdapter(Adapter):
             traces=native._traces,
             loop=asyncio.get_running_loop(),
             session=self.session,
-            stream_writer=SimpleNamespace(output_size=0),
+            **_NEWER_ARGUMENTS,
         )
         built.version, built.status, built.reason = aiohttp.HttpVersion11, response.status, response.reason
         raw = [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in response.headers]
