@@ -56,7 +56,7 @@ def test_tools_are_ranked_by_the_trials_that_they_left_undecided(sandbox):
     [
         ("sqlite3.connect(':memory:').execute('SELECT 1').fetchall()", "SQLite file"),
         ("shop.find(word)", "make it the task's `state`"),
-        ("Path(word).exists()", "put the folder"),
+        ("Path(word).exists()", "`files`"),
         ("urllib.parse.quote(word) and shop.find(word)", None),
     ],
 )

@@ -143,6 +143,14 @@ def test_prune_keeps_what_any_task_of_the_world_needs(sandbox):
     sandbox("eval")
 
 
+def test_a_new_first_snapshot_is_not_given_to_tasks_that_were_checked_against_the_old(sandbox):
+    sandbox("record")
+    Path("bank_suite.py").write_text(SUITE.replace("eve=1", "eve=1, ian=task.id == 'ann'"))
+    sandbox("verify", "--update", code=None)
+    sandbox("eval", "--task", "bob", code=3)
+    assert "first snapshots differ" in sandbox("record", "-j", "1", code=2).stderr
+
+
 def test_verify_checks_a_world_once(sandbox):
     sandbox("record")
     assert sandbox("verify").stdout.count("bank.jsonl") == 1

@@ -86,6 +86,9 @@ def rewrite(cassette: Cassette, dropped: Collection[Entry], answers: Mapping[Ent
     lines = []
     for line in cassette.lines():
         if line.member:
+            # Such a note has the name of the first snapshot, and holds only for as long as that does.
+            if line.name() in gone or line.name() in replaced:
+                line.code = {"task.world": ""}
             lines.append(line)
             continue
         if line.sample_of:

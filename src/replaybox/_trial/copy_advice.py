@@ -11,8 +11,7 @@ from replaybox._trial.inputs.source import is_users
 _DEEPEST = 5
 _POSTGRES = "give the suite database=postgres(seed), and mark the tools always_run"
 _SQLITE = "put the SQLite file in the task's `files`, and mark the tools always_run"
-_FOLDER = "put the folder in the task's `files`, and mark the tools always_run"
-_OBJECT = "if the backend is an object in this process, make it the task's `state`, and mark the tools always_run"
+_LOCAL = "if the backend is an object or a folder, make it the task's `state` or `files`, and the tools always_run"
 _BY_PACKAGE = {
     **dict.fromkeys(("psycopg", "psycopg2", "asyncpg", "pg8000"), _POSTGRES),
     **dict.fromkeys(("sqlite3", "aiosqlite"), _SQLITE),
@@ -29,9 +28,8 @@ def private_copy_for(*functions: object) -> str:
         return database
     if packages & _REACH_OUT or packages - sys.stdlib_module_names - _OURS_OR_PURE:
         return ""
-    if "pathlib" in packages or any(each is open for each in reached):
-        return _FOLDER
-    return _OBJECT if any(isinstance(each, dict | list | set) for each in reached) else ""
+    is_local = "pathlib" in packages or any(each is open or isinstance(each, dict | list | set) for each in reached)
+    return _LOCAL if is_local else ""
 
 
 def _reached(value: object, names: frozenset[str], seen: set[int], depth: int) -> Iterator[object]:

@@ -21,7 +21,7 @@ def check_stale_lines(context: TaskContext, outages: Counter[str]) -> None:
     if (cassette := context.cassette) is None or not any(each.line.code for each in cassette.index.entries):
         return
     stale = {entry for entry in cassette.index.entries if _is_stale(context, entry)}
-    if not stale:
+    if not (stale and context.fingerprints.gives_setup_known_values()):
         return
 
     @cache

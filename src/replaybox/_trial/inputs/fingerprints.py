@@ -76,6 +76,14 @@ class Fingerprints:
         """What is not as it was when that member of the world was checked."""
         return self._changes(member.code, None)
 
+    def gives_setup_known_values(self) -> bool:
+        """False for a task that may start elsewhere than its world, whose lines it must then leave alone."""
+        stamps = [member.code or {} for member in list(self.members().values())]
+        return not stamps or any(
+            all(self._digest_in_task(name) == then for name, then in stamp.items() if name.startswith(_TASK))
+            for stamp in stamps
+        )
+
     @contextmanager
     def assuming_same_start(self) -> Iterator[None]:
         """While a task is being checked. Its first snapshot must not replace the world's as it would a stale one."""
