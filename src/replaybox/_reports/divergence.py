@@ -152,7 +152,7 @@ def _phrase(feature: Feature, data: Json) -> str:
         case "left":
             return f"left {part}={brief(data)}"
         case "changes":
-            return f"{part} {'once' if value == 1 else f'{value:,} times'}"
+            return f"{part} exactly {'once' if value == 1 else f'{value:,} times'}"
         case "ending":
             return f"answered {brief(data)}" if part == "output" else f"ended in {data}"
 

@@ -6,13 +6,16 @@ import socket
 import threading
 
 import asyncpg
+import httpx
 import psycopg
 import psycopg2
 import pytest
 from psycopg_pool import NullConnectionPool
+from scripted_model import ScriptedModel
 from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 from support.postgres import NOON, SHOP, execute, run_sql, sandbox
+from support.spread_suites import wait_until
 
 from replaybox import CassetteMiss, SandboxError, Suite, Task, current_trial, graders, postgres, tool
 
@@ -109,6 +112,16 @@ def test_only_a_copy_that_no_trial_changed_is_used_again(statement, is_used_agai
     assert (name == next_name) is is_used_again
 
 
+def test_once_trials_write_a_copy_is_made_before_the_next_one_asks():
+    with sandbox(DATABASE):
+        run_sql("DELETE FROM notes")
+        known = run_sql("SELECT datname FROM pg_database")
+    with sandbox(DATABASE):
+        assert wait_until(
+            lambda: set(run_sql("SELECT datname FROM pg_database WHERE datname <> user")) - set(known), 30
+        )
+
+
 def test_trials_that_run_at_once_each_have_their_own_time(project):
     together = threading.Barrier(3, timeout=60)
 
@@ -150,6 +163,20 @@ def test_a_tool_that_still_points_elsewhere_is_stopped_unless_the_host_is_listed
         with sandbox(DATABASE, live_hosts=f"127.0.0.1:{address[1]}"):
             by_socket()
         elsewhere.accept()[0].close()
+
+
+def test_a_tool_may_still_ask_a_model_and_endpoints_that_always_run():
+    with ScriptedModel(lambda chat: "SELECT 1") as model:
+        ask = {"model": "m", "messages": [{"role": "user", "content": "SQL?"}]}
+
+        @tool(always_run=True)
+        def ask_and_run():
+            assert httpx.post(f"{model.url}/other", json={}).status_code == 404
+            reply = httpx.post(f"{model.openai_url}/chat/completions", json=ask).json()
+            return execute(current_trial().database, reply["choices"][0]["message"]["content"])
+
+        with sandbox(DATABASE, http={"POST /other": {"always_run": True}}):
+            assert ask_and_run() == [(1,)]
 
 
 def connect():

@@ -173,6 +173,15 @@ def test_without_postgresql_the_error_gives_the_install_command(project, loads):
     assert "apt install postgresql" in error
 
 
+def test_without_libfaketime_the_run_stops_unless_the_real_clock_is_accepted(project, monkeypatch):
+    monkeypatch.setattr("replaybox._copies.postgres.programs._PREFIXES", ())
+    seed = project.write("seed.sql", "CREATE TABLE no_clock ();")
+    with pytest.raises(SandboxError, match=r"apt install libfaketime.*real_clock=True"), sandbox(postgres(seed)):
+        pass
+    with sandbox(postgres(seed, real_clock=True)):
+        assert run_sql("SELECT current_date > '2025-01-01'") == [(True,)]
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

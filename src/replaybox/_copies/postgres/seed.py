@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import inspect
+import marshal
 import os
 import re
 import secrets
@@ -76,7 +77,8 @@ def _describe_function(function: Any) -> str:
     """Text on which a run's processes agree for a function that can be imported, and that no other function shares."""
     if inspect.isfunction(function) and function is function.__globals__.get(function.__qualname__, object()):
         code = function.__code__
-        return f"{code.co_filename} {code.co_firstlineno} {signature(Path(code.co_filename))} {code.co_code.hex()}"
+        # Later versions of marshal's format depend on which objects happen to be shared.
+        return f"{function.__qualname__} {signature(Path(code.co_filename))} {marshal.dumps(code, 2).hex()}"
     if function not in _functions:
         _functions.append(function)
     return f"{os.getpid()} {_functions.index(function)}"

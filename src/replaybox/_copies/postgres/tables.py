@@ -122,7 +122,12 @@ class DatabaseState(Mapping[str, Rows]):
 
     def _changed(self, name: str, seed_rows: list[Row]) -> Rows:
         removed, added = self._delta(name)
-        return _in_order([*rows_without(seed_rows, removed), *added], self._keys[name])
+        if removed and (key := self.stored.tables[name]):  # Unlike whole rows, keys still agree after redaction.
+            gone = Rows(removed, key).by_key()
+            kept = [row for place, row in Rows(seed_rows, key).by_key().items() if place not in gone]
+        else:
+            kept = rows_without(seed_rows, removed)
+        return _in_order([*kept, *added], self._keys[name])
 
     def differences(self, other: DatabaseState) -> Iterable[tuple[Path, Any, Any]]:
         """How another state of the same seed differs. Only the rows that either has changed are looked at."""
