@@ -174,19 +174,30 @@ def logged_rows(connection: Connection, part: str, sign: int) -> list[Row]:
     return _rows(connection, query.format(sign=sign, name=part, part=sql.SQL(part)))
 
 
-def traces_of_writes(connection: Connection) -> list[Any] | None:
-    """A value that differs after any write to the database, even to a catalog or a sequence, or one rolled back.
+class WriteCounts(NamedTuple):
+    """How many rows have been written, rolled back or not. A session's writes count once it has ended."""
 
-    A session's writes count once it has ended. None if the server keeps no count.
+    anywhere: int
+    to_definitions: int
+    """In the catalogs from which `tables_in` takes its answer."""
+
+
+def write_counts(connection: Connection) -> WriteCounts | None:
+    """None if the server keeps no count."""
+    query = """
+        SELECT pg_stat_get_db_tuples_inserted(oid) + pg_stat_get_db_tuples_updated(oid)
+               + pg_stat_get_db_tuples_deleted(oid),
+               (SELECT sum(pg_stat_get_tuples_inserted(c) + pg_stat_get_tuples_updated(c)
+                           + pg_stat_get_tuples_deleted(c))
+                FROM unnest('{pg_class,pg_attribute,pg_namespace,pg_index,pg_inherits,pg_trigger,pg_enum,pg_depend}'
+                            ::regclass[]) c)
+        FROM pg_database WHERE datname = current_database() AND current_setting('track_counts')::bool
     """
-    counts = connection.execute(
-        """
-        SELECT current_setting('track_counts')::bool, tup_inserted, tup_updated, tup_deleted,
-               ARRAY(SELECT seqrelid::regclass::text FROM pg_sequence ORDER BY seqrelid)
-        FROM pg_stat_database WHERE datname = current_database()
-        """
-    ).fetchone()
-    if not counts or not counts[0]:
-        return None
-    sequences = " UNION ALL ".join(f"SELECT last_value, is_called FROM {name}" for name in counts[-1])
-    return [counts, sequences and connection.execute(sequences).fetchall()]
+    counts = connection.execute(query).fetchone()
+    return WriteCounts(*counts) if counts else None
+
+
+def sequence_values(connection: Connection) -> list[Any]:
+    names = connection.execute("SELECT seqrelid::regclass::text FROM pg_sequence ORDER BY seqrelid").fetchall()
+    query = " UNION ALL ".join(f"SELECT last_value, is_called FROM {name}" for (name,) in names)
+    return connection.execute(query).fetchall() if names else []

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter, deque
 from contextlib import suppress
+from typing import Literal
 
 import psycopg
 from psycopg import sql
@@ -28,21 +29,24 @@ class Copy:
             sql.SQL("REASSIGN OWNED BY {} TO {}").format(*map(sql.Identifier, (template, self.name)))
         )
         self.connection.execute("SELECT pg_stat_force_next_flush()")
-        self._unused = self._traces()
+        self._counts = capture.write_counts(self.connection)
+        self._uncounted = self._uncounted_state()
         self.password = server.new_password(self.name)
 
-    def _traces(self) -> object:
-        writes = capture.traces_of_writes(self.connection)
-        return writes and (writes, self._server.settings_of(self.name))
+    def _uncounted_state(self) -> object:
+        return capture.sequence_values(self.connection), self._server.settings_of(self.name)
 
     def shut_out(self) -> None:
         """End the trial's sessions. A connection pool that outlives the trial cannot come back with its password."""
         self.password = self._server.new_password(self.name)
         self._server.disconnect(self.name)
 
-    def is_unchanged(self) -> bool:
-        """The answer is true only after `shut_out`."""
-        return self._unused is not None and self._traces() == self._unused
+    def extent_of_change(self) -> Literal["nothing", "data", "definitions"]:
+        """How far the trial's changes may go. The answer is true only after `shut_out`."""
+        before, after = self._counts, capture.write_counts(self.connection)
+        if before is None or after is None or before.to_definitions != after.to_definitions:
+            return "definitions"
+        return "nothing" if before == after and self._uncounted_state() == self._uncounted else "data"
 
 
 class CopySupply:

@@ -175,11 +175,12 @@ class Loan:
         self.name, self.password, self.address = self._copy.name, self._copy.password, supply.server.address
         self.url = supply.server.url_of(self.name, self.password)
 
-    def state(self) -> StoredDatabase:
+    def state(self, *, has_same_tables: bool = False) -> StoredDatabase:
         """What has been committed so far."""
         stored, seed_tables, connection = self._pool.untouched(), self._pool.tables(), self._copy.connection
         with _server_errors():
-            tables, logged = capture.tables_in(connection), capture.logged_relations(connection)
+            tables = seed_tables if has_same_tables else capture.tables_in(connection)
+            logged = capture.logged_relations(connection)
             if _keys(tables) != stored.tables:
                 stored.final_tables = _keys(tables)
             for name in {**seed_tables, **tables}:
@@ -204,8 +205,9 @@ class Loan:
         try:
             with _server_errors():
                 self._copy.shut_out()
-                is_unchanged = self._copy.is_unchanged()
-            return self._pool.untouched() if is_unchanged else self.state()
+                changed = self._copy.extent_of_change()
+            is_unchanged = changed == "nothing"
+            return self._pool.untouched() if is_unchanged else self.state(has_same_tables=changed == "data")
         finally:
             self._supply.give_back(self._copy, is_unchanged=is_unchanged)
             self._pool._leave(self._supply)

@@ -33,6 +33,7 @@ class Server:
         self._url = url
         self._is_private = is_private
         self._admin = self.connect()
+        self._idle: list[psycopg.Connection[Any]] = []
         info = self._admin.info
         self.address = info.host, info.port
         if info.server_version < OLDEST_VERSION * 10_000 or info.parameter_status("is_superuser") != "on":
@@ -100,15 +101,30 @@ class Server:
         self.execute("ALTER ROLE {0} NOSUPERUSER NOLOGIN", name)
 
     @contextmanager
-    def _apart(self, lock: str, template: str) -> Iterator[psycopg.Connection[Any]]:
-        """A connection for slow work, with a lock: a database cannot be copied while anyone is connected to it."""
-        with closing(self.connect()) as connection:
-            connection.execute(f"SELECT pg_{lock}(hashtextextended(%s, 0))", [f"reading {template}"])
+    def _apart(self) -> Iterator[psycopg.Connection[Any]]:
+        """A connection for slow work, which would hold up everyone on the shared one."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.connect()
+        try:
             yield connection
+        finally:
+            self._idle.append(connection)
+
+    @contextmanager
+    def _locking(self, lock: str, template: str) -> Iterator[psycopg.Connection[Any]]:
+        """A database cannot be copied while anyone is connected to it."""
+        with self._apart() as connection:
+            connection.execute(f"SELECT pg_{lock}(hashtextextended(%s, 0))", [f"reading {template}"])
+            try:
+                yield connection
+            finally:
+                connection.execute("SELECT pg_advisory_unlock_all()")
 
     @contextmanager
     def reading(self, template: str) -> Iterator[psycopg.Connection[Any]]:
-        with self._apart("advisory_lock", template), closing(self.connect(template)) as connection:
+        with self._locking("advisory_lock", template), closing(self.connect(template)) as connection:
             yield connection
 
     def clone(self, template: str, timezone: str) -> str:
@@ -117,7 +133,7 @@ class Server:
         self._advisory("advisory_lock_shared", name)
         self._create_role(name, f"CONNECTION LIMIT {_CONNECTIONS_OF_A_TRIAL}")
         create = sql.SQL("CREATE DATABASE {0} TEMPLATE {1} OWNER {0} STRATEGY FILE_COPY")
-        with self._apart("advisory_lock_shared", template) as connection:
+        with self._locking("advisory_lock_shared", template) as connection:
             if connection.info.server_version >= 180_000:
                 with suppress(psycopg.errors.InvalidParameterValue):  # Not every system can share a file's blocks.
                     connection.execute("SET file_copy_method = clone")
@@ -169,7 +185,7 @@ class Server:
         if self._is_ours(name):
             with suppress(psycopg.errors.InvalidCatalogName):
                 self.execute("ALTER DATABASE {0} IS_TEMPLATE false", name)
-            with closing(self.connect()) as connection:
+            with self._apart() as connection:
                 connection.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
             # A template's role owns objects in copies that are being made. A later clearing drops it.
             with suppress(psycopg.errors.DependentObjectsStillExist):
@@ -192,6 +208,8 @@ class Server:
             if not self._is_private:
                 self.execute("SELECT pg_advisory_unlock_all()")
                 self.clear_unused()
+        while self._idle:
+            self._idle.pop().close()
 
 
 def _scram_secret(password: str) -> str:
