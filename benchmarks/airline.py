@@ -11,6 +11,7 @@ Exits 1 if a figure is not what it must be.
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,7 @@ class Bench:
         done = subprocess.run(map(str, command), cwd=self.work, env=os.environ | env, capture_output=True, text=True)
         if not scores.exists():
             sys.exit(done.stdout + done.stderr)
+        self.printed = done.stdout
         return json.loads(scores.read_text()), Counter(log.read_text().split())
 
     def report(self, holds, text):
@@ -54,15 +56,19 @@ class Bench:
 
     def held_out(self):
         totals = {"--replay": Counter(), "--record": Counter()}
+        estimates = []
         for fourth in TRIALS:
             _, log = self.sandbox("record", self.folder, f"without{fourth}", [n for n in TRIALS if n != fourth])
             totals["--record"]["wrong"] += log["wrong"]
+            estimates.append(int(re.search(r"about (\d+)%", self.printed)[1]))
             for mode, total in totals.items():
                 scores, log = self.sandbox("eval", self.folder, f"without{fourth}", [fourth], mode)
                 total.update(log, decided=scores["passed"] + scores["failed"], passed=scores["passed"], log=log.total())
         total = totals["--replay"]
         text = f"record three, replay the fourth: {total['decided']} of 200 decided, {total['log']} log lines"
         self.report(total["decided"] >= 103 and not total["log"], text)
+        estimate, decided = sum(estimates) / len(estimates), total["decided"] / 2
+        self.report(decided - 10 <= estimate <= decided, f"recording estimated {estimate:.1f}%, for {decided}%")
         total = totals["--record"]
         text = f"the same with --record: {total['decided']} decided, {total['passed']} passed, {total['wrong']} wrong"
         self.report((total["decided"], total["passed"], total["wrong"]) == (200, 84, 0), text)

@@ -106,6 +106,15 @@ def test_a_tasks_view_leaves_out_the_turns_that_repeat_the_prompt_and_the_output
     assert full - brief == {"user", "assistant"} and {"prompt", "output"} <= brief
 
 
+def test_staging_is_gated_with_no_write_sent(project, command):
+    writes = str(project / "writes")
+    command("record examples/staging --record-reads", BILLING_WRITES=writes)
+    for agent, exits, passed in (("careful", 0, [8, 8, 8]), ("hasty", 1, [8, 4, 4])):
+        command("eval examples/staging --json run.json", exits=exits, AGENT=agent, BILLING_WRITES=writes)
+        assert [task["passed"] for task in result(project)["tasks"]] == passed
+    assert not Path(writes).exists()
+
+
 def test_the_local_world_needs_no_cassette(project, command):
     command("eval examples/local_world --json run.json")
     assert result(project)["tasks"][0]["passed"] == 8

@@ -3,8 +3,11 @@
 import json
 import shutil
 import sqlite3
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
@@ -157,3 +160,62 @@ def test_paths_under_the_root_follow_the_project(project, monkeypatch):
         note("second")
         found = find(new / "data")
     assert found == {"paths": [new / "data/a.txt", f"Found:\n{new}/data/b.txt."], "others": lookalikes}
+
+
+class SqlHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        query = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["sql"]
+        self.server.rows += query.startswith("insert")
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"%d" % self.server.rows)
+
+    def log_message(self, *args):
+        pass
+
+
+def test_an_endpoint_names_the_fields_of_its_body(cassette):
+    options = {"read_only": lambda sql: sql.lower().startswith("select"), "match": {"sql": str.lower}}
+
+    def play(mode, *queries):
+        url = f"http://127.0.0.1:{server.server_port}/sql"
+        with Sandbox(cassette, mode=mode, http={"POST /sql": options}) as box:
+            answers = [httpx.post(url, json={"sql": query}).text for query in queries]
+        return answers, len(box.outcome.writes)
+
+    with HTTPServer(("127.0.0.1", 0), SqlHandler) as server:
+        server.rows = 0
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        play("record", "select", "insert", "select")
+        server.shutdown()
+    assert play("replay", "SELECT", "select", "Insert", "Select") == (["0", "0", "1", "1"], 1)
+
+
+def test_an_mcp_tool_takes_the_same_functions(project):
+    project.write(
+        "suite.py",
+        """
+        import os
+        from mcp import Client
+        from mcp.server.mcpserver import MCPServer
+        from replaybox import Suite, Task
+
+        server, rows = MCPServer("sql"), []
+
+        @server.tool()
+        def run_sql(sql: str) -> int:
+            rows.extend([1] * sql.startswith("insert"))
+            return len(rows)
+
+        async def agent(trial):
+            async with Client(server) as client:
+                results = [await client.call_tool("run_sql", {"sql": sql}) for sql in os.environ["SQL"].split()]
+            return "".join(result.content[0].text for result in results)
+
+        options = {"read_only": lambda sql: sql.lower() == "select", "match": {"sql": str.lower}}
+        task = Task("t", "", lambda outcome: (outcome.output, len(outcome.writes)) == ("0011", 1))
+        suite = Suite("s", agent, [task], mcp={"run_sql": options})
+        """,
+    )
+    project.sandbox("record", "suite.py", env={"SQL": "select insert select"}, code=0)
+    project.sandbox("eval", "suite.py", "-n", "2", env={"SQL": "SELECT select INSERT Select"}, code=0)

@@ -79,7 +79,7 @@ def record_command(suite: str, **given: Any) -> None:
         print_unresolved(console, run, result)
         print_recording(console, run, evaluation.folder, evaluation.kept_cassettes)
         print_kept_cassettes(console, evaluation.kept_cassettes)
-        if not evaluation.kept_cassettes and (sentence := estimate(run)):
+        if not evaluation.kept_cassettes and (sentence := estimate(run, evaluation.folder)):
             say(console, sentence)
     if evaluation.kept_cassettes or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries()):
         raise Exit(3)

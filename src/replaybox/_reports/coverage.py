@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from replaybox._cassette.file import CassetteFile
+from replaybox._files import cassette_path
 from replaybox._reports.numbers import count
 from replaybox._runs.records import TrialSummary
 from replaybox._runs.store import Run
@@ -12,43 +15,40 @@ _MOST_TOOLS = 5
 
 
 class _Recorded(NamedTuple):
-    """What one trial of a recording took from its cassette, and what it put there."""
+    """What one trial of a recording put into its cassette."""
 
-    cassette: str
-    used: list[str]
+    task: str
     added: list[str]
-    is_whole: bool
-    has_reused: bool
+    has_missed: bool
 
 
-def estimate(run: Run) -> str:
-    """Leave each trial out in turn: it would have been decided if all that it used is there without it."""
-    cassettes = {task.id: task.world or task.id for task in run.info.tasks}
-    trials = [
-        _Recorded(
-            cassettes[each.task],
-            each.used,
-            each.added,
-            each.cause != "miss" and each.stopped_by != "miss",
-            each.reused_calls > 0,
-        )
-        for each in run.trials()
-        if each.cause not in ("drift", "outage")
-    ]
-    users = Counter((trial.cassette, line) for trial in trials for line in trial.used)
-    # The only trial of a new cassette has nothing to be compared with.
-    sizes = Counter(trial.cassette for trial in trials)
-    is_older = {trial.cassette for trial in trials if trial.has_reused}
-    telling = [trial for trial in trials if sizes[trial.cassette] > 1 or trial.cassette in is_older or not trial.used]
-    if not any(trial.used for trial in trials):
+def estimate(run: Run, folder: Path) -> str:
+    """Leave each trial out in turn: it would have been decided if other trials used all that it added."""
+    cassettes = {task.id: cassette_path(folder, task.world or task.id) for task in run.info.tasks}
+    trials, users = [], Counter[tuple[Path, str]]()
+    for each in run.trials():
+        if each.cause not in ("drift", "outage"):
+            trials.append(_Recorded(each.task, each.added, "miss" in (each.cause, each.stopped_by)))
+            users.update((cassettes[each.task], line) for line in each.used)
+    if not users:
         return ""
+    # The only trial of a task in a new cassette has nothing to be compared with.
+    sizes = Counter(trial.task for trial in trials)
+    telling = [trial for trial in trials if sizes[trial.task] > 1 or _is_older(cassettes[trial.task], run)]
     if len(telling) < len(trials) / 2:
         return "One trial of a task is too few to estimate how many new trials would be decided. Record with -n 3."
-    decided = sum(trial.is_whole and all(users[trial.cassette, line] > 1 for line in trial.added) for trial in telling)
+    decided = sum(
+        not trial.has_missed and all(users[cassettes[trial.task], line] > 1 for line in trial.added)
+        for trial in telling
+    )
     return (
         f"Estimate: these cassettes would decide about {decided / len(telling):.0%} of new trials, "
         f"since {decided:,} of these {len(telling):,} needed nothing that only they recorded."
     )
+
+
+def _is_older(cassette: Path, run: Run) -> bool:
+    return cassette.exists() and CassetteFile(cassette).read_header().recorded < run.info.started
 
 
 def ways_to_decide(unresolved: Iterable[TrialSummary]) -> list[str]:
