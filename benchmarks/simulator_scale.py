@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from replaybox import Suite, Task, tool
 
@@ -45,7 +46,7 @@ def recorded(trial):
 
 
 def run(agent, mode, trials):
-    """The seconds that the run took, and the mean of those that its agent did."""
+    """The processor seconds that the run took, and the median of those that its agent did."""
     suite = Suite(
         "scale",
         agent,
@@ -54,12 +55,12 @@ def run(agent, mode, trials):
         snapshot=lambda task: backend,
         max_calls=None,
     )
-    suite.root, start = Path.cwd(), time.perf_counter()
+    suite.root, start = Path.cwd(), time.process_time()
     result = suite.run(mode, trials=trials, jobs=1)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     assert result.passed == trials, result.tasks
     with Path(result.run, "trials.jsonl").open() as lines:
-        return seconds, sum(json.loads(line).get("seconds", 0) for line in lines) / trials
+        return seconds, median(json.loads(line).get("seconds", 0) for line in lines)
 
 
 def main():
@@ -70,7 +71,7 @@ def main():
         copying = time.perf_counter() - start
         print(f"The state is {len(text) / 1e6:.1f} MB, and one copy of it takes {copying * 1000:.0f} ms.")
         checking, _ = run(lambda trial: None, "replay", 1)
-        print(f"Loading and checking {READS:,} reads and {WRITES} writes: {checking:.1f} s")
+        print(f"Loading and checking {READS:,} reads and {WRITES} writes: {checking:.1f} s of processor time")
         _, reading = run(lambda trial: get_order(f"A{READS + trial.index}"), "replay", TRIALS)
         print(f"A trial with one simulated read: {reading * 1000:.1f} ms")
         _, writing = run(lambda trial: refund(f"A{READS + trial.index}"), "replay", 3)

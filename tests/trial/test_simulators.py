@@ -186,6 +186,31 @@ def test_a_refusal_may_be_of_a_type_that_another_tool_was_recorded_raising_but_a
     assert upkeep.play("replay", lambda: tools.look("z")).unresolved == 1
 
 
+def test_a_simulator_answers_only_for_the_code_and_the_held_values_that_it_was_checked_with(upkeep):
+    def in_units_of(size):
+        def units(item):
+            return {"a": 10, "b": 20}[item] // size
+
+        return tool(units, read_only=True, simulate=look)
+
+    upkeep.record(lambda: in_units_of(1)("a"))
+
+    assert upkeep.replay(lambda: in_units_of(1)("b")) == 20
+    assert upkeep.replay(lambda: in_units_of(2)("b")) == "miss"
+    assert upkeep.replay(lambda: tool(lambda item: 0, name="units", read_only=True, simulate=look)("b")) == "miss"
+
+
+def test_record_reads_simulates_a_read_that_can_see_a_write_which_it_did_not_send(upkeep, stock):
+    tools = stock.tools()
+    upkeep.record(lambda: tools.take("b", 1))
+    upkeep.grade_with(lambda outcome: outcome.output == 19)
+    stock.calls = 0
+
+    result = upkeep.play("record-reads", lambda: tools.take("b", 1) and tools.look("b"))
+
+    assert (result.passed, result.simulated, stock.calls) == (1, 1, 0)
+
+
 def test_an_agent_that_waits_for_a_simulated_state_to_move_does_not_fail(upkeep, stock):
     upkeep.define(setup=stock.reset, snapshot=stock.snapshot, max_calls=20)
     tools = stock.tools()

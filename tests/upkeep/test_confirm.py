@@ -94,6 +94,17 @@ def test_the_model_is_played_back_and_is_asked_again_only_after_the_difference(u
         assert [json.loads(each["messages"][-1]["content"])["left"] for each in model.requests] == [3, 3]
 
 
+def test_a_tool_whose_code_has_changed_since_the_run_is_compared(upkeep, store):
+    upkeep.define(setup=store.reset, snapshot=store.state)
+    tools = {"price": tool(lambda: 5, name="price", read_only=True)}
+    run = upkeep.replayed(lambda: tools["price"]())
+    tools["price"] = tool(lambda: abs(-5), name="price", read_only=True)
+    upkeep.confirm(run, code=0)
+    tools["price"] = tool(lambda: 6, name="price", read_only=True)
+
+    assert "the trial had 5, live 6" in upkeep.confirm(run, code=1)
+
+
 def test_a_false_scope_is_found_though_every_recorded_line_is_true(upkeep, store):
     upkeep.define(setup=store.reset)
     look, take = tool(store.look, read_only=True, scope="prices"), tool(store.take, scope="stock")

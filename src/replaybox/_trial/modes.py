@@ -206,7 +206,7 @@ class _Record(_FromCassette):
             LocalAnswerer(trial, local),
             NeverRunAnswerer(trial, simulator, local, cursor.query_of, self.take_snapshot),
             CassetteAnswerer(cursor, local),
-            *([ReadsOnlyAnswerer(trial, context, cursor)] if context.only_reads else []),
+            *([ReadsOnlyAnswerer(trial, context, cursor, simulator)] if context.only_reads else []),
             self._backend,
         )
         self.added = self._backend.added

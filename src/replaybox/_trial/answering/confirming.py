@@ -154,7 +154,7 @@ class ConfirmingAnswerer:
             self._last_write = Entry(0, Line(), as_stored, self._last_write)
             self._last_write.key = call.key
         found: list[FieldDifference] = []
-        if self._may_record and call.entry is None and call.unproven is None:
+        if self._may_record and call.entry is None and call.key not in self._cursor.cassette.index.answers:
             recorded = await self._record(call, expected, found, ticket, wait)
             if not (reply and recorded):
                 return recorded or self._trial.stop("miss", f"{call.record} could not be recorded")

@@ -9,22 +9,25 @@ from replaybox._isolation.control import TrialControl
 from replaybox._trial import misses
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.task_context import TaskContext
-from replaybox._trial.tool_call import ToolCall
+from replaybox._trial.tool_call import Answerer, Deferred, Reply, ToolCall
 
 
 class ReadsOnlyAnswerer:
     """Stands before the backend, and passes only the reads whose answer there is this trial's too."""
 
-    def __init__(self, trial: TrialControl, context: TaskContext, cursor: Cursor) -> None:
+    def __init__(self, trial: TrialControl, context: TaskContext, cursor: Cursor, simulator: Answerer) -> None:
+        self._simulator = simulator
         self._trial = trial
         self._context = context
         self._cursor = cursor
 
-    def offer(self, call: ToolCall) -> None:
+    def offer(self, call: ToolCall) -> Reply | Deferred | None:
         cursor, query = self._cursor, call.query
         if call.record.write:
             self._stop(call, "It is a write, and record-reads sends none. Give it a simulator and never_run=True.")
         if cursor.history.writes.seen(query.scopes):
+            if reply := self._simulator.offer(call):
+                return reply
             writes = (step.call.query for step in cursor.steps() if step.call.record.write)
             write = _text(next(filter(query.overlaps, writes)))
             self._stop(call, f"It can see {write}, which was not sent. Give it a simulator, or narrow their scopes.")
@@ -35,6 +38,7 @@ class ReadsOnlyAnswerer:
                 "  that this was undone. Narrow their scopes, or put the backend right and record with "
                 f"{how_to.get().record_again}.",
             )
+        return None
 
     def _stop(self, call: ToolCall, why: str) -> None:
         cassette = self._cursor.cassette
@@ -42,6 +46,7 @@ class ReadsOnlyAnswerer:
             miss = misses.unproven(*call.unproven, cassette, can_record=True)
         else:
             miss = misses.unknown_call(call, cassette, self._context.task.prompt, can_record=True)
+        why += f"\n  It was not simulated: {call.not_simulated}." if call.not_simulated else ""
         self._trial.stop_with(Stop("miss", f"{miss.message}\n  {why}", miss.advice))
 
 

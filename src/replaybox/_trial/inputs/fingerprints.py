@@ -155,5 +155,10 @@ class Fingerprints:
         return {f"setup.{name}": digest_of(value) for name, value in found.items()}
 
 
+def without_task(stamp: Stamp) -> Stamp:
+    """The part of a stamp that holds for every task."""
+    return {name: digest for name, digest in stamp.items() if not name.startswith(_TASK)}
+
+
 def _subject(name: str) -> str:
     return "a write before it" if name == EARLIER_WRITE else f"`{name}`"

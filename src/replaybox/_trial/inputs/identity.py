@@ -21,7 +21,7 @@ from replaybox._copies.folder import TrialFolder, digest_of_path
 from replaybox._data.stops import Stop
 from replaybox._data.transcript import call_text
 from replaybox._files import project_root, shown
-from replaybox._isolation.callers import LiveCall
+from replaybox._isolation.callers import LiveCall, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._trial.inputs import files
 from replaybox._trial.inputs.fingerprints import Fingerprints
@@ -294,13 +294,14 @@ def _still_defines(module: str, tool: Tool) -> bool:
 
 
 def _digest_of(path: Path) -> str:
-    with suppress(OSError):
+    # It is not the agent that reads the file, which may be a log that a tool writes too.
+    with suppress(OSError), caller.set(None):
         return (path.is_file() and digest_of_path(path)) or ""
     return ""
 
 
 def _content(path: Path) -> bytes | None:
-    with suppress(OSError):
+    with suppress(OSError), caller.set(None):
         return path.read_bytes() if path.is_file() else None
     return None
 

@@ -11,7 +11,7 @@ from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.learning import Generated
-from replaybox._cassette.lines import Answer, Line, to_json
+from replaybox._cassette.lines import Answer, Given, Line, Stamp, to_json
 from replaybox._cassette.rules import Rules
 from replaybox._cassette.wording import changes_for
 from replaybox._data.settings import Settings
@@ -56,6 +56,9 @@ class Check:
     """The exceptions that it raised where the real tool did too."""
     unshown: set[tuple[str, bytes]] = field(default_factory=set)
     """The values that it was right without being given."""
+
+    origins: dict[bytes, tuple[Stamp | None, Given]] = field(default_factory=dict)
+    """The code that gave the answers which it agrees with, and the values which that code held."""
 
     def complaint(self) -> str:
         assert self.smallest
@@ -203,6 +206,8 @@ class _CassetteCheck:
             check.without_state += 1
         else:
             check.agreed += 1
+            origin = entry.line.code, entry.line.given or {}
+            check.origins[to_json(origin)] = origin
             check.unshown.update((name, canonical(value)) for name, value in check.simulator.unshown(query).items())
             if simulated.error:
                 check.errors.add(type(simulated.error))

@@ -19,6 +19,7 @@ from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.written_files import note_written
+from replaybox._trial.inputs.fingerprints import without_task
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.simulation.checks import Check, Checks
 from replaybox._trial.simulation.known_states import KnownStates
@@ -114,6 +115,8 @@ class Simulation:
             check = self._checks.of(simulator)
         if not (check.agreed or tool.options.never_run):
             raise CannotSimulate("no recording checks its simulator. Record one call of it that it does not decline")
+        if not tool.options.never_run and self._trial.mode != "live":
+            self._require_same_origin(call, check)
         if check.calls_writes:
             raise CannotSimulate("the real tool calls other writes, which its simulator would hide from guards")
         if not tool.options.never_run and (unshown := simulator.unshown(call.query)):
@@ -122,6 +125,18 @@ class Simulation:
                     raise CannotSimulate(f"its simulator does not take `{name}`, and was never checked with this value")
         simulator.examples = check.simulator.examples
         return simulator, check
+
+    def _require_same_origin(self, call: ToolCall, check: Check) -> None:
+        """A simulator that agrees with old code, or with another user's client, says nothing of this call."""
+        identities, why = self._local.identities, ""
+        for code, given in check.origins.values():
+            if changes := identities.fingerprints.changes(code and without_task(code), call.tool):
+                why = why or f"its simulator was checked on recordings made before {changes[0]} changed"
+            elif differing := identities.differences(call, given):
+                why = f"its simulator was never checked with this `{min(differing)}`"
+            else:
+                return
+        raise CannotSimulate(why)
 
     def _run(self, simulator: Simulator, state: BackendState, query: Query) -> Simulated:
         if query.rules.read_only and state.shared is None and (self._own is None or self._own[0] is not state):
@@ -144,7 +159,7 @@ class Simulation:
             if call not in self._simulated and not self._follow(call):
                 self._unfollowed.append(call.query)
         if self._state is None:
-            raise CannotSimulate("there is no snapshot to start its simulator from")
+            raise CannotSimulate("there is no up-to-date snapshot to start its simulator from")
         for moved in (*self._unfollowed, *self._local.stubbed_writes):
             if query is SNAPSHOT or moved.overlaps(query):
                 raise CannotSimulate(f"neither a snapshot nor a simulator gives the state after {moved.tool}")

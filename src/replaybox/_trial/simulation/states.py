@@ -1,5 +1,7 @@
 """A snapshot as simulators get it: shared by those that read it, and copied for those that write."""
 
+import marshal
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -20,6 +22,11 @@ class BackendState:
     @classmethod
     def of(cls, value: dict[str, Any]) -> BackendState:
         """Raises `Unstorable`."""
+        # Most states are plain JSON, which C code can tell and write several times as fast as `encode` walks it.
+        with suppress(ValueError, TypeError, RecursionError):
+            marshal.dumps(value)  # It refuses subclasses, which would equal their plain form.
+            if b'"$' not in (text := to_json(value)) and from_json(text) == value:
+                return cls(text)
         return cls(to_json(encode(value)))
 
     def copy(self) -> dict[str, Any]:
@@ -42,9 +49,15 @@ class BackendState:
         return self.text == other.text or next(differences(self.data(), other.data()), None) is None
 
 
+_latest = [(Raw(), BackendState(b""))]
+
+
 def recorded_state(snapshot: Raw) -> BackendState:
     """Trials and tasks that are in one state get one object, so that it is decoded once."""
-    return _recorded(bytes(snapshot))
+    latest, state = _latest[0]
+    if snapshot is not latest:  # Even to compare a large snapshot would cost each trial more than its reads do.
+        _latest[0] = latest, state = snapshot, _recorded(bytes(snapshot))
+    return state
 
 
 @lru_cache(maxsize=8)
