@@ -1,7 +1,8 @@
 """A local world may be any object that can be deep-copied, or the folder of an MCP server."""
 
 import sys
-from collections import defaultdict
+import threading
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -98,6 +99,18 @@ def test_a_stored_run_of_an_object_is_graded_again_alike(project):
     )
     assert "1/2" in project.sandbox("eval", "suite.py", "-n", "2", code=1).stdout
     assert "1/2" in project.sandbox("regrade", "last", code=1).stdout
+
+
+def test_a_state_with_no_named_parts_shows_its_changes(cassette):
+    with Sandbox(cassette, state=deque()) as box:
+        box.trial.state.append("pen")
+    assert box.outcome.changes == {"state": (deque(), deque(["pen"]))}
+
+
+def test_an_object_that_cannot_be_copied_fails_no_agent():
+    task = Task("t", "", bool, state=Cart([threading.Lock()]))
+    with pytest.raises(SandboxError, match="cannot be copied"):
+        Suite("s", lambda trial: trial.state, [task], cassettes=Path.cwd()).run()
 
 
 @pytest.mark.parametrize("state", ["seed.json", Bank, 7])

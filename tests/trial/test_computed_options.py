@@ -1,6 +1,7 @@
 """`read_only`, `scope` and `match` as functions of the arguments, and paths under the project's root."""
 
 import json
+import re
 import shutil
 import sqlite3
 import threading
@@ -84,6 +85,13 @@ def search_tool(answer, **options):
         return answer(query)
 
     return search
+
+
+def test_the_only_argument_need_not_be_named(cassette):
+    run = tool(lambda query: 1, name="run", read_only=re.compile("select").match)
+    with Sandbox(cassette, mode="record") as box:
+        run("select"), run("drop")
+    assert [call.write for call in box.outcome.calls] == [False, True]
 
 
 def test_match_compares_converted_values_and_the_tool_gets_the_original(cassette):

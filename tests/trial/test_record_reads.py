@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("project")
 
 
 class Staging:
-    def __init__(self):
+    def __init__(self, *, simulates=False):
         orders, log = self.orders, self.log = {"A": "paid", "B": "paid"}, []
 
         @tool(read_only=True, scope="orders/{id}")
@@ -21,7 +21,10 @@ class Staging:
             log.append(f"status {id}")
             return orders[id]
 
-        @tool(scope="orders/{id}")
+        def simulate_refund(state, id):
+            state[id] = "refunded"
+
+        @tool(scope="orders/{id}", simulate=simulate_refund if simulates else None)
         def refund(id):
             log.append(f"refund {id}")
             orders[id] = "refunded"
@@ -73,6 +76,25 @@ def test_a_snapshot_shows_that_an_earlier_write_was_undone(cassette, staging):
     staging.orders["A"] = "paid"
     with Sandbox(cassette, mode="record-reads", snapshot=lambda: staging.orders):
         assert staging.status("A") == "paid"
+
+
+def test_a_checked_simulator_takes_a_trial_past_an_unknown_write(cassette, request):
+    request.addfinalizer(Staging)  # Later suites would find a tool with a simulator, and have no snapshot for it.
+    staging = Staging(simulates=True)
+    hooks = {"setup": staging.setup, "snapshot": lambda: staging.orders}
+    with pytest.raises(CassetteMiss, match="no recording checks"), Sandbox(cassette, mode="record-reads", **hooks):
+        staging.refund("B")
+    with Sandbox(cassette, mode="record", **hooks):
+        staging.refund("A")
+    staging.setup()
+    staging.log.clear()
+
+    for mode in ("record-reads", "replay"):
+        with Sandbox(cassette, mode=mode, **hooks) as box:
+            staging.refund("B")
+            assert staging.status("A") == "paid"
+        assert dict(box.outcome) == {"A": "paid", "B": "refunded"}
+    assert staging.log == ["status A"]
 
 
 def test_work_that_no_tool_stands_for_is_stopped(cassette):

@@ -26,7 +26,11 @@ class ArgumentFunction:
         self._label = label
         self._function = function
         self._hidden = hidden
-        wanted = inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()
+        try:
+            signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        except ValueError:  # Some built-in functions do not say, such as a pattern's `match`.
+            signature = inspect.signature(lambda value, /: None)
+        wanted = signature.parameters.values()
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         named = [each for each in wanted if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         self._sources = {each: each.name for each in named}

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Raw
 
 from replaybox._cassette.lines import NOTHING, to_json
+from replaybox._errors import SandboxError
 from replaybox._values import describe
 from replaybox._values.diff import attributes_of, fields_of
 
@@ -28,6 +29,8 @@ class LocalState:
         """The state, unless a dictionary can stand for it."""
         self.values = {**(tables or {}), **_parts_of(state)}
         """What graders find by key."""
+        self.has_parts = self.object is not None and self.values.get(_WHOLE) is not self.object
+        """Whether it is an object whose parts are the values."""
 
     def text(self) -> Raw:
         return Raw(self._text) if self.values else NOTHING
@@ -40,7 +43,11 @@ class LocalState:
         return copy
 
     def copy_of_whole(self) -> Any:
-        return self.copy() if self.object is None else deepcopy(self.object)
+        try:
+            return self.copy() if self.object is None else deepcopy(self.object)
+        except Exception as error:
+            problem = f"The task's `state` cannot be copied for each trial ({error})."
+            raise SandboxError(f"{problem} Keep clients and locks out of it, or give it a `__deepcopy__`.") from None
 
     def as_kind_of(self, original: Any) -> Any:
         """A copy of the state. A stored trial holds only an object's parts, so those go into a copy of `original`."""
@@ -62,7 +69,7 @@ class LocalState:
         text = to_json(describe(self.values))
         if b'"$repr"' not in text:
             return text
-        done = {} if self.object is None else {id(self.object): "<the state>"}
+        done = {id(self.object): "<the state>"} if self.has_parts else {}
         return to_json(describe(_opened(self.values, done)))
 
     @cached_property

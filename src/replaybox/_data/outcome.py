@@ -161,7 +161,7 @@ class Outcome(Mapping[str, Any]):
         """How the final state differs from the start, or from another outcome of the same task."""
         state, files = (self._initial_state, self._initial.files) if other is None else (other._state, other.files)
         final, within, local = self._state, [], (self._initial if other is None else other._final).local
-        if local.object is not None:  # Its parts may refer back to it, which only the original can show.
+        if local.has_parts:  # Its parts may refer back to it, which only the original can show.
             state, final, within = state | local.values, final | self._final.local.values, [id(local.object)]
         found = [*differences(state, final, (), tuple(within)), *differences(files, self._final.files, ("files",))]
         if (database := self._final.database) is not None:

@@ -200,13 +200,15 @@ class _Record(_FromCassette):
         self._session = BackendSession(trial, context)
         self._backend = BackendAnswerer(trial, context, cursor, self._session, local)
         simulator = SimulatorAnswerer(trial, _simulation(trial, context, local, RecordedStates(cursor)), cursor)
+        reads_only = ReadsOnlyAnswerer(trial, context, cursor, simulator) if context.only_reads else None
+        is_held_back = reads_only.is_for_simulator if reads_only else None
         super().__init__(
             cursor,
             simulator,
             LocalAnswerer(trial, local),
-            NeverRunAnswerer(trial, simulator, local, cursor.query_of, self.take_snapshot),
+            NeverRunAnswerer(trial, simulator, local, cursor.query_of, self.take_snapshot, is_held_back),
             CassetteAnswerer(cursor, local),
-            *([ReadsOnlyAnswerer(trial, context, cursor, simulator)] if context.only_reads else []),
+            *([reads_only] if reads_only else []),
             self._backend,
         )
         self.added = self._backend.added

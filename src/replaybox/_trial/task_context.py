@@ -86,6 +86,8 @@ class TaskContext:
         """`cassette` is the one at `path`, if another task of the world has loaded it."""
         self.task = task
         self.start = LocalState(task.state)
+        if self.start.object is not None:
+            self.start.copy_of_whole()  # If that cannot be done, it is the suite's mistake and no agent's failure.
         self.settings = settings
         self.secrets = secrets
         self.only_reads = mode == "record-reads"

@@ -75,11 +75,7 @@ class Trial:
         _refuse_in_recorded_tool("uses trial.state")
         with self._copying:
             if self._state is None:
-                try:
-                    self._state = self._start.copy_of_whole()
-                except Exception as error:
-                    problem = f"The task's `state` cannot be copied for each trial ({error}). Keep clients out of it."
-                    raise SandboxError(problem) from None
+                self._state = self._start.copy_of_whole()
             return self._state
 
     @property

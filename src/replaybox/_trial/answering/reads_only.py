@@ -21,6 +21,13 @@ class ReadsOnlyAnswerer:
         self._context = context
         self._cursor = cursor
 
+    def is_for_simulator(self, call: ToolCall) -> bool:
+        """Whether it is a write that the cassette lacks. Simulating it lets the trial go on to its later reads."""
+        if not (call.record.write and call.tool.options.simulate):
+            return False
+        cursor = self._cursor
+        return cursor.history.write_key(cursor.query_of(call)) not in cursor.cassette.index.answers
+
     def offer(self, call: ToolCall) -> Reply | Deferred | None:
         cursor, query = self._cursor, call.query
         if call.record.write:

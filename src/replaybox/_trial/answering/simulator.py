@@ -79,8 +79,13 @@ class NeverRunAnswerer:
         local: LocalEffects,
         query_of: Callable[[ToolCall], Query],
         take_snapshot: Callable[[Waiter], Awaitable[None]] | None = None,
+        is_held_back: Callable[[ToolCall], bool] | None = None,
     ) -> None:
-        """`take_snapshot` makes the present state known, in a mode that has the backend."""
+        """`take_snapshot` makes the present state known, in a mode that has the backend.
+
+        `is_held_back` picks the other calls that the mode will not send.
+        """
+        self._is_held_back = is_held_back or (lambda call: False)
         self._trial = trial
         self._simulation = simulator.simulation
         self._simulator = simulator
@@ -89,7 +94,7 @@ class NeverRunAnswerer:
         self._take_snapshot = take_snapshot
 
     def offer(self, call: ToolCall) -> Reply | Deferred | None:
-        simulation, never_runs = self._simulation, call.tool.options.never_run
+        simulation, never_runs = self._simulation, call.tool.options.never_run or self._is_held_back(call)
         if never_runs or simulation.writes:
             call.query = self._query_of(call)
             if never_runs or simulation.is_seen_by(call.query):
@@ -120,6 +125,9 @@ class NeverRunAnswerer:
         if call.tool.options.never_run:
             return Stop("miss", f"no answer to {text}, which is never run\n\n  It was not simulated: {why}.")
         write = next(filter(query.overlaps, self._simulation.writes))
+        if write is query and self._is_held_back(call):
+            message = f"no answer to {text}, since record-reads sends no write\n\n  It was not simulated: {why}."
+            return Stop("miss", message, f"{name} is not sent; with never_run=True its simulator answers unchecked")
         return Stop(
             "miss",
             f"no answer to {text} after the simulated {call_text(write.tool, write.args, 80)}\n\n"
