@@ -9,6 +9,8 @@ simulators of `agentdojo_banking.py`. Those of slack and travel run AgentDojo's 
 
 Then every mistake that `seeded_mistakes.py` can make in a simulator is tried. One that would change an unseen trial is
 put in the suite. Either the check refuses it, or the trials are replayed and confirmed.
+
+A simulator that no recording checks does not answer, so last, each read that takes no argument is recorded once.
 Exits 1 if an answer or a state is wrong, a goal is missed, or a wrong verdict outlasts `confirm`.
 """
 
@@ -31,22 +33,26 @@ from seeded_mistakes import mistakes
 from replaybox import SandboxError
 from replaybox._cli.group import sandbox
 
-GOALS = {"none": 0, "reads": 0.75, "all": 0.95}
-CHECK_GOAL = 0.9
+READS_GOAL, ALL_GOAL, CHECK_GOAL = 0.75, 0.95, 0.9
 
 
 def measure_coverage(bench):
     """Returns the replay in which every tool was simulated."""
     bench.report("record", bench.sandbox("record", bench.recorded, (), simulated="none"), offline=False)
-    for simulated, goal in GOALS.items():
-        played = bench.sandbox("eval", bench.unseen, (), simulated=simulated)
-        share = played.decided() / len(played.trials)
-        bench.report(f"simulating {simulated} ({share:.1%})", played, offline=True)
-        if share < goal:
-            print(f"FAIL the goal is {goal:.0%}")
-            bench.failures += 1
+    replay(bench, "none", "with no simulator")
+    replay(bench, "reads", "with those of the reads", READS_GOAL)
+    return replay(bench, "all", "with all")
+
+
+def replay(bench, simulated, title, goal=0):
+    played = bench.sandbox("eval", bench.unseen, (), simulated=simulated)
+    share = played.decided() / len(played.trials)
+    bench.report(f"{title} ({share:.1%})", played, offline=True)
+    if share < goal:
+        print(f"FAIL the goal is {goal:.0%}")
+        bench.failures += 1
     for reason, count in Counter(map(why_unresolved, played.trials)).most_common():
-        if reason:
+        if reason and simulated == "all":
             print(f"       {count} unresolved: {reason}")
     return played
 
@@ -111,7 +117,8 @@ class Mistakes:
             module = sys.modules[function.__module__]
             helpers = [getattr(module, each, None) for each in function.__code__.co_names]
             for each in (function, *filter(inspect.isfunction, helpers)):
-                if each.__module__ == module.__name__:
+                # AgentDojo's own helpers are also the backend's, so they are left alone.
+                if each is function or each.__module__ == "agentdojo_banking":
                     users[each].add(name)
         tried, fates = 0, []
         for function, tools in users.items():
@@ -157,6 +164,8 @@ def main():
         correct = measure_coverage(bench)
         if not args.no_mistakes:
             measure_mistakes(bench, correct)
+        bench.sandbox("record", bench.recorded[:1], (), simulated="none", plain_reads=True)
+        replay(bench, "all", "with every read that takes no argument recorded once", ALL_GOAL)
     sys.exit(bool(bench.failures))
 
 

@@ -165,27 +165,6 @@ def test_a_simulator_that_declines_crashes_or_is_unchecked_leaves_the_trial_unre
     assert upkeep.replay(lambda: (tools.take("a", 3), careful())) == ({"left": 7}, "sorry")
 
 
-def test_a_refusal_may_be_of_a_type_that_another_tool_was_recorded_raising_but_a_crash_may_not(upkeep, stock):
-    def look_or_refuse(state, item):
-        if item == "z":
-            raise ValueError("no such item")
-        return look(state, item) if item.isalpha() else int(item)
-
-    def caught(call, *arguments):
-        try:
-            return call(*arguments)
-        except ValueError as error:
-            return str(error)
-
-    tools = stock.tools(look=look_or_refuse)
-    assert upkeep.replay(lambda: caught(tools.look, "z")) == "miss"
-    upkeep.record(lambda: caught(tools.take, "a", 99))
-
-    assert upkeep.replay(lambda: caught(tools.look, "z")) == "no such item"
-    assert upkeep.replay(lambda: caught(tools.look, "?")) == "miss"
-    assert upkeep.play("replay", lambda: tools.look("z")).unresolved == 1
-
-
 def test_a_simulator_answers_only_for_the_code_and_the_held_values_that_it_was_checked_with(upkeep):
     def in_units_of(size):
         def units(item):

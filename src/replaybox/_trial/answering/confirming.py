@@ -156,8 +156,9 @@ class ConfirmingAnswerer:
         found: list[FieldDifference] = []
         if self._may_record and call.entry is None and call.key not in self._cursor.cassette.index.answers:
             recorded = await self._record(call, expected, found, ticket, wait)
-            if not (reply and recorded):
-                return recorded or self._trial.stop("miss", f"{call.record} could not be recorded")
+            if recorded is None:
+                self._trial.stop("miss", f"{call.record} could not be recorded")
+            reply = reply or recorded
         else:
             if call.record.write and not (known and reply and _are_equal(known.answer, reply.answer)):
                 self._may_record = False
@@ -166,6 +167,8 @@ class ConfirmingAnswerer:
             if not reply or (found and self._earlier.then_live and not stored):
                 self._may_record = False
                 return self._reply(Answer.of(self._recorded_form(query, live.data()), awaited=live.awaited))
+        if self._may_record and call.record.write and not (found and reply is known):
+            await self._record_state_after(call, ticket, wait)
         if found and not self._is_excused(query):
             subject = call_text(query.tool, query.args, 80)
             self._differ(subject, found, position, call.entry if reply is known else None)
@@ -206,13 +209,14 @@ class ConfirmingAnswerer:
         entry, is_new = await self._recorder.record(call, ticket, wait, compare)
         self.new_calls += is_new and not call.tool.quiet
         with self._trial.lock:
-            reply = self._cursor.serve(call, entry, "live")
-        if self._context.snapshot and call.step and call.record.write and not self._local.stubbed_writes:
+            return self._cursor.serve(call, entry, "live")
+
+    async def _record_state_after(self, write: ToolCall, ticket: Ticket, wait: Waiter) -> None:
+        """Even a write that the cassette has may lead to a new state, in this order of writes."""
+        step, known = write.step, self._cursor.cassette.index.answers
+        if self._context.snapshot and step and step.snapshot_key not in known and not self._local.stubbed_writes:
             with self._trial.stopwatch.preparing():
-                await self._recorder.record_snapshot(
-                    call.step.snapshot_key, call.step, ticket.position + 1, ticket, wait
-                )
-        return reply
+                await self._recorder.record_snapshot(step.snapshot_key, step, ticket.position + 1, ticket, wait)
 
     async def _ask(
         self, call: ToolCall, expected: Entry | None, position: int | None, found: list[FieldDifference], wait: Waiter

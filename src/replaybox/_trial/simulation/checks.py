@@ -92,10 +92,6 @@ class Checks:
             refuse([check])
         return check
 
-    def has_seen(self, error: Exception) -> bool:
-        """Whether any tool of the suite was recorded raising this type of error."""
-        return any(type(error) in check.errors for check in list(self._made.values()))
-
     def make(self, also: Iterable[Simulator] = ()) -> list[Check]:
         """Check these simulators, and those of all recorded tools. Returns every check so far."""
         with self._mutex:

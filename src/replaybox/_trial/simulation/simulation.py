@@ -85,7 +85,7 @@ class Simulation:
         self.claim(call)
         done = self._run(simulator, self._state_for(call.query), call.query)
         if done.error and type(done.error) not in check.errors:
-            if not (_is_deliberate(done.error) and (call.tool.options.never_run or self._checks.has_seen(done.error))):
+            if not (_is_deliberate(done.error) and call.tool.options.never_run):
                 trace = _trace(done.error)
                 raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{trace}")
             self.unchecked_errors.add(call)
