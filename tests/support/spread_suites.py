@@ -59,7 +59,12 @@ def trials(folder):
 
 
 def scores(folder):
-    return {name: value for name, value in json.loads((folder / "result.json").read_text()).items() if name != "run"}
+    """Without what differs between any two runs."""
+
+    def comparable(fields):
+        return {name: value for name, value in fields.items() if name not in ("run", "seconds")}
+
+    return json.loads((folder / "result.json").read_text(), object_hook=comparable)
 
 
 def wait_until(condition, seconds=90):

@@ -7,6 +7,7 @@ from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import Any
 
 from replaybox._cassette.rules import Query
 from replaybox._data.transcript import Call
@@ -61,6 +62,8 @@ class Unintercepted:
     live_call: LiveCall | None = None
     grading: bool = False
     """A grader's own traffic passes too, but it may not call recorded tools: in replay they would run live."""
+    bill: list[Any] | None = None
+    """Where a grader's model requests are noted on their way, to be priced."""
 
 
 @dataclass(frozen=True, slots=True)

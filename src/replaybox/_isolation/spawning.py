@@ -104,7 +104,7 @@ def install() -> None:
 
 def _inherited(here: Caller) -> Caller:
     if isinstance(here, Unintercepted):
-        return Unintercepted(live_call=here.live_call, grading=here.grading)
+        return Unintercepted(live_call=here.live_call, grading=here.grading, bill=here.bill)
     return here if here is None or isinstance(here, BareThread) else BareThread(here)
 
 

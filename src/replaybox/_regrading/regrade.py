@@ -15,12 +15,13 @@ from replaybox._data.outcome import Outcome, ReferenceCalls
 from replaybox._data.task import Task
 from replaybox._errors import SandboxError
 from replaybox._integrations.hooks import opened
+from replaybox._integrations.llm.prices import BilledRequest
 from replaybox._isolation.clock import real_now
 from replaybox._isolation.waiting import AWAITING
 from replaybox._redaction.placeholders import MARK, PLACEHOLDER
 from replaybox._regrading.consistency import Consistency
 from replaybox._regrading.labels import add_labels, load_labels
-from replaybox._running.grading import apply_grades, grade
+from replaybox._running.grading import apply_grades, grade, price
 from replaybox._running.loading import cassettes_of, settings_of
 from replaybox._running.provenance import graders_digest
 from replaybox._running.reference_calls import run_reference
@@ -130,14 +131,18 @@ class _Regrader:
         for stored in trials:
             task = self._tasks[stored.task]
             seen, used = self._revealed(stored), set[Entry]()
+            bill: list[BilledRequest] = []
             # The outcome is new each time, so that a grader which changes what it reads cannot sway its next grade.
-            gradings = [await grade(self._outcome(seen, task, used), AWAITING) for _ in range(self.consistency.times)]
+            gradings = [
+                await grade(self._outcome(seen, task, used), AWAITING, bill) for _ in range(self.consistency.times)
+            ]
             self.consistency.add(stored.task, stored.index, gradings)
             grades = gradings[0]
             if self._hides_secrets(seen):
                 self.redacted += 1
                 grades = _doubting(grades, stored.grades)
             record = _regraded(stored, grades)
+            record.judge_cost, record.judge_unpriced = await price(bill, AWAITING)
             record.used = sorted({*stored.used, *(entry.fingerprint() for entry in used)})
             self._add(record.line(self._contexts.secrets))
             if record.verdict != stored.verdict:

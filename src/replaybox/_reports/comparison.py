@@ -7,6 +7,7 @@ from rich.console import Console
 from replaybox._listing import some_of
 from replaybox._reports.numbers import number, span
 from replaybox._reports.terminal import one_line, print_table, say
+from replaybox._reports.usage import usage_changes
 from replaybox._scores.result import KINDS, Comparison, KindComparison, TaskResult
 
 _MOST_TASKS = 30
@@ -64,6 +65,7 @@ def variance_rows(comparison: Comparison) -> list[tuple[str, ...]]:
 def remarks(comparison: Comparison) -> Iterator[str]:
     """The mean, what else changed, and what the tests could not have seen."""
     yield f"Pass rate {span(comparison.old_pass_rate, 3)} -> {span(comparison.new_pass_rate, 3)}"
+    yield from usage_changes(comparison.old_usage, comparison.new_usage)
     if not comparison.moved:
         yield "No task moved."
     if comparison.variance == ():

@@ -59,6 +59,7 @@ def _element_for(task: TaskResult, result: Result) -> tuple[str, str]:
 
 
 def _properties(result: Result) -> dict[str, str]:
+    optional = {"label": result.label, "cost": result.usage.cost, "judge_cost": result.usage.judge_cost}
     return {
         "gate": result.gate,
         "gate_reason": result.gate_reason,
@@ -69,7 +70,7 @@ def _properties(result: Result) -> dict[str, str]:
         "pass_rate": span(result.pass_rate, 3),
         "pass_at_k": span(result.pass_at_k, 3),
         "pass_hat_k": span(result.pass_hat_k, 3),
-    } | ({"label": result.label} if result.label else {})
+    } | {name: str(value) for name, value in optional.items() if value not in (None, "")}
 
 
 def _details(run: Run, task: TaskResult, prompt: str) -> Iterator[str]:

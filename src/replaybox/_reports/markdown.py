@@ -10,6 +10,7 @@ from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import count, scores_header, scores_row, span, tally
 from replaybox._reports.ordering import failures_by_blame, worst_first
 from replaybox._reports.terminal import one_line
+from replaybox._reports.usage import usage_columns, usage_sentence
 from replaybox._runs.store import Run
 from replaybox._scores.result import Comparison, Result, TaskResult
 
@@ -34,6 +35,8 @@ def _blocks(run: Run | None, result: Result) -> Iterator[str]:
     yield f"**Gate {result.gate}:** {_text(result.gate_reason, 1000)}."
     label = f" Label: {_text(result.label)}." if result.label else ""
     yield f"{tally(result)}, in {result.mode} mode.{label}"
+    if spent := usage_sentence(result.usage):
+        yield f"{_text(spent)}."
     if result.unresolved:
         yield "Each range runs from counting the unresolved trials as failures to counting them as passes."
     totals = [scores_header(k), scores_row("all", len(result.tasks), result)]
@@ -45,7 +48,8 @@ def _blocks(run: Run | None, result: Result) -> Iterator[str]:
     tasks = worst_first(result.tasks)
     yield "### Tasks"
     header = ("task", "kind", "passed", "unresolved", f"pass@{k}", f"pass^{k}", "shape", "commonest reason")
-    yield _table([header, *map(_task, tasks[:_MOST_TASKS])])
+    rows = zip([header, *map(_task, tasks[:_MOST_TASKS])], usage_columns(tasks[:_MOST_TASKS]), strict=True)
+    yield _table([(*row, *spent) for row, spent in rows])
     if rest := tasks[_MOST_TASKS:]:
         yield f"Not listed: {count(len(rest), 'task')}, {sum(task.shape == 'solid' for task in rest):,} of them solid."
     if run:

@@ -11,6 +11,7 @@ from replaybox._scores.result import Result
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _COLUMNS = ("task", "kind", "trial", "verdict", "cause", "reason", "calls", "seconds", "output", "simulated")
+_COSTS = ("cost", "judge_cost")
 
 
 def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
@@ -23,15 +24,16 @@ def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
 
 def trials_csv(run: Run, result: Result) -> bytes:
     """A row for each planned trial, whether or not it ran."""
-    rows: list[Iterable[object]] = [_COLUMNS]
+    rows: list[Iterable[object]] = [(*_COLUMNS, *_COSTS)]
     for task in result.tasks:
         trials = {trial.index: trial for trial in run.trials(task.id)}
         for index in range(task.n):
-            ending: tuple[object, ...] = ("unresolved", "not run", "", "", "", "", "")
+            ending: tuple[object, ...] = ("unresolved", "not run", *[""] * 7)
             if trial := trials.get(index):
                 output = output_text(trial) if trial.finished else ""
                 simulated = "unchecked" if trial.simulated_unchecked else "yes" if trial.simulated else ""
                 ending = (trial.verdict, trial.cause, trial.reason, len(trial.calls), trial.seconds, output, simulated)
+                ending += tuple("" if cost is None else cost for cost in (trial.cost, trial.judge_cost))
             rows.append((task.id, task.kind, index, *ending))
     return csv_bytes(rows)
 

@@ -19,6 +19,7 @@ from replaybox._reports.ordering import failures_by_blame, worst_first
 from replaybox._reports.recording import print_unseen_model
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
 from replaybox._reports.transcript import print_trial
+from replaybox._reports.usage import usage_columns, usage_sentence
 from replaybox._runs.store import Run
 from replaybox._scores.result import Result, TaskResult
 
@@ -59,7 +60,8 @@ def print_gate(console: Console, result: Result, step: str = "") -> None:
 def print_tasks(console: Console, tasks: Sequence[TaskResult], k: int) -> None:
     rows = [("task", "kind", "passed", f"pass@{k}", f"pass^{k}")]
     rows += [(one_line(t.id), t.kind, f"{t.passed}/{t.n}", span(t.pass_at_k), span(t.pass_hat_k)) for t in tasks]
-    header, *body = map("  ".join, table(rows, right=(2, 3, 4)))
+    whole = [(*row, *spent) for row, spent in zip(rows, usage_columns(tasks), strict=True)]
+    header, *body = map("  ".join, table(whole, right=range(2, len(whole[0]))))
     shape_width = max(len(task.shape) for task in tasks)
     room = min(max(line_width(console) - 12, 40), 100)
     lines: list[Line] = [[(header, "bold")]]
@@ -88,6 +90,8 @@ def print_scores(console: Console, result: Result) -> None:
         fitting = max(1, line_width(console) // (max(map(len, entries)) + 2))
         for first in range(0, len(entries), fitting):
             say(console, "  ".join(entries[first : first + fitting]), "dim")
+    if spent := usage_sentence(result.usage):
+        say(console, one_line(spent))
     if result.simulated:
         can_confirm = result.run and result.simulated > result.simulated_unchecked
         step = f" To check them on the backend: {shlex.join(['sandbox', 'confirm', shown(Path(result.run or ''))])}"

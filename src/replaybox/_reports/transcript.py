@@ -14,7 +14,8 @@ from replaybox._data.transcript import Call, Message
 from replaybox._errors import CassetteMiss
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import STYLES, Line, clip, line_width, print_lines, printable
-from replaybox._runs.records import TrialRecord
+from replaybox._reports.usage import usage_text
+from replaybox._runs.records import TrialRecord, usage_of
 from replaybox._values import describe, render
 from replaybox._values.diff import MISSING
 
@@ -98,6 +99,8 @@ def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False, screen:
             rows[half:-half] = [Row("...", f"{count(len(rows) - _BRIEF_ROWS, 'more row')}: see `sandbox show`")]
         for row in rows:
             yield from row_lines(row, _BRIEF_WIDTH if brief else None, screen)
+    if not brief and (trial.model or trial.judge_cost or trial.judge_unpriced):
+        yield from row_lines(Row("took", usage_text(usage_of([trial]))), None, screen)
     if detail := further_detail(trial):
         yield [("\n" + indent(detail, "  "), "")]
 

@@ -15,12 +15,13 @@ from replaybox._data.stops import Stop
 from replaybox._data.transcript import Call, Message
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._integrations.http.frozen_models import refuse_recorded_agent
+from replaybox._integrations.llm.prices import BilledRequest
 from replaybox._integrations.llm.script import Script
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._isolation.hook_errors import explained, is_ours
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
-from replaybox._running.grading import apply_grades, describe_error, grade, user_traceback
+from replaybox._running.grading import apply_grades, describe_error, grade, price, user_traceback
 from replaybox._running.leftovers import wait_for_leftovers
 from replaybox._running.reference_calls import run_reference
 from replaybox._running.retracing import confirmation, refuted_at, to_retrace
@@ -100,6 +101,7 @@ class Attempt:
         record.finished = record.finished and trial.stopped is None
         record.initial, record.final, record.output = initial.stored(), final.stored(), describe(self._output)
         self._note_traffic()
+        record.cost, record.unpriced = await price(MODEL_TRAFFIC.of(trial).bill, wait)
         self._note_ending()
         earlier, script = self._earlier, MODEL_TRAFFIC.of(trial).script
         if earlier and script and (difference := trial.answering.difference):
@@ -114,14 +116,16 @@ class Attempt:
         self.outcome = Outcome(
             task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings
         )
+        bill: list[BilledRequest] = []
         paid = earlier.grades if earlier and trial.task_context.is_confirming else None
-        grades = await grade(self.outcome, wait, may_go_live=trial.mode != "replay", paid=paid)
+        grades = await grade(self.outcome, wait, bill, may_go_live=trial.mode != "replay", paid=paid)
         if record.finished and not all(each.passed for each in grades) and (outage := outage_behind(trial, None)):
             # The agent hid the provider's failure and gave up. Only a broken guard is then its own fault.
             self._note_stop(outage)
             record.finished, self.outcome.stopped = False, True
-            grades = await grade(self.outcome, wait, paid=paid)
+            grades = await grade(self.outcome, wait, bill, paid=paid)
         apply_grades(record, grades)
+        record.judge_cost, record.judge_unpriced = await price(bill, wait)
         if not (trial.stopped or trial.settings.setup) and trial.cassette and trial.cassette.index.writes:
             record.recordable = False  # The state that a grader missed cannot be had from a backend that has moved on.
         record.used = sorted({entry.fingerprint() for entry in used})

@@ -10,12 +10,12 @@ from typing import Any
 from replaybox._data.outcome import Outcome
 from replaybox._data.task import Grader
 from replaybox._errors import SandboxError, TrialStopped
+from replaybox._integrations.llm.prices import BilledRequest, Price, price_of
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.clock import frozen
 from replaybox._isolation.waiting import Waiter, is_async
 from replaybox._runs.records import Cause, Grade, TrialRecord
 
-_GRADING = Unintercepted(grading=True)
 _CAUSES_OF_A_MISS: dict[str, Cause] = {"stale": "stale", "drift": "drift", "outage": "outage"}
 OUR_CODE = str(Path(__file__).parents[1])
 SAID_NO = (AssertionError, KeyError)
@@ -63,9 +63,17 @@ def user_traceback(error: BaseException) -> str:
 
 
 async def grade(
-    outcome: Outcome, wait: Waiter, *, may_go_live: bool = False, paid: Sequence[Grade] | None = None
+    outcome: Outcome,
+    wait: Waiter,
+    bill: list[BilledRequest],
+    *,
+    may_go_live: bool = False,
+    paid: Sequence[Grade] | None = None,
 ) -> list[Grade]:
-    """Every grader's grade; for a stopped trial, every guard's. With `paid`, judges are not asked again."""
+    """Every grader's grade; for a stopped trial, every guard's. With `paid`, judges are not asked again.
+
+    The graders' model requests are added to `bill`.
+    """
     graders = outcome._task.graders
     grades = []
     for name, grader in zip(grader_names(graders), graders, strict=True):
@@ -76,9 +84,14 @@ async def grade(
             continue
         # On the shared loop, a grader that waits for a model or the backend would hold up every trial.
         in_thread = not is_async(grader) and (may_go_live or getattr(grader, "slow", False))
-        grades.append(await _grade(name, grader, outcome, wait, in_thread))
+        grades.append(await _grade(name, grader, outcome, wait, in_thread, bill))
         discard_changes(grader, outcome)
     return grades
+
+
+async def price(bill: list[BilledRequest], wait: Waiter) -> Price:
+    # Loading the price list takes a while, and other trials may share this loop.
+    return await wait.in_thread(price_of, bill) if bill else Price()
 
 
 def discard_changes(grader: Grader, outcome: Outcome) -> None:
@@ -87,12 +100,14 @@ def discard_changes(grader: Grader, outcome: Outcome) -> None:
         outcome._forget()
 
 
-async def _grade(name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_thread: bool) -> Grade:
+async def _grade(
+    name: str, grader: Grader, outcome: Outcome, wait: Waiter, in_thread: bool, bill: list[BilledRequest]
+) -> Grade:
     outcome._missed.clear()
     try:
         # "Due tomorrow" must mean the trial's tomorrow. A judge talks to a real service, on the real clock.
         clock = None if getattr(grader, "slow", False) else outcome.clock
-        with caller.set(_GRADING), frozen(clock) if clock else nullcontext():
+        with caller.set(Unintercepted(grading=True, bill=bill)), frozen(clock) if clock else nullcontext():
             returned = await wait.in_thread(grader, outcome) if in_thread else grader(outcome)
             result = Grade(name, *interpret(await wait.settle(returned, "graders")))
     except SAID_NO as error:

@@ -1,6 +1,6 @@
 """What is stored of a trial: one line of a run's `trials.jsonl`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -12,6 +12,7 @@ from replaybox._data.settings import Settings
 from replaybox._data.task import Task
 from replaybox._data.transcript import Call, Event
 from replaybox._redaction.secrets import Secrets
+from replaybox._scores.usage import Usage, total_cost
 from replaybox._values import Json, decode
 
 Verdict = Literal["passed", "failed", "unresolved"]
@@ -62,9 +63,32 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
     """A digest of the system prompt."""
     input_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = None
+    """What the agent's models cost, in US dollars. None if it asked none, or one that is `unpriced`."""
+    unpriced: tuple[str, ...] = ()
+    judge_cost: float | None = None
+    """The same for the graders' models."""
+    judge_unpriced: tuple[str, ...] = ()
     new_calls: int = 0
     reused_calls: int = 0
     seconds: float = 0
+
+
+def usage_of(trials: Sequence[TrialSummary]) -> Usage:
+    def agents(trial: TrialSummary) -> tuple[float | None, tuple[str, ...]]:
+        predates_prices = trial.cost is None and not trial.unpriced and (trial.input_tokens or trial.output_tokens)
+        return (None, (trial.model or "an unnamed model",)) if predates_prices else (trial.cost, trial.unpriced)
+
+    cost, unpriced = total_cost(map(agents, trials))
+    judge_cost, judge_unpriced = total_cost((each.judge_cost, each.judge_unpriced) for each in trials)
+    return Usage(
+        trials=len(trials),
+        seconds=round(sum(each.seconds for each in trials), 4),
+        cost=cost,
+        judge_cost=judge_cost,
+        unpriced=unpriced,
+        judge_unpriced=judge_unpriced,
+    )
 
 
 class TrialRecord(TrialSummary):
@@ -125,6 +149,8 @@ class TrialRecord(TrialSummary):
                 self.detail,
                 self.notices,
                 self.model,
+                self.unpriced,
+                self.judge_unpriced,
                 self.grades,
                 self.output,
                 self.exchanges,

@@ -14,7 +14,7 @@ from replaybox._data.settings import Mode
 from replaybox._data.task import Kind
 from replaybox._errors import SandboxError
 from replaybox._files import digest, disk_errors, replace_file, shown
-from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary
+from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary, usage_of
 from replaybox._scores.gate import check_baseline, check_minimum
 from replaybox._scores.metrics import Tally
 from replaybox._scores.result import Result
@@ -216,6 +216,7 @@ class Run:
         decided = [each for each in trials if each.verdict != "unresolved"]
         tally.simulated = sum(each.simulated for each in decided)
         tally.simulated_unchecked = sum(each.simulated_unchecked for each in decided)
+        tally.usage = usage_of(trials)
         return tally
 
     def _line(self, task: str, index: int) -> tuple[int, bytes]:

@@ -22,6 +22,7 @@ from replaybox._scores.result import (
     TaskResult,
     Variance,
 )
+from replaybox._scores.usage import total_usage
 
 
 class _SharedTask(NamedTuple):
@@ -66,6 +67,8 @@ def compare(old: Result, new: Result) -> Comparison:
         gate_reason=decision.reason,
         old_pass_rate=hat_range([task.old for task in shared], 1),
         new_pass_rate=hat_range([task.new for task in shared], 1),
+        old_usage=total_usage(task.old.usage for task in shared),
+        new_usage=total_usage(task.new.usage for task in shared),
         kinds=tuple(kinds),
         moved=_moved(shared, dropped),
         added=added,

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from replaybox._scores.result import CurvePoint, Range, Shape, TaskResult
 from replaybox._scores.statistics import mean_all_pass, mean_all_pass_curve
+from replaybox._scores.usage import NO_USAGE, Usage
 
 Count = Annotated[int, Field(ge=0)]
 
@@ -31,6 +32,7 @@ class Tally:
     first_unresolved: Count | None = None
     simulated: Count = 0
     simulated_unchecked: Count = 0
+    usage: Usage = NO_USAGE
 
 
 type Counted = Tally | TaskResult

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from replaybox._scores.statistics import interval
+from replaybox._scores.usage import NO_USAGE, Usage
 
 Gate = Literal["passed", "failed", "unresolved"]
 Shape = Literal["solid", "broken", "flaky", "unresolved"]
@@ -41,6 +42,8 @@ class Scores(_Frozen):
     """How many of the verdicts rest on simulators."""
     simulated_unchecked: int = 0
     """How many of those rest on the simulator of a `never_run` tool, which no recording checks."""
+    usage: Usage = NO_USAGE
+    """Cost and time."""
     pass_rate: Range
     pass_at_k: Range
     pass_hat_k: Range
@@ -132,6 +135,9 @@ class Comparison(_Frozen):
     old_pass_rate: Range
     """Over the tasks that both runs hold."""
     new_pass_rate: Range
+    old_usage: Usage = NO_USAGE
+    """Likewise."""
+    new_usage: Usage = NO_USAGE
     kinds: tuple[KindComparison, ...]
     moved: tuple[TaskChange, ...]
     """Tasks whose pass rate differs, the largest fall first."""

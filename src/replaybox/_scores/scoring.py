@@ -10,6 +10,7 @@ from replaybox._scores import gate
 from replaybox._scores.metrics import Counted, Tally, at_range, curve, hat_range, shape
 from replaybox._scores.result import KINDS, CurvePoint, KindResult, Result, TaskResult
 from replaybox._scores.statistics import BadCount, interval
+from replaybox._scores.usage import total_usage
 lazy from replaybox._scores.comparison import compare  # It loads NumPy.
 
 
@@ -104,4 +105,5 @@ def _totals(tasks: Sequence[Counted], k: int) -> dict[str, Any]:
     estimate = scores["pass_hat_k"]
     scores["simulated"] = sum(task.simulated for task in tasks)
     scores["simulated_unchecked"] = sum(task.simulated_unchecked for task in tasks)
+    scores["usage"] = total_usage(task.usage for task in tasks)
     return {**scores, "pass_hat_k_interval": interval(estimate.low, estimate.high, (task.n for task in tasks), k)}

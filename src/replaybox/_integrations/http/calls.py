@@ -17,6 +17,7 @@ from replaybox._integrations.http.frozen_models import which_is_it
 from replaybox._integrations.http.incoming import Feed, Incoming
 from replaybox._integrations.http.messages import Request, Response, without
 from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import Observer
 from replaybox._integrations.llm import keys, recognition
 from replaybox._integrations.llm.failures import is_providers_failure
 from replaybox._integrations.llm.fragments import rejoin_secrets
@@ -48,7 +49,7 @@ class Adapter(ABC):
         """Fetch an `Incoming` response. It `is_late` if the client has moved on, and may be closed."""
 
     @abstractmethod
-    def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+    def forward(self, request: Request, exchange: Observer | None) -> Any:
         """Fetch the client's own streaming response, and show the exchange its bytes as they pass."""
 
     @abstractmethod

@@ -9,10 +9,12 @@ from typing import Any
 from replaybox._errors import SandboxError
 from replaybox._integrations.http import answers, bodies
 from replaybox._integrations.http.messages import Headers, Request, Response, header
+from replaybox._integrations.http.observed_exchange import LARGEST_KEPT
 from replaybox._integrations.llm import replies
 from replaybox._integrations.llm.conversations import refuse_shared
 from replaybox._integrations.llm.failures import is_providers_failure
 from replaybox._integrations.llm.log import Record
+from replaybox._integrations.llm.prices import billed
 from replaybox._integrations.llm.recognition import Kind, conversation_of
 from replaybox._integrations.llm.script import ONE_WAY
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC, Failure
@@ -27,8 +29,6 @@ from replaybox._trial.running_trial import RunningTrial
 _KEPT_HEADER = re.compile(r"content-type|retry-after(-ms)?|x-should-retry|x-amzn-(errortype|bedrock-.*)", re.IGNORECASE)
 _KEPT_FIELDS = ("status", "location", replies.UNFINISHED, *bodies.BODY_FIELDS)
 _TRIAL_DIR = "<trial.dir>"
-_LARGEST_KEPT = 32 << 20
-"""A live host may also serve downloads."""
 _GRACE = 1.0
 
 
@@ -140,7 +140,7 @@ class ModelExchange:
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
-        if self._size > _LARGEST_KEPT:
+        if self._size > LARGEST_KEPT:
             self._chunks = []
             self._record["too_large"] = True
         elif not self._over:
@@ -210,6 +210,7 @@ class ModelExchange:
             if answer and answer["status"] < 300:
                 if self._is_held_to_replay and self._request.path.endswith("/responses"):
                     check_model_reply(self._trial, answer)
+                traffic.bill += billed(self._request.address, self._asked.get("json"), reply)
                 traffic.note_reply(self._request.path, self._asked.get("json"), reply)
 
     def _make_good_failures(self, reply: replies.Reply) -> None:

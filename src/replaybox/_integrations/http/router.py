@@ -12,6 +12,7 @@ from replaybox._integrations.http.endpoints import Endpoints, endpoints_of
 from replaybox._integrations.http.frozen_models import kind_of
 from replaybox._integrations.http.messages import Request, with_readable_encodings
 from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import GraderExchange
 from replaybox._integrations.http.sign_in import with_real_credentials
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._integrations.unrecorded.hosted_tools import check_model_request
@@ -33,13 +34,14 @@ class _NotACall(NamedTuple):
     """Follows it, if it is part of a trial's conversation."""
     trial: RunningTrial | None = None
     """The trial whose limit on model requests it obeys."""
+    of_grader: GraderExchange | None = None
 
 
 def is_intercepting() -> bool:
     here = caller.get()
     if here is None:
         return spawning.is_guarded()
-    return type(here) is not Unintercepted
+    return type(here) is not Unintercepted or here.bill is not None
 
 
 def answer(request: Request, adapter: Adapter) -> Any:
@@ -65,6 +67,8 @@ async def answer_async(request: Request, adapter: Adapter) -> Any:
 
 def _route(request: Request, adapter: Adapter) -> HttpCall | _NotACall:
     here = caller.get()
+    if type(here) is Unintercepted and here.bill is not None:
+        return _route_of_grader(request, here.bill)
     trial = dispatch.trial_of(here)
     if trial is not None:
         request = credentials.without_earlier_session(request, trial)
@@ -89,6 +93,14 @@ def _route(request: Request, adapter: Adapter) -> HttpCall | _NotACall:
     return _NotACall(exchange, trial)
 
 
+def _route_of_grader(request: Request, bill: list[Any]) -> _NotACall:
+    """Whatever a grader asks for is sent on."""
+    arguments = describe_request(request)
+    kind = kind_of(request, arguments, tuple(host for each in spawning.open_settings() for host in each.live_hosts))
+    is_model = kind not in ("tool", "housekeeping")
+    return _NotACall(of_grader=GraderExchange(request, arguments.get("json"), bill) if is_model else None)
+
+
 def _route_without_trial(
     request: Request, adapter: Adapter, starter: RunningTrial | None, arguments: Fields
 ) -> HttpCall | _NotACall:
@@ -106,7 +118,7 @@ def _route_without_trial(
 
 
 async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: Waiter) -> Any:
-    exchange, trial = route
+    exchange, trial, of_grader = route
     with exchange.watching() if exchange else nullcontext():
         if exchange and exchange.stored is not None:
             await _sleep(exchange.playback_delay, route, wait)
@@ -117,7 +129,7 @@ async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: W
             request = await with_real_credentials(request, trial, wait) if trial else request
             outgoing = signing.renew(replace(request, headers=with_readable_encodings(request.headers)))
             with unintercepted():
-                return await wait.settle(adapter.forward(outgoing, exchange))
+                return await wait.settle(adapter.forward(outgoing, exchange or of_grader))
     played = exchange.play()
     if isinstance(played, str):
         raise adapter.failure(played)

@@ -6,7 +6,7 @@ Nothing here raises on a format that it does not know: it just finds less.
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from replaybox._integrations.llm.failures import is_transient
@@ -65,6 +65,9 @@ class Reply:
     model: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+    usage: dict[str, Any] = field(default_factory=dict)
+    """The counts as the provider gave them, which tell cached tokens apart."""
+    service_tier: str | None = None
     failure: str | None = None
     """A provider's failure that was reported inside a successful response."""
 
@@ -82,6 +85,13 @@ def read_reply(answer: Mapping[str, Any]) -> Reply:
                 continue
             if isinstance(model := holder.get("model") or holder.get("modelVersion"), str):
                 reply.model = model
+            for name in ("usage", "usageMetadata"):
+                if isinstance(given := holder.get(name), dict):
+                    reply.usage |= {
+                        key: n for key, n in given.items() if n is not None and not (key in reply.usage and n == 0)
+                    }
+            if isinstance(tier := holder.get("service_tier") or reply.usage.get("service_tier"), str):
+                reply.service_tier = tier
             if (error := holder.get("error")) and is_transient(error):
                 reply.failure = str(_at(error, "message") or error)
             for usage in (holder, *(_at(holder, *path) for path in _USAGE_PATHS if path[0] in holder)):

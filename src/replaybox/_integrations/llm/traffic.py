@@ -1,21 +1,19 @@
 """Hold what one trial and its model have said to each other, and write each turn into the transcript once."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from replaybox._data.transcript import Message
 from replaybox._integrations.llm import keys, replies
 from replaybox._integrations.llm.fragments import rejoin_secrets
 from replaybox._integrations.llm.log import Record, RequestShortener
+from replaybox._integrations.llm.prices import BilledRequest, model_asked_for
 from replaybox._integrations.llm.recognition import conversation_of, is_turn
 from replaybox._integrations.llm.script import Playback, Script, fingerprint
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
-_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-z]\w+$|/)")
 _CONTINUATIONS = ("previous_response_id", "previous_message_id", "previous_interaction_id")
 
 
@@ -38,6 +36,7 @@ class ModelTraffic:
         self.model_outage: str | None = None
         """How the provider failed, if the latest request did."""
         self.tokens = {"input": 0, "output": 0}
+        self.bill: list[BilledRequest] = []
         self.unfinished: list[Callable[[], None]] = []
         """How to abandon each exchange that has not ended."""
         self.failures: dict[int, Failure] = {}
@@ -84,7 +83,7 @@ class ModelTraffic:
         self.tokens["output"] += reply.output_tokens
         if not is_turn(path):
             return
-        self.model_name = self.model_name or reply.model or _model_asked_for(path, body)
+        self.model_name = self.model_name or reply.model or model_asked_for(path, body)
         if reply.text:
             self._say("assistant", reply.text)
 
@@ -102,10 +101,3 @@ class ModelTraffic:
 
 
 MODEL_TRAFFIC = TrialLocal(ModelTraffic)
-
-
-def _model_asked_for(path: str, body: Any) -> str | None:
-    if isinstance(body, dict) and body.get("model"):
-        return str(body["model"])
-    in_path = _MODEL_IN_PATH.search(path)
-    return unquote(in_path[1]) if in_path else None

@@ -121,6 +121,7 @@ function pane(data, pair, side) {
     "pane",
     element("div", "picker", element("span", `mark ${trial.verdict}`, MARKS[trial.verdict]), picker),
     folded("p", "text reason", trial.reason),
+    trial.took && element("p", "quiet took", trial.took),
     section("Transcript", transcript(data, index, pair[1 - side])),
     section("State changes", rows(trial.changes)),
     section("Grades", rows(trial.grades)),

@@ -19,7 +19,8 @@ from replaybox._reports.ordering import worst_first
 from replaybox._reports.page.plot import plot
 from replaybox._reports.terminal import one_line, printable
 from replaybox._reports.transcript import Row, answer_text, change_rows, event_rows, further_detail, grade_rows
-from replaybox._runs.records import TrialRecord, Verdict
+from replaybox._reports.usage import usage_sentence, usage_text
+from replaybox._runs.records import TrialRecord, Verdict, usage_of
 from replaybox._runs.store import Run
 from replaybox._scores.result import Result, TaskResult
 from replaybox._values import Json
@@ -42,6 +43,7 @@ def page_html(run: Run, result: Result) -> str:
         result=result,
         started=run.info.started,
         tally=numbers.tally(result),
+        spent=usage_sentence(result.usage),
         resume=resume_command(run, argument, result),
         advice=Counter(each.advice for each in unresolved if each.advice).most_common(3),
         plot=plot(result),
@@ -97,6 +99,7 @@ def _task_view(run: Run, argument: str, task: TaskResult, prompt: str) -> TaskVi
         return {
             "verdict": trial.verdict,
             "reason": _page_text(trial.reason),
+            "took": _page_text(usage_text(usage_of([trial]))),
             "detail": _page_text(further_detail(trial)),
             "events": rows.add(event_rows(trial), trial),
             "changes": changes[states],
@@ -104,9 +107,10 @@ def _task_view(run: Run, argument: str, task: TaskResult, prompt: str) -> TaskVi
             "command": repro_command(run, argument, task.id, trial.index),
         }
 
+    spent = [usage_text(task.usage)] if task.usage.trials else []
     data = {
         "id": task.id,
-        "facts": [task.kind, task.shape, f"{task.passed}/{task.n} passed", *map(_page_text, task.tags)],
+        "facts": [task.kind, task.shape, f"{task.passed}/{task.n} passed", *map(_page_text, (*task.tags, *spent))],
         "prompt": _page_text(prompt),
         "differences": list(map(_page_text, differences)),
         "trials": [described(trials[index]) if index in trials else None for index in range(task.n)],

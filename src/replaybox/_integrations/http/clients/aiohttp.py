@@ -17,7 +17,7 @@ from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
 from replaybox._integrations.http.frozen_models import is_watched, refuse_inside_tool
 from replaybox._integrations.http.incoming import Incoming
 from replaybox._integrations.http.messages import Headers, Request, Response, Stream, header, without
-from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import Observer
 from replaybox._isolation.hook_errors import MISFITS, stop_if_ours
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
@@ -130,7 +130,7 @@ class _AiohttpAdapter(Adapter):
             built.content.set_exception(aiohttp.ClientPayloadError(PLAYED_FAILURE))
         return built
 
-    async def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+    async def forward(self, request: Request, exchange: Observer | None) -> Any:
         native = self.native
         if request.body:
             await native.update_body(request.body)  # The original may be a stream that has now been read.
@@ -212,10 +212,10 @@ class _ObservedReader(aiohttp.StreamReader):
     """The parser already holds the response's reader, so that one's class is changed rather than wrapped."""
 
     __slots__ = ()
-    exchanges: ClassVar[dict[aiohttp.StreamReader, ModelExchange]] = {}
+    exchanges: ClassVar[dict[aiohttp.StreamReader, Observer]] = {}
 
     @classmethod
-    def observe(cls, reader: Any, exchange: ModelExchange) -> None:
+    def observe(cls, reader: Any, exchange: Observer) -> None:
         exchange.feed(b"".join(getattr(reader, "_buffer", ())))
         if error := reader.exception():
             exchange.fail(error)
@@ -225,7 +225,7 @@ class _ObservedReader(aiohttp.StreamReader):
             cls.exchanges[reader] = exchange
             reader.__class__ = cls
 
-    def _stop_observing(self) -> ModelExchange:
+    def _stop_observing(self) -> Observer:
         self.__class__ = aiohttp.StreamReader  # type: ignore[assignment]
         return _ObservedReader.exchanges.pop(self)
 

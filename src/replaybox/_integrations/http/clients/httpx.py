@@ -12,7 +12,7 @@ from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
 from replaybox._integrations.http.frozen_models import refuse_inside_tool
 from replaybox._integrations.http.incoming import Incoming
 from replaybox._integrations.http.messages import Headers, Origin, Request, Response, Stream, origin_of
-from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import Observer
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
 from replaybox._isolation.waiting import AWAITING
@@ -161,7 +161,7 @@ class _HttpxAdapter(Adapter):
         outgoing._content = request.body
         return outgoing
 
-    def _observe(self, response: Any, exchange: ModelExchange | None) -> Any:
+    def _observe(self, response: Any, exchange: Observer | None) -> Any:
         if exchange is not None:
             exchange.begin(response.status_code, _read_headers(response.headers))
             response.stream = self.library.observed(response.stream, exchange)
@@ -179,7 +179,7 @@ class _SyncAdapter(_HttpxAdapter):
         self.native = native
         return router.answer(_read_request(native, native.read()), self)
 
-    def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+    def forward(self, request: Request, exchange: Observer | None) -> Any:
         return self._observe(self.transport.handle_request(self._outgoing(request)), exchange)
 
     def open(self, request: Request, is_late: bool) -> Incoming:
@@ -205,7 +205,7 @@ class _AsyncAdapter(_HttpxAdapter):
         self.native = native
         return await router.answer_async(_read_request(native, await native.aread()), self)
 
-    async def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+    async def forward(self, request: Request, exchange: Observer | None) -> Any:
         return self._observe(await self.transport.handle_async_request(self._outgoing(request)), exchange)
 
     async def open(self, request: Request, is_late: bool) -> Incoming:
@@ -244,7 +244,7 @@ def with_own_pool(transport: Any) -> Any:
 class _ObservedStream:
     """Shows the exchange each chunk. Reading is unintercepted, as HTTP/2 and TLS may write while they read."""
 
-    def __init__(self, stream: Any, exchange: ModelExchange) -> None:
+    def __init__(self, stream: Any, exchange: Observer) -> None:
         self._stream = stream
         self._exchange = exchange
         self._chunks: Any = None

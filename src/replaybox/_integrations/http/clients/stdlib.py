@@ -12,7 +12,7 @@ from replaybox._integrations.http.clients import wire
 from replaybox._integrations.http.frozen_models import refuse_inside_tool
 from replaybox._integrations.http.incoming import Incoming
 from replaybox._integrations.http.messages import Request, Response, as_text, header, origin_of, split_url, without
-from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import Observer
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.patches import Patch
 
@@ -85,7 +85,7 @@ class StdlibAdapter(Adapter):
     def build(self, response: Response) -> Any:
         return wire.make_native(response, self.method)
 
-    def forward(self, request: Request, exchange: ModelExchange | None) -> HTTPResponse:
+    def forward(self, request: Request, exchange: Observer | None) -> HTTPResponse:
         twin: Any = copy(self.connection)  # It has the same TLS and proxy settings.
         vars(twin).pop(_PENDING, None)
         twin.sock, twin._buffer, twin._HTTPConnection__response = None, [], None

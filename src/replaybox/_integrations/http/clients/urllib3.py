@@ -11,7 +11,7 @@ from replaybox._integrations.http.clients import wire
 from replaybox._integrations.http.frozen_models import refuse_inside_tool
 from replaybox._integrations.http.incoming import Incoming
 from replaybox._integrations.http.messages import Request, Response, as_text, origin_of, split_url
-from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import Observer
 from replaybox._integrations.http.signing import at_real_time
 from replaybox._isolation.patches import Patch
 
@@ -92,7 +92,7 @@ class _Urllib3Adapter(Adapter):
         options = {**self.options, "chunked": False, "preload_content": False, **overrides}
         return pool._make_request(connection, request.method, url, request.body or None, headers, **options)
 
-    def forward(self, request: Request, exchange: ModelExchange | None) -> Any:
+    def forward(self, request: Request, exchange: Observer | None) -> Any:
         response = self._transmit(self.connection, request)
         wire.observe(getattr(response, "_fp", response), exchange)
         if self.options.get("preload_content", True):

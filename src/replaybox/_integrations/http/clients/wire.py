@@ -9,7 +9,7 @@ from typing import Any
 
 from replaybox._integrations.http import router, streams
 from replaybox._integrations.http.messages import Headers, Response, Stream, header, without
-from replaybox._integrations.http.model_exchange import ModelExchange
+from replaybox._integrations.http.observed_exchange import Observer
 
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]+)[^\n]*\n")
 
@@ -45,7 +45,7 @@ def make_native(response: Response, method: str) -> HTTPResponse:
     return native
 
 
-def observe(native: Any, exchange: ModelExchange | None) -> None:
+def observe(native: Any, exchange: Observer | None) -> None:
     if exchange is None:
         return
     exchange.begin(native.status, native.getheaders(), unchunk if getattr(native, "chunked", False) else bytes)
@@ -91,7 +91,7 @@ class _FileInParts(RawIOBase):
 class _ObservedFile:
     """Shows the exchange what is read from a response's file, which every way of reading the response uses."""
 
-    def __init__(self, file: Any, exchange: ModelExchange, framed: bool) -> None:
+    def __init__(self, file: Any, exchange: Observer, framed: bool) -> None:
         self._file = file
         self._exchange = exchange
         self._framed = framed
