@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -139,3 +140,12 @@ def test_every_patched_library_has_a_range_which_the_docs_give(cassette):
     } == set()
     rows = set(re.findall(r"^\| (\S+) \| (\S+) \| (\S+) \|", page, re.MULTILINE))
     assert set(TESTED.values()) <= rows
+
+
+def test_each_range_begins_at_the_floor_that_is_tested():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    groups = project["dependency-groups"]
+    requirements = project["project"]["dependencies"] + groups["clients"] + groups["frameworks"]
+    floors = {re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", each).groups() for each in requirements}
+
+    assert {(tested.distribution, tested.oldest) for tested in TESTED.values()} <= floors
