@@ -117,9 +117,7 @@ def test_once_trials_write_a_copy_is_made_before_the_next_one_asks():
         run_sql("DELETE FROM notes")
         known = run_sql("SELECT datname FROM pg_database")
     with sandbox(DATABASE):
-        assert wait_until(
-            lambda: set(run_sql("SELECT datname FROM pg_database WHERE datname <> user")) - set(known), 30
-        )
+        assert wait_until(lambda: set(run_sql("SELECT datname FROM pg_database WHERE datname <> user")) - set(known))
 
 
 def test_trials_that_run_at_once_each_have_their_own_time(project):

@@ -3,7 +3,9 @@
 import os
 import threading
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import psycopg
@@ -70,7 +72,9 @@ class CopySupply:
         self._threads = list[threading.Thread]()
 
     def start(self, *, moves_clock: bool) -> None:
-        jobs = [self._supply] * min(os.process_cpu_count() or 1, _MOST_SPARE)
+        # One thread serves waiting trials first, so that none waits for a long line of used copies to be dropped.
+        jobs: list[Callable[[], None]] = [partial(self._supply, drops_first=False)]
+        jobs += [partial(self._supply, drops_first=True)] * min(os.process_cpu_count() or 1, _MOST_SPARE)
         if moves_clock:
             jobs.append(self._move_clock)
         self._threads = [threading.Thread(target=job, name="replaybox-postgres", daemon=True) for job in jobs]
@@ -100,16 +104,17 @@ class CopySupply:
     def _is_short(self) -> bool:
         return len(self._ready) + self._being_made < self._waiting + self._spare
 
-    def _supply(self) -> None:
+    def _supply(self, *, drops_first: bool) -> None:
         try:
             while True:
                 with self._changed:
                     self._changed.wait_for(lambda: self._closed.is_set() or self._used or self._is_short())
                     if self._closed.is_set():
                         return
-                    used = self._used.popleft() if self._used else None
+                    is_urgent = not drops_first and len(self._ready) + self._being_made < self._waiting
+                    used = self._used.popleft() if self._used and not is_urgent else None
                     self._being_made += used is None
-                if used:  # Dropping comes first, because making a copy writes out what the used ones have changed.
+                if used:
                     used.connection.close()
                     self.server.drop_copy(used.name)
                     continue
