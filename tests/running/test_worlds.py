@@ -63,10 +63,11 @@ def test_one_task_is_given_what_another_recorded():
     suite, log = bank({"a": 5, "b": 5})
     suite.run("record", trials=2)
 
-    assert sorted(log) == ["a", "b", "balance"]
+    assert (set(log), log.count("balance")) == ({"a", "b", "balance"}, 1)
+    log.clear()
     assert list(CASSETTE.parent.iterdir()) == [CASSETTE]
     assert suite.run(trials=2).exit_code == suite.run("record", trials=2).exit_code == 0
-    assert len(log) == 3
+    assert log == []
 
 
 def test_a_task_that_starts_elsewhere_is_refused_even_if_all_its_calls_are_known():

@@ -81,6 +81,10 @@ class Attempt:
             if isinstance(self._output, GeneratorType | AsyncGeneratorType):
                 fix = "Read it to its end inside the agent, and return the final answer."
                 trial.fail(SandboxError(f"The agent returned a generator, which has not run. {fix}"))
+            if hold := trial.answering.hold:
+                hold.is_agent_running = False
+                timeouts = (each for each in causes(self.error) if isinstance(each, TimeoutError)) if self.error else ()
+                hold.note_impatience(has_timed_out=any(timeouts))
             await wait_for_leftovers(trial, wait)
             trial.check_time()
             trial.check()

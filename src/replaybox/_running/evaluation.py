@@ -21,6 +21,7 @@ from replaybox._isolation.waiting import is_async
 from replaybox._listing import some_of
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
+from replaybox._running.crowded_out import second_attempt
 from replaybox._running.late_secrets import hide_late_secrets
 from replaybox._running.pool import Executor, Pool
 from replaybox._running.provenance import cassettes_digest, provenance
@@ -35,6 +36,7 @@ from replaybox._runs.shards import shard_of
 from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
+from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import refuse
 lazy from replaybox._running.loop_pool import LoopPool
 lazy from replaybox._running.verifying.stale_lines import check_stale_lines
@@ -89,13 +91,24 @@ class Evaluation:
             if not self.options.resume:
                 contexts.exempt_first_recordings()
             with run.appending() as add:
+                again: list[Job] = []
 
                 def deliver(line: bytes, verdict: Verdict) -> None:
                     add(line)
                     on_trial(verdict)
 
+                def deliver_or_put_off(line: bytes, verdict: Verdict) -> None:
+                    if verdict == "unresolved" and (job := second_attempt(line)):
+                        add(line)
+                        again.append(job)
+                        contexts.expect_again(job.task)
+                    else:
+                        deliver(line, verdict)
+
                 if counts:
-                    execute(self._jobs(run), deliver)
+                    execute(self._jobs(run), deliver if self.mode == "replay" else deliver_or_put_off)
+                for job in again:
+                    execute([job], deliver)
         if self.info.fresh:
             self._adopt_drafts(run, contexts)
         return self._finish(run)
@@ -103,6 +116,8 @@ class Evaluation:
     @contextmanager
     def _executor(self, contexts: TaskContexts, trials: int) -> Iterator[Executor]:
         options = self.options
+        concurrency = min(options.jobs or _DEFAULT_JOBS, trials)
+        contexts.overlap = Overlap() if concurrency > 1 else None
         with opened(self._settings):
             if not self.info.fresh:
                 outages: Counter[str] = Counter()
@@ -111,7 +126,6 @@ class Evaluation:
                 refuse(contexts.check_simulators())
             if not (options.workers or options.dask):
                 pool = LoopPool if is_async(self.suite.agent) else Pool
-                concurrency = min(options.jobs or _DEFAULT_JOBS, trials)
                 yield lambda jobs, deliver: pool(contexts, jobs, deliver).run(concurrency)
                 return
         if options.workers:

@@ -7,13 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from replaybox._cassette.cassette import Cassette
+from replaybox._cassette.history import Identity
 from replaybox._data.settings import RECORDING, Mode, Settings
 from replaybox._data.task import cassette_name
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path, replace_file
 from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
+from replaybox._running.sent_writes import SentWrites
 from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import Check, Checks
 from replaybox._trial.task_context import TaskContext, load_cassette
 from replaybox._trial.tool import simulated_tools
@@ -51,7 +54,11 @@ class TaskContexts:
         self._open: dict[str, TaskContext] = {}
         self._in_use: dict[str, Cassette] = {}
         self._cassettes: dict[str, Cassette] = {}
+        self._ids = {name: id for id, name in self._names.items()}
         self._are_all_loaded = False
+        self._sent = SentWrites(folder, self._ids, self._other)
+        self.overlap: Overlap | None = None
+        """Set before any trial starts, if they may run at the same time."""
         self._mutex = threading.RLock()
         self.checks = Checks(self._every_cassette, partial(TOOLS.simulator, settings), settings, self.secrets)
 
@@ -133,9 +140,15 @@ class TaskContexts:
                     checks=self.checks,
                     cassette=self._in_use.get(name),
                 )
+                context.overlap, context.claim_write = self.overlap, partial(self._claim_write, name)
                 if context.cassette:
                     self._in_use[name] = context.cassette
             return self._open[task_id]
+
+    def expect_again(self, task_id: str) -> None:
+        with self._mutex:
+            self._tasks_to_come[self._names[task_id]] += not self._expected[task_id]
+            self._expected[task_id] += 1
 
     def trial_done(self, task_id: str) -> None:
         with self._mutex:
@@ -157,13 +170,23 @@ class TaskContexts:
         if (cassette := self._in_use.pop(name, None)) and self.mode in RECORDING:
             cassette.close(finished=finished)
 
+    def _claim_write(self, own: str, write: Identity) -> Cassette | None:
+        with self._mutex:
+            return self._sent.claim(own, write)
+
+    def _other(self, name: str) -> Cassette | None:
+        """A cassette as it is on disk now, apart from the one that its own trials use."""
+        if name in self._cassettes:
+            self._cassettes[name].refresh()
+        elif (path := self.path(self._ids[name])).exists():
+            self._cassettes[name] = load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
+        return self._cassettes.get(name)
+
     def _others(self, own: str) -> list[Cassette]:
         """The suite's other cassettes, loaded when they are first needed. Only recording changes them."""
         with self._mutex:
-            for name, id in () if self._are_all_loaded else {name: id for id, name in self._names.items()}.items():
-                if name in self._cassettes:
-                    self._cassettes[name].refresh()
-                elif name != own and (path := self.path(id)).exists():
-                    self._cassettes[name] = load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
+            for name in () if self._are_all_loaded else self._ids:
+                if name != own or name in self._cassettes:
+                    self._other(name)
             self._are_all_loaded = self.mode == "replay" and own in self._cassettes
             return [cassette for name, cassette in self._cassettes.items() if name != own]

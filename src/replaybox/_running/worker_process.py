@@ -32,6 +32,7 @@ from replaybox._running.watchdog import GRACE, TICK, WatchedTrial
 from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn
 from replaybox._runs.records import TrialRecord
 from replaybox._trial.dispatch import stray_listeners
+from replaybox._trial.overlap import Overlap
 
 _SECONDS_FOR_A_WRITE = 30
 _CHECKPOINT_SHARE = 0.02
@@ -159,7 +160,9 @@ def _load(parent: _Parent, briefing: Briefing) -> TaskContexts:
     )
     drafts = Path(briefing.drafts) if briefing.drafts else None
     counts = dict.fromkeys(briefing.tasks, 0)
-    return TaskContexts(suite, settings, briefing.mode, Path(briefing.cassettes), counts, drafts)
+    contexts = TaskContexts(suite, settings, briefing.mode, Path(briefing.cassettes), counts, drafts)
+    contexts.overlap = Overlap()
+    return contexts
 
 
 def _serve(parent: _Parent, contexts: TaskContexts) -> None:

@@ -3,7 +3,7 @@
 Nothing here touches the backend; that is in `backend`. Methods are called under the trial's lock.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from replaybox._cassette.cassette import Cassette
@@ -53,11 +53,14 @@ class Cursor:
         """The latest call, if it was a poll that got the last recorded answer once more."""
         self.polling_live: set[tuple[Identity, int]] = set()
         """Reads that this trial was the first to record, and so repeats live."""
+        self.is_polled_by_peer: Callable[[tuple[Identity, int]], bool] = lambda question: False
+        """Whether a trial that is still running may yet record more answers to a read."""
         self.used: set[Entry] = set()
         """The lines that answered."""
         self.moved: dict[Identity, tuple[ToolCall, str]] = {}
         """Reads across which the state changed, and that have not turned out to be polls. Each has the fields."""
-        self._polled: set[Identity] = set()
+        self.polled: set[Identity] = set()
+        """Reads whose answers have changed with no write."""
         self._given_secrets: set[str] = set()
         self._last_under_key: dict[tuple[Identity, int], Entry] = {}
         self._last_since_write: dict[tuple[Identity, int], Entry] = {}
@@ -116,7 +119,7 @@ class Cursor:
             return self.cassette.index.answers.get(key)
         read = call.key = (query.identity, history.seen(query), 0) if call.tool.quiet else history.next_read(query)
         entry = self.cassette.index.answers.get(read)
-        if entry is None and read[2] and read[:2] not in self.polling_live:
+        if entry is None and read[2] and not (read[:2] in self.polling_live or self.is_polled_by_peer(read[:2])):
             entry = self._last_under_key.get(read[:2])
             if entry and self._may_poll_on and read[2] - cast(ReadKey, entry.key)[2] > _HOLDS_BEFORE_POLLING_ON:
                 return None
@@ -224,7 +227,7 @@ class Cursor:
         since = (query.identity, self.history.writes.seen(query.scopes))
         has_settled = entry.line.settled and since not in self._last_since_write
         before = self._last_since_write.setdefault(since, entry)
-        if entry.line.moved and query.identity not in self._polled:
+        if entry.line.moved and query.identity not in self.polled:
             self.moved.setdefault(query.identity, (call, entry.line.moved))
         # A read that a parallel write overtook says nothing about the world after that write.
         if call.after is not self.tip and self._overtaken(call):
@@ -233,7 +236,7 @@ class Cursor:
         elif has_settled or before is not entry:
             self._last_since_write[since] = entry
             if has_settled or self.cassette.index.disagreements(before, entry):
-                self._polled.add(query.identity)
+                self.polled.add(query.identity)
                 self.moved.pop(query.identity, None)
                 self.history.add_change(query, key[2])
                 self.tip = call.step = Step(self.tip, call, self.history.snapshot_key(), key[2])

@@ -16,7 +16,7 @@ from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import START
-from replaybox._cassette.lines import to_json
+from replaybox._cassette.lines import from_json, to_json
 from replaybox._cassette.rules import Query
 from replaybox._data.stops import Cause, Stop
 from replaybox._isolation.control import TrialControl
@@ -26,10 +26,12 @@ from replaybox._trial.answering.backend import BackendAnswerer
 from replaybox._trial.answering.cassette import CassetteAnswerer
 from replaybox._trial.answering.confirming import ConfirmingAnswerer
 from replaybox._trial.answering.live import LiveAnswerer
+from replaybox._trial.answering.live_turns import LiveTurns
 from replaybox._trial.answering.local import LocalAnswerer
 from replaybox._trial.answering.miss import MissAnswerer, NoCassetteAnswerer
 from replaybox._trial.answering.reads_only import ReadsOnlyAnswerer
 from replaybox._trial.answering.simulator import NeverRunAnswerer, SimulatorAnswerer
+from replaybox._trial.backend.hold import BEHIND_OTHERS, BackendHold
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.earlier import Difference, EarlierTrial
@@ -79,6 +81,8 @@ class Answering:
         self.backend_failures: list[BaseException] = []
         """The failed requests that were passed on to the agent, because nothing was to be stored."""
         self.simulator: SimulatorAnswerer | None = None
+        self.hold: BackendHold | None = None
+        """Set in the modes in which a suite's trials may be delayed by each other."""
 
     @property
     def rests_on_simulators(self) -> bool:
@@ -104,7 +108,7 @@ class Answering:
         return ""
 
     async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
-        """In a suite, wait for the backend now: the agent's own locks and timeouts make it unsafe to wait later."""
+        """Called before `begin` for a suite's trial, which can be played again if others crowd it out."""
 
     async def begin(self, wait: Waiter) -> None:
         """Get ready for the agent."""
@@ -212,6 +216,7 @@ class _Record(_FromCassette):
             self._backend,
         )
         self.added = self._backend.added
+        self.hold = self._session.hold
 
     @property
     def new_calls(self) -> int:
@@ -222,22 +227,26 @@ class _Record(_FromCassette):
         return self._session.is_busy
 
     async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
-        await self._backend.reserve(wait)
+        self._backend.join_suite()
         if is_first:
             await self._backend.start_first_recording(wait)
 
     async def begin(self, wait: Waiter) -> None:
         # A sync tool cannot wait for the backend on a loop that the holder needs, so its trial waits up front.
-        if not wait.blocks and any_tool_blocks():
+        if not (wait.blocks or self._session.hold.overlaps) and any_tool_blocks():
             await self._backend.reserve(wait)
         await self._backend.join_world(wait)
+        self._session.hold.is_agent_running = True
 
     async def take_snapshot(self, wait: Waiter) -> None:
         self.notices += await self._backend.complete(wait)
 
     def excuse_for(self, limit: str) -> Stop | None:
-        if self._session.seconds_unanswered() > (self._trial.stopwatch.limit or inf) / 2:
+        half = (self._trial.stopwatch.limit or inf) / 2
+        if self._session.seconds_unanswered() > half:
             return Stop("outage", f"{limit}, most of it waiting for a live call that has not answered")
+        if self._trial.stopwatch.overdue() and self._session.hold.seconds_of_others() > half:
+            return Stop("outage", f"{limit}, {BEHIND_OTHERS}")
         return super().excuse_for(limit)
 
     def close(self) -> None:
@@ -303,7 +312,9 @@ class _Live(Answering):
         simulation = _simulation(trial, context, local, LiveStates(lambda: self._unconcealed))
         simulator = SimulatorAnswerer(trial, simulation, None)
         never_run = NeverRunAnswerer(trial, simulator, local, _plain_query, self.take_snapshot)
-        super().__init__(LocalAnswerer(trial, local), never_run, live)
+        self._turns = LiveTurns(trial, context, self._session, self._look, LocalAnswerer(trial, local), never_run, live)
+        super().__init__(self._turns)
+        self.hold = self._session.hold
         self.simulator = simulator
         self.backend_failures = live.failures
 
@@ -311,18 +322,27 @@ class _Live(Answering):
     def is_backend_busy(self) -> bool:
         return self._session.is_busy
 
+    async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
+        self._turns.join()
+
     async def begin(self, wait: Waiter) -> None:
-        await self._session.take(wait)
-        with self._trial.stopwatch.preparing():
-            await self._session.setup(wait)
-        await self.take_snapshot(wait)
+        self._note(await self._turns.begin(wait))
 
     async def take_snapshot(self, wait: Waiter) -> None:
         if self._takes_snapshots:
-            with self._trial.stopwatch.preparing():
-                state = describe(await self._session.snapshot(wait))
-            self._unconcealed = Raw(to_json(state))
-            self._snapshots[1:] = [Raw(to_json(self._trial.secrets.conceal(state)))]
+            await self._turns.take_for_good(wait)
+            self._note(await self._look(wait))
+
+    async def _look(self, wait: Waiter) -> Raw | None:
+        if not self._takes_snapshots:
+            return None
+        with self._trial.stopwatch.preparing():
+            return Raw(to_json(describe(await self._session.snapshot(wait))))
+
+    def _note(self, state: Raw | None) -> None:
+        if state is not None:
+            self._unconcealed = state
+            self._snapshots[1:] = [Raw(to_json(self._trial.secrets.conceal(from_json(state))))]
 
     def snapshot(self, *, at_start: bool) -> Raw:
         if self.simulator and self.simulator.simulation.writes and not at_start:

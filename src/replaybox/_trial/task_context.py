@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from replaybox._cassette.cassette import Cassette, create_cassette
 from replaybox._cassette.file import CassetteFile
+from replaybox._cassette.history import Identity
 from replaybox._cassette.rules import Query, Rules
 from replaybox._copies.local_state import LocalState
 from replaybox._data.settings import Mode, Settings
@@ -19,6 +20,7 @@ from replaybox._isolation.freezing import EPOCH
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.database import TaskDatabase
 from replaybox._trial.inputs.fingerprints import Fingerprints
+from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import Checks
 from replaybox._trial.simulation.simulator import Simulator
 from replaybox._trial.tool import Invoke, Tool
@@ -95,6 +97,9 @@ class TaskContext:
         self.mode: Mode = "record" if self.only_reads else mode
         self.is_confirming = False
         """Whether its trials retrace stored ones on the backend, and go no further."""
+        self.overlap: Overlap | None = None
+        self.claim_write: Callable[[Identity], Cassette | None] = lambda write: None
+        """Gives the cassette of another task that has sent this write, and otherwise notes that this one will."""
         self.path = path
         self.tools = tools
         self.fingerprints = Fingerprints(task, settings, secrets)
@@ -139,7 +144,7 @@ class TaskContext:
             "(when CI is set, a Sandbox only replays), and commit it."
         )
 
-    def _has_local_world(self) -> bool:
+    def has_local_world(self) -> bool:
         return any(each is not None for each in (self.task.state, self.task.files, self.database))
 
     def _now(self) -> datetime:
@@ -153,7 +158,7 @@ class TaskContext:
         if not self.path.exists():
             if self.mode == "record":
                 create_cassette(self.path, self.clock or self._now(), real_now())
-            elif self._has_local_world() and not (self.setup or self.snapshot):
+            elif self.has_local_world() and not (self.setup or self.snapshot):
                 # A local world may have nothing to record. If it has, its first recorded call says so.
                 self.clock = self.clock or self._now()
                 return None

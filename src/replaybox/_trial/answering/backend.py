@@ -1,13 +1,16 @@
 """Answer a call that the cassette lacks: bring the backend to the trial's state, ask it, and store what it says."""
 
+from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
 from replaybox._cassette.echoes.retelling import Unproven
 from replaybox._cassette.entry import SNAPSHOT
-from replaybox._cassette.history import START, Key, ReadKey
+from replaybox._cassette.history import START, Identity, Key, ReadKey
 from replaybox._data.stops import Stop
-from replaybox._errors import SandboxError
+from replaybox._errors import SandboxError, TrialStopped
+from replaybox._isolation.clock import frozen
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
@@ -41,6 +44,7 @@ class BackendAnswerer:
         self._cursor = cursor
         self._cassette = cursor.cassette
         self._session = session
+        self._hold = session.hold
         self._local = local
         self._new_recorder = partial(Recorder, trial, context, session, local)
         self._recorder = self._new_recorder(cursor.trail, cursor.writes)
@@ -48,11 +52,18 @@ class BackendAnswerer:
         self._in_flight: list[Ticket] = []
         self._is_reserved = False
 
+    def join_suite(self) -> None:
+        self._hold.join(self._cursor.polling_live)
+        if self._hold.overlaps:
+            self._hold.last_look = self._last_look
+            self._cursor.is_polled_by_peer = self._is_polled_by_peer
+
     async def reserve(self, wait: Waiter) -> None:
         """Take the backend now and keep it, rather than at the first unknown call."""
         self._is_reserved = True
         await self._session.take(wait)
         self._cassette.refresh()
+        self._rest()
 
     async def join_world(self, wait: Waiter) -> None:
         """Check, once for each task, that it starts in the state that its world's cassette starts in."""
@@ -60,11 +71,9 @@ class BackendAnswerer:
         is_checked = task.world and self._context.snapshot and not self._context.only_reads
         if not is_checked or is_member(self._context):
             return
-        await self._session.take(wait)
-        cassette.refresh()
+        await self._take(wait)
         if is_member(self._context) or self._catch_up.others_writes().total:
-            if not self._is_reserved:
-                self._session.give_back()
+            self._rest()
             return
         try:
             with self._context.fingerprints.assuming_same_start():
@@ -74,15 +83,22 @@ class BackendAnswerer:
                 self._trial.fail(other_start(task, member, why.stop))
             self._trial.stop_with(why.stop)
         note_member(self._context)
+        self._rest()
 
     async def start_first_recording(self, wait: Waiter) -> None:
         """See the state before the agent runs, so that a change which goes through no tool shows at the end."""
+        context = self._context
+        # With no `setup`, a trial that has sent a write cannot be played again, so it must not be crowded out.
+        if not (context.setup or context.has_local_world() or self._cassette.file.header.finished):
+            await self.reserve(wait)
         await self.join_world(wait)
         if self._context.snapshot and (self._lacks(START) or not self._cassette.file.header.finished):
+            await self._take(wait)
             try:
                 await self._catch_up.advance(0, SNAPSHOT, wait)
             except CannotGoOn as why:
                 self._trial.stop_with(why.stop)
+            self._rest()
 
     def offer(self, call: ToolCall) -> Deferred:
         self._in_flight.append(ticket := Ticket(call.record.write, self._in_flight, len(self._cursor.trail) - 1))
@@ -102,6 +118,10 @@ class BackendAnswerer:
             for call, fields in cursor.moved.values() if self._context.snapshot else ():
                 self._trial.fail(changed_by_read(str(call.record), fields))
             if self._in_flight == [ticket]:
+                if self._hold.is_displaced:
+                    self._catch_up.lose_backend()
+                elif self._context.snapshot and self._catch_up.has_begun:
+                    await self._take(wait)
                 await self._recorder.effects.at_end(wait)
             if self._context.snapshot and not self._local.stubbed_writes and (self._lacks(START) or self._lacks(key)):
                 await self._take_backend(ticket, wait)
@@ -120,7 +140,7 @@ class BackendAnswerer:
 
     async def _answer(self, call: ToolCall, ticket: Ticket, wait: Waiter) -> Reply:
         try:
-            await self._take_backend(ticket, wait)
+            await self._take_backend(ticket, wait, call)
             reply = self._serve_if_known(call) or await self._go_live(call, ticket, wait)
         except Unavailable as why:
             self._trial.stop("miss", f"{call.tool.name} cannot go live: {why}")
@@ -167,6 +187,8 @@ class BackendAnswerer:
                 assert call.unproven
                 self._trial.stop_with(misses.unproven(*call.unproven, self._cassette, can_record=True))
             step, is_alone = call.step, self._in_flight == [ticket]
+        if step and not call.record.write:
+            self._hold.keep()
         # The state after a read that changed is this trial's only if no other call has moved it too.
         if self._context.snapshot and step and (call.record.write or (is_alone and step.parent is call.after)):
             await self._take_snapshot(step.snapshot_key, step, ticket.position + 1, ticket, wait)
@@ -217,26 +239,56 @@ class BackendAnswerer:
                     self._catch_up.restart()
         return notices
 
-    async def _take_backend(self, ticket: Ticket, wait: Waiter) -> None:
+    async def _take_backend(self, ticket: Ticket, wait: Waiter, call: ToolCall | None = None) -> None:
         await ticket.wait_for_turn(wait)
-        if self._catch_up.has_writes_to_make(ticket.position):
+        hold, name, kind = self._hold, None, None
+        if call and not (hold.is_kept or call.unproven or self._cursor.polled):
+            name = self._recorder.names.name(ticket.position)
+            kind = None if call.record.write else self._recorder.kind_of(call, ticket.position)
+        if self._catch_up.has_writes_to_make(ticket.position) or (hold.is_shared and not hold.can_share(name, kind)):
             await ticket.wait_for_turn(wait, exclusive=True)
         self._trial.check()
-        if not self._session.holds_backend:
-            await self._session.take(wait)
+        await self._take(wait, ticket.position, name, kind)
+
+    async def _take(
+        self, wait: Waiter, position: int = 0, name: Hashable | None = None, kind: Hashable | None = None
+    ) -> None:
+        was_held = self._hold.is_held
+        found = await self._session.take(wait, name, kind)
+        if found == "alike":
+            self._catch_up.take_over(position)
+        elif found == "other":
+            self._catch_up.lose_backend()
+        if found != "own" or not was_held:
             self._cassette.refresh()
+
+    def _rest(self) -> None:
+        if self._catch_up.has_begun or self._is_reserved:
+            self._hold.rest()
+        else:
+            self._hold.give_back()
+
+    async def _last_look(self, wait: Waiter) -> None:
+        """This runs in the trial that has taken the backend over, so whatever goes wrong stays with this one."""
+        assert self._context.clock
+        with suppress(TrialStopped), frozen(self._context.clock):
+            await self._recorder.effects.before_losing_backend(wait)
+
+    def _is_polled_by_peer(self, question: tuple[Identity, int]) -> bool:
+        return any(peer.cassette is self._cassette and question in peer.polling_live for peer in self._hold.peers())
 
     def _finish(self, ticket: Ticket) -> None:
         with self._trial.lock:
             self._in_flight.remove(ticket)
-            if not (self._catch_up.has_begun or self._in_flight or self._is_reserved):
-                self._session.give_back()
+            if not self._in_flight:
+                self._rest()
         ticket.mark_done()
 
     def _give_up(self, call: ToolCall, error: BaseException) -> None:
         """The call was cancelled or interrupted."""
         if call.entry is not None:
             return
+        self._hold.note_impatience(has_timed_out=not isinstance(error, SandboxError))
         if call.record.write:
             message = f"{call.tool.name} was cut off by {type(error).__name__}, so it may or may not have happened"
             self._trial.note_stop(Stop("outage", message))
@@ -249,6 +301,5 @@ class BackendAnswerer:
             return
         if self._catch_up.others_writes().seen(call.query.scopes):
             self._trial.stop_with(misses.needs_setup(call.query, self._cassette))
-        for neighbour in self._cassette.neighbours() if call.record.write else ():
-            if call.query.identity in neighbour.index.writes:
-                self._trial.stop_with(misses.needs_setup(call.query, neighbour))
+        if call.record.write and (neighbour := self._context.claim_write(call.query.identity)):
+            self._trial.stop_with(misses.needs_setup(call.query, neighbour))

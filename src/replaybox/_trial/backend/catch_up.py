@@ -16,6 +16,7 @@ from replaybox._isolation.waiting import Waiter
 from replaybox._trial.backend.capture import CannotGoOn, Capture
 from replaybox._trial.backend.checker import Checker, Data, Writes, poll_pauses
 from replaybox._trial.backend.session import BackendSession
+from replaybox._trial.backend.state_names import START_KIND
 from replaybox._trial.backend.writer import store
 from replaybox._trial.task_context import CannotCall, TaskContext
 from replaybox._trial.tool_call import Step, ToolCall
@@ -45,6 +46,8 @@ class CatchUp:
         self._calls = calls
         self._writes = writes
         self._others_writes: Ledger | None = None
+        self._awaited: set[ToolCall] = set()
+        """Reads that the trial made live after a write. The backend may have needed time to come to their answers."""
         self.restart()
 
     def restart(self) -> None:
@@ -53,7 +56,7 @@ class CatchUp:
         self._capture.state.forget()
         self.made: set[ToolCall] = set()
         """The calls that the backend has answered since `setup`."""
-        self._is_set_up = self._is_start_checked = self._is_at_start = False
+        self._is_set_up = self._is_start_checked = self._is_at_start = self._is_borrowed = False
         self._position = 0
         self._history = History()
         self._unverified: dict[Entry, tuple[ToolCall, set[str]]] = {}
@@ -61,6 +64,22 @@ class CatchUp:
         self._unasked: dict[Entry, list[Thing]] = {}
         """Other trials' reads of an earlier state that show ids, and that could not be made without those trials."""
         vars(self).pop("_unseen", None)
+
+    def lose_backend(self) -> None:
+        """Another trial has used the backend since this one did."""
+        self._awaited |= {call for call in self.made if call.after and not call.step}
+        self.has_begun = False
+        self.restart()
+
+    def take_over(self, position: int) -> None:
+        """Another trial has run `setup` and made the same calls as this one, up to the last write before `position`."""
+        self.lose_backend()
+        self.has_begun = self._is_set_up = self._is_borrowed = True
+        for end in range(position, 0, -1):
+            if self._calls[end - 1].record.write:
+                self.made.update(self._calls[:end])
+                self._is_start_checked = True
+                break
 
     def has_writes_to_make(self, position: int) -> bool:
         return any(call.step and call not in self.made for call in self._calls[self._position : position])
@@ -83,8 +102,7 @@ class CatchUp:
             if not self._is_set_up:
                 self.others_writes()
                 self.has_begun = self._is_set_up = True
-                with self._capture.identities.watching():
-                    await self._session.setup(wait)
+                await self._setup(wait)
             if context.snapshot and start_matters and not (self._is_start_checked or self.others_writes().total):
                 await self._check_start(wait)
             while self._position < position:
@@ -112,9 +130,23 @@ class CatchUp:
             known = (thing for entry, things in lines.items() if entry.query.overlaps(query) for thing in things)
             pair_things(generated, query, new, known)
 
+    async def _setup(self, wait: Waiter) -> None:
+        with self._capture.identities.watching():
+            await self._session.setup(wait)
+
     async def _check_start(self, wait: Waiter) -> None:
         self._is_start_checked = True
-        live = await self._capture.snapshot(wait)
+        live, hold = await self._capture.snapshot(wait), self._session.hold
+        recorded = self._cassette.index.answers.get(START)
+        if self._is_borrowed and not (recorded and self.checker.agree(SNAPSHOT, recorded.line.data(), live)):
+            # The state may have moved by itself since the other trial's `setup`.
+            await self._session.take(wait)
+            await self._setup(wait)
+            live = await self._capture.snapshot(wait)
+        if recorded is None and hold.wants_repeat(START_KIND):
+            await self._setup(wait)
+            earlier, live = live, await self._capture.snapshot(wait)
+            hold.note_repeat(START_KIND, is_same=self.checker.agree(SNAPSHOT, earlier, live))
         # A backend that needed a reset and has had none cannot say that the recorded start is out of date.
         if not (self._context.only_reads and (self._context.settings.setup or self._context.writes_left())):
             self.checker.renew(START, SNAPSHOT, None, live, self._writes)
@@ -123,8 +155,12 @@ class CatchUp:
 
     async def _go_through(self, call: ToolCall, wait: Waiter) -> None:
         entry, step = call.entry, call.step
+        if step and not call.record.write:
+            self._session.hold.keep()
         if entry and call not in self.made:
-            if step is None and not self.others_writes().seen(call.query.scopes):
+            if call in self._awaited and not step:
+                await self._make_step(call, entry, None, wait)
+            elif step is None and not self.others_writes().seen(call.query.scopes):
                 self._unverified[entry] = call, signs_of(entry.line.data()) - signs_of(call.query.args)
             elif step and self._context.setup:
                 await self._make_reads(call.query, True, wait)
@@ -134,7 +170,7 @@ class CatchUp:
         elif step:
             self._history.add_change(call.query, step.repeat)
 
-    async def _make_step(self, call: ToolCall, entry: Entry, step: Step, wait: Waiter) -> None:
+    async def _make_step(self, call: ToolCall, entry: Entry, step: Step | None, wait: Waiter) -> None:
         checker, index, pauses = self.checker, self._cassette.index, poll_pauses()
         live = (await checker.ask(call, wait)).data
         while (found := checker.compare(entry, call.query, live, self._writes)) and not call.record.write:
@@ -143,7 +179,8 @@ class CatchUp:
             await wait.sleep(pause)
             live = (await checker.ask(call, wait)).data
         # A write can generate values that its answer hides, or shows bare, and that the state has in a volatile field.
-        if index.shared.volatile and self._context.snapshot and (snapshot := index.answers.get(step.snapshot_key)):
+        snapshot = step and index.answers.get(step.snapshot_key)
+        if index.shared.volatile and self._context.snapshot and snapshot:
             checker.compare(snapshot, SNAPSHOT, await self._capture.snapshot(wait), self._writes)
         if found:
             self._require_same(entry, call.query, live)
@@ -177,9 +214,11 @@ class CatchUp:
         except CannotGoOn as why:
             if why.stop.cause == "outage":
                 raise
+            self._session.hold.keep()
             checker.distrust(entry, [((), entry.line.data(), MISSING)], why.stop)
             return
         if found := checker.compare(entry, call.query, live, self._writes):
+            self._session.hold.keep()
             checker.distrust(entry, found, checker.drift(entry, call.query, live, self._writes, found))
 
     def _reads_of_this_state(self) -> Iterator[Entry]:

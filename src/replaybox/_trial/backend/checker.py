@@ -122,6 +122,12 @@ class Checker:
         found = self.generated.compare(query, recorded, live, self._cassette.index.tolerance(query.rules))
         return beyond_wording(found, changes)
 
+    def agree(self, query: Query, first: Data, second: Data) -> bool:
+        """Whether two answers differ at most in generated values that are sure to be translated."""
+        generated = Generated()
+        found = generated.compare(query, first, second, self._cassette.index.tolerance(query.rules))
+        return not (found or generated.has_small_changes)
+
     def drift(self, entry: Entry, query: Query, live: Data, writes: Writes, found: list[Difference]) -> Stop:
         changes = changes_for(entry, query, writes)
         edit = advice.for_drift(self._cassette, entry, Answer.of(live), changes, found)

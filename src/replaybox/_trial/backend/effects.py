@@ -41,11 +41,15 @@ class EffectChecks:
         self._catch_up = catch_up
         self._calls = calls
         self._unexplained: SandboxError | None = None
+        self._unexplained_so_far: SandboxError | None = None
+        """A change after a write, which a later read may yet show to be the write's own late effect."""
         self._inner_writes: list[tuple[LiveCall, int]] = []
         """The tools that ran, each with the number of writes that it had called when it returned."""
 
     async def before(self, call: ToolCall, wait: Waiter) -> list[Difference] | None:
         """How the state has changed by itself since the trial's latest write. None if the call is not checked."""
+        if not call.record.write:
+            self._unexplained_so_far = None
         if call.tool.quiet or not self._can_look():
             return None
         if call.record.write:
@@ -91,8 +95,22 @@ class EffectChecks:
                         f"would see in replay. Have {seen.tool} wait for it, and use {how_to.get().record_again}."
                     )
                 )
-        if self._can_look():
-            await self._refuse_change(f"after {self._calls[-1].record}" if self._calls else "in the trial", wait)
+        if self._can_look() or self._unexplained or self._unexplained_so_far:
+            await self._refuse_change(self._latest_moment(), wait)
+
+    async def before_losing_backend(self, wait: Waiter) -> None:
+        """Another trial is about to reset the state, and with it any change that went through no tool."""
+        reads = self._state.reads
+        if self._can_look() and self._state.knows_state and (fields := fields_in(await self._look(wait))):
+            when = self._latest_moment()
+            error = changed_by_read(some_of(reads), fields) if reads else changed_without_call(when, fields)
+            if any(call.step for call in self._catch_up.made):
+                self._unexplained_so_far = error
+            else:
+                self._unexplained = self._unexplained or error
+
+    def _latest_moment(self) -> str:
+        return f"after {self._calls[-1].record}" if self._calls else "in the trial"
 
     def _can_look(self) -> bool:
         """Whether the backend is in this trial's state, and in no other's."""
@@ -105,8 +123,8 @@ class EffectChecks:
         reads = self._state.reads
         if self._state.knows_state and (fields := fields_in(await self._look(wait))):
             self._trial.fail(changed_by_read(some_of(reads), fields) if reads else changed_without_call(when, fields))
-        if self._unexplained:
-            self._trial.fail(self._unexplained)
+        if error := self._unexplained or self._unexplained_so_far:
+            self._trial.fail(error)
 
     async def _look(self, wait: Waiter) -> list[Difference]:
         with self._trial.stopwatch.preparing():

@@ -48,4 +48,5 @@ def _parts(holder: Any) -> Iterator[object]:
     elif isinstance(holder, dict):
         yield from dict.values(holder)
     elif type(holder).__dictoffset__:
-        yield from vars(holder).values()
+        with suppress(TypeError):  # A class in C may have the slot, and not show it.
+            yield from vars(holder).values()

@@ -1,17 +1,23 @@
-"""Let one trial at a time hold the live backend, across threads, tasks and processes."""
+"""Let one trial at a time hold the live backend, or several that only read one state of it.
 
+This is the queue, across threads, tasks and processes. When a trial joins and leaves it is decided in `hold`.
+"""
+
+import os
+import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import nullcontext
+from math import inf
 from pathlib import Path
 
-from replaybox._files import lock_path
+from replaybox._files import disk_errors, lock_path, read_if_present
 from replaybox._isolation.spawning import standing_aside
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Signal, Waiter
 
-_PATIENCE = 30
-"""Seconds to wait for a live call that has outlasted its trial."""
+PATIENCE = 30
+"""Seconds to wait behind a trial that may never give the backend up."""
 
 _locks: dict[tuple[Path, str], BackendLock] = {}
 
@@ -20,70 +26,162 @@ class Unavailable(Exception):
     """Waiting for the backend would never end."""
 
 
+class Blocked(Unavailable):
+    """The holder may be waiting for the very trial that waits for it."""
+
+
+class BackendState:
+    """Stands for the backend from one change to the next."""
+
+    def __init__(self) -> None:
+        self.name: Hashable | None = None
+        """Set once other trials may use it: each of them that would have brought about the same has this name."""
+        self.seconds = 0.0
+        """How long it took to bring about, once it has a name."""
+        self.last_look: Callable[[Waiter], Awaitable[None]] | None = None
+        """A check that its latest user wants made before it is gone."""
+
+
 class Turn:
     """One trial's place in the queue."""
 
-    def __init__(self, thread: int) -> None:
+    def __init__(self, thread: int, only_reads: Callable[[], Hashable | None], patience: float) -> None:
         self.thread = thread
         """The thread that runs the trial, and so has to be free for the turn to end."""
+        self.only_reads = only_reads
+        """Names the state that the trial would read beside others. None if it needs the backend to itself."""
+        self.patience = patience
+        """Seconds to wait behind a holder whose agent is thinking."""
         self.called = Signal()
+        self.has_begun = self.is_shared = False
+        self.idle_since = inf
+        self.kept_until = inf
+        """When a trial that waits may take it away."""
         self.abandoned_at: float | None = None
 
 
 class BackendLock:
-    """The queue of trials for one backend."""
+    """The queue of trials for one backend, and what this process knows of the backend's state."""
 
     def __init__(self, subject: Path, purpose: str) -> None:
         from filelock import FileLock  # Slow to import, and replay has no need of it.
 
-        self._across_processes = FileLock(lock_path(subject, purpose), thread_local=False)
+        self.state = BackendState()
+        path = lock_path(subject, purpose)
+        self._across_processes = FileLock(path, thread_local=False)
+        self._last_user = path.with_suffix(".user")
+        self._token = secrets.token_hex()
+        self._holders: list[Turn] = []
         self._queue: list[Turn] = []
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
 
-    async def take(self, turn: Turn, wait: Waiter, check: Callable[[], None]) -> None:
-        """Wait for the turn. `check` raises when there is no longer any point."""
+    async def take(self, turn: Turn, wait: Waiter, check: Callable[[], None], instead_of: Turn | None = None) -> None:
+        """Wait for the turn. `check` raises when there is no longer any point. `instead_of` is a shared turn."""
         with self._mutex:
-            self._queue.append(turn)
-            if len(self._queue) == 1:
-                turn.called.set_result(None)
+            if instead_of in self._holders:
+                self._holders.remove(instead_of)
+            # A trial whose thread this one blocks could not use its turn.
+            is_urgent = instead_of or any(self._blocks(wait, other) for other in self._queue)
+            self._queue.insert(0 if is_urgent else len(self._queue), turn)
+            self._call_next()
         try:
             with nullcontext() if turn.called.done() else standing_aside():
-                while not turn.called.done():
-                    self._refuse_endless_wait(turn, wait)
-                    await wait.until(turn.called, 0.5)
+                while not (turn.called.done() and self._try_across_processes()):
+                    if turn.called.done():
+                        await wait.sleep(0.002)
+                    else:
+                        await wait.until(turn.called, self._look_at_holders(turn, wait))
                     check()
-            while not self._try_across_processes():
-                await wait.sleep(0.01)
-                check()
+            turn.has_begun = True
         except BaseException:
             self.release(turn)
             raise
 
     def release(self, turn: Turn) -> None:
         with self._mutex:
-            if self._queue[0] is turn:
+            for turns in (self._holders, self._queue):
+                if turn in turns:
+                    turns.remove(turn)
+            if not self._holders:
                 self._across_processes.release(force=True)
-            self._queue.remove(turn)
-            if self._queue and not self._queue[0].called.done():
-                self._queue[0].called.set_result(None)
+            self._call_next()
+
+    def share(self, turn: Turn, name: Hashable, seconds: float) -> None:
+        """Name the present state, and let in the trials that wait to read it."""
+        with self._mutex:
+            self.state.name, self.state.seconds, turn.is_shared = name, seconds, True
+            self._call_readers()
+
+    def resume(self, turn: Turn) -> bool:
+        """Whether a turn that was kept idle is still the trial's. If so, it can no longer be taken away."""
+        with self._mutex:
+            turn.idle_since = turn.kept_until = inf
+            return turn in self._holders
+
+    def _call_next(self) -> None:
+        if not self._queue:
+            return
+        if self._can_read(self._queue[0]) and all(holder.is_shared for holder in self._holders):
+            self._call_readers()
+        elif not self._holders:
+            self._call(self._queue[0])
+
+    def _call_readers(self) -> None:
+        for turn in [turn for turn in self._queue if self._can_read(turn)]:
+            turn.is_shared = True
+            self._call(turn)
+
+    def _can_read(self, turn: Turn) -> bool:
+        # Without the lock, another process may have changed the state.
+        is_known = self._across_processes.is_locked and self.state.name is not None
+        return is_known and turn.only_reads() == self.state.name
+
+    def _call(self, turn: Turn) -> None:
+        self._queue.remove(turn)
+        self._holders.append(turn)
+        turn.called.set_result(None)
 
     def _try_across_processes(self) -> bool:
-        try:
-            self._across_processes.acquire(blocking=False)
-        except TimeoutError:
-            return False
-        return True
-
-    def _refuse_endless_wait(self, turn: Turn, wait: Waiter) -> None:
         with self._mutex:
-            ahead = self._queue[: self._queue.index(turn)]
-        if ahead and ahead[0].abandoned_at is not None and now() - ahead[0].abandoned_at > _PATIENCE:
-            raise Unavailable("a live call from a trial that timed out is still running, and may yet change it")
-        if wait.blocks and any(other.thread == threading.get_ident() and not other.abandoned_at for other in ahead):
-            raise Unavailable(
-                "another trial on this thread holds it, and a sync call cannot wait for that one without blocking "
-                "it. Record them one at a time (-j 1), or make the call async"
-            )
+            if self._across_processes.is_locked:
+                return True
+            try:
+                self._across_processes.acquire(blocking=False)
+            except TimeoutError:
+                return False
+            if read_if_present(self._last_user) != (user := f"{os.getpid()} {self._token}".encode()):
+                self.state = BackendState()
+                with disk_errors("write", self._last_user):
+                    self._last_user.write_bytes(user)
+            return True
+
+    def _look_at_holders(self, turn: Turn, wait: Waiter) -> float:
+        """Take away the turns that have been idle long enough, and return the seconds until the next look."""
+        with self._mutex:
+            for holder in list(self._holders):
+                if turn.called.done():
+                    break
+                is_blocked = self._blocks(wait, holder)
+                if holder.kept_until <= now() or (is_blocked and holder.kept_until < inf):
+                    self.release(holder)
+                elif is_blocked and not holder.has_begun:
+                    self.release(holder)
+                    holder.called, holder.is_shared = Signal(), False
+                    self._queue.append(holder)
+                elif is_blocked:
+                    raise Blocked(
+                        "another trial on this thread holds it, and a sync call cannot wait for that one without "
+                        "blocking it. Record them one at a time (-j 1), or make the call async"
+                    )
+                elif now() - holder.idle_since > turn.patience:
+                    raise Blocked("its holder has gone on for long without a call")
+                elif holder.abandoned_at is not None and now() - holder.abandoned_at > PATIENCE:
+                    raise Unavailable("a live call from a trial that timed out is still running, and may yet change it")
+            return 0.01 if turn in self._queue[:1] else 0.1
+
+    @staticmethod
+    def _blocks(wait: Waiter, other: Turn) -> bool:
+        return wait.blocks and other.thread == threading.get_ident() and other.abandoned_at is None
 
 
 def lock_for(subject: Path, purpose: str) -> BackendLock:

@@ -1,6 +1,6 @@
 """Ask the backend for an answer or a snapshot, and store it with the ids that the cassette already knows."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, cast
 
 from replaybox._cassette.entry import SNAPSHOT, Entry
@@ -17,10 +17,12 @@ from replaybox._trial.backend.capture import CannotGoOn, Capture
 from replaybox._trial.backend.catch_up import CatchUp
 from replaybox._trial.backend.checker import Data, Writes
 from replaybox._trial.backend.effects import EffectChecks
-from replaybox._trial.backend.session import BackendSession
+from replaybox._trial.backend.session import BackendSession, is_from_server
+from replaybox._trial.backend.state_names import StateNames
 from replaybox._trial.backend.writer import note_write, store
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.task_context import TaskContext
+from replaybox._trial.tool import STREAM
 from replaybox._trial.tool_call import Step, ToolCall
 
 
@@ -46,6 +48,8 @@ class Recorder:
         self._local = local
         self._fingerprints = context.fingerprints
         self._writes = writes
+        self._hold = session.hold
+        self.names = StateNames(context, local, calls)
         self._capture = Capture(trial, session, local)
         self.catch_up = CatchUp(trial, context, session, self._capture, calls, writes)
         self.effects = EffectChecks(trial, context, local, self._capture.state, self.catch_up, calls)
@@ -85,9 +89,12 @@ class Recorder:
             fields["code"] = self._fingerprints.stamp(call.tool)
             checker.renew(call.key, query, call.tool, live, self._writes)
             self.catch_up.recognise_things(query, live)
+            if not self._hold.is_kept and (seen.stubs or _has_left_traces(call, live, fields)):
+                self._hold.keep()
             return live
 
-        line = Line.of(await self._observe(query, ask, ticket.position, ticket, wait), **fields)
+        kind = self.kind_of(call, ticket.position)
+        line = Line.of(await self._observe(query, ask, ticket.position, ticket, wait, call, kind), **fields)
         entry = store(self._cassette, call.key, call.after, line)
         if (
             entry.line is not line
@@ -96,6 +103,12 @@ class Recorder:
         ):
             raise CannotGoOn(checker.drift(entry, query, live, self._writes, found))
         return entry, entry.line is line
+
+    def kind_of(self, call: ToolCall, position: int) -> Hashable | None:
+        """None for a call after which the trial has to keep the backend."""
+        # A poll waits for time to pass, and another `setup` would start that time again.
+        is_poll = not call.record.write and cast(ReadKey, call.key)[2]
+        return None if self._hold.is_kept or is_from_server(call.tool) or is_poll else self.names.kind(call, position)
 
     async def record_snapshot(self, key: Key, step: Step | None, position: int, ticket: Ticket, wait: Waiter) -> None:
         async def ask() -> Data:
@@ -127,15 +140,42 @@ class Recorder:
         return Line.of(data, tool=tool, sample_of=entry.fingerprint(), ignored=ignored, awaited=awaited)
 
     async def _observe(
-        self, query: Query, ask: Callable[[], Awaitable[Data]], position: int, ticket: Ticket, wait: Waiter
+        self,
+        query: Query,
+        ask: Callable[[], Awaitable[Data]],
+        position: int,
+        ticket: Ticket,
+        wait: Waiter,
+        call: ToolCall | None = None,
+        kind: Hashable | None = None,
     ) -> Data:
-        """An answer in the form to store. Where a number in it may be an id, a second `setup` shows whether it is."""
-        checker, earlier = self.catch_up.checker, None
+        """An answer in the form to store.
+
+        A second `setup` shows whether a number in it is an id, and whether a new kind of call can be made again.
+        """
+        checker, hold, earlier, first = self.catch_up.checker, self._hold, None, None
         while True:
             await self.catch_up.advance(position, query, wait)
-            if not checker.generated.has_small_changes:
+            if (call and kind is None) or checker.generated.has_small_changes:
+                hold.keep()
+            is_repeated = bool(kind and first is None and hold.wants_repeat(kind))
+            if is_repeated:
+                await ticket.wait_for_turn(wait, exclusive=True)
+            elif not checker.generated.has_small_changes:
+                if kind and query.rules.read_only:
+                    hold.share(self.names.name(position), kind)
                 ticket.mark_prepared()  # Later reads may now run beside this call, which no reset will interrupt.
             live = await ask()
+            if is_repeated:
+                hold.keep_unless_slow()
+            if is_repeated and not hold.is_kept:
+                first = live
+                self.catch_up.lose_backend()
+                continue
+            if first is not None and not hold.is_kept:
+                hold.note_repeat(kind, is_same=checker.agree(query, first, live), is_typical="error" not in live)
+                if query.rules.read_only:
+                    hold.share(self.names.name(position), kind)
             try:
                 return checker.recorded_form(query, live, earlier)
             except Doubt as doubt:
@@ -144,3 +184,9 @@ class Recorder:
             earlier = EarlierSample(live, checker.generated)
             await ticket.wait_for_turn(wait, exclusive=True)
             self.catch_up.restart()
+
+
+def _has_left_traces(call: ToolCall, live: Data, fields: dict[str, Any]) -> bool:
+    """Whether making the call again would not do: it left a stream open, changed an argument, or saw the state move."""
+    is_stream = STREAM in call.tool.rules.incidental and STREAM in (live.get("result") or ())
+    return bool(is_stream or "arguments" in live or fields.get("moved") or fields.get("settled"))

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,10 +14,10 @@ from replaybox._isolation.deadlines import letting_deadlines_pass
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial.backend.held_objects import held_by
-from replaybox._trial.backend.lock import Turn, Unavailable, lock_for
+from replaybox._trial.backend.hold import BackendHold, Found
 from replaybox._trial.backend.outage import causes, outage_in
 from replaybox._trial.task_context import TaskContext
-from replaybox._trial.tool import Arguments
+from replaybox._trial.tool import STREAM, Arguments, Tool
 from replaybox._trial.tool_call import ToolCall
 from replaybox._trial.tool_result import ToolResult, drain, drain_async
 
@@ -28,18 +28,12 @@ class BackendSession:
     def __init__(self, trial: TrialControl, context: TaskContext) -> None:
         self._trial = trial
         self._context = context
-        self._lock = lock_for(*context.shared_backend) if context.shared_backend else None
-        self._turn: Turn | None = None
+        self.hold = BackendHold(trial, context)
         self._running = 0
         self._latest_start = 0.0
         self._leaving = False
         self._mutex = threading.Lock()
         self._hooks = trial.settings.setup, trial.settings.snapshot
-        self._held_before_setup: dict[int, object] = {}
-
-    @property
-    def holds_backend(self) -> bool:
-        return self._turn is not None
 
     @property
     def is_busy(self) -> bool:
@@ -49,48 +43,37 @@ class BackendSession:
         """How long the backend has been working on the latest call."""
         return now() - self._latest_start if self._running else 0
 
-    async def take(self, wait: Waiter) -> None:
-        if self._turn is not None:
-            return
-        trial, turn = self._trial, Turn(self._trial.thread)
-        if self._lock is not None:
-            try:
-                with trial.waiting():
-                    await self._lock.take(turn, wait, trial.check)
-            except Unavailable as why:
-                trial.stop("outage", f"the backend cannot be had: {why}")
-        with self._mutex:
-            self._turn = turn
+    async def take(self, wait: Waiter, name: Hashable | None = None, kind: Hashable | None = None) -> Found:
+        found = await self.hold.take(wait, name, kind)
         if self._leaving:
             self.leave()
-            trial.check()
-
-    def give_back(self) -> None:
-        with self._mutex:
-            turn, self._turn = self._turn, None
-        if turn is not None and self._lock is not None:
-            self._lock.release(turn)
+            self._trial.check()
+        return found
 
     def leave(self) -> None:
         """Give the backend back for good, once no call is left that could change it under the next trial."""
         with self._mutex:
             self._leaving = True
-            if self._running and self._turn:
-                self._turn.abandoned_at = now()
+            if self._running:
+                self.hold.abandon()
                 return
-        self.give_back()
+        self.hold.leave()
 
     async def setup(self, wait: Waiter) -> None:
         if self._context.setup:
-            self._held_before_setup |= held_by(self._hooks)
+            hold, held, started = self.hold, held_by(self._hooks), now()
+            for objects in (hold.held_before_setup, *(peer.held_before_setup for peer in hold.peers())):
+                objects.update(held)
+            hold.note_change()
             await self._run_hook("setup", self._context.setup, wait)
+            hold.note_work(now() - started, is_setup=True)
 
     def holds(self, value: object) -> bool:
         """Whether an object is the backend's own, as far as `setup` and `snapshot` show."""
         return id(value) in held_by(self._hooks, breadth=10)
 
     def has_replaced(self, value: object) -> bool:
-        return id(value) in self._held_before_setup and not self.holds(value)
+        return id(value) in self.hold.held_before_setup and not self.holds(value)
 
     async def snapshot(self, wait: Waiter) -> dict[str, Any]:
         assert self._context.snapshot
@@ -101,7 +84,11 @@ class BackendSession:
 
     async def perform(self, call: ToolCall, arguments: Arguments, seen: LiveCall, wait: Waiter) -> ToolResult:
         """Run the real tool. A generator is run to its end, since its effects belong to this call."""
-        handled = sys.exception()
+        handled, started = sys.exception(), now()
+        if call.record.write:
+            self.hold.note_change()
+        if is_from_server(call.tool):
+            self.hold.keep()
         with self._running_user_code(seen):
             try:
                 result = call.invoke(arguments)
@@ -113,6 +100,7 @@ class BackendSession:
                     done = drain(result) if inspect.isgenerator(result) else ToolResult(result)
             except Exception as error:
                 done = ToolResult(error=error)
+        self.hold.note_work(now() - started, is_setup=False)
         if done.error:
             _detach(done.error, handled)
         elif type(done.result) is str:
@@ -147,7 +135,7 @@ class BackendSession:
         token = caller.set(Unintercepted(self._trial, seen))
         try:
             self._trial.check()
-            with letting_deadlines_pass(self._trial):
+            with letting_deadlines_pass(self._trial), self.hold.in_use():
                 yield
         finally:
             caller.reset(token)
@@ -155,6 +143,11 @@ class BackendSession:
                 self._running -= 1
             if self._leaving:
                 self.leave()
+
+
+def is_from_server(tool: Tool) -> bool:
+    """An MCP server or an open stream is the trial's own, and no `setup` starts it anew."""
+    return not (tool.rules.source or STREAM in tool.rules.incidental)
 
 
 def _detach(error: BaseException, handled: BaseException | None) -> None:

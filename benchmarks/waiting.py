@@ -1,0 +1,122 @@
+"""Measure how long recording and `--live` take beside replay, when the model is slow and the backend is shared.
+
+    python benchmarks/waiting.py [turns] [slow] [tasks]
+
+Each figure is a ratio of two wall times from this run, and needs nothing but replaybox.
+"""
+
+import sys
+import tempfile
+import time
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+from replaybox import Suite, Task, tool
+
+THINKING = 0.3
+
+
+class Shop:
+    """A backend that takes the given seconds to reset and to read."""
+
+    def __init__(self, setup_seconds, read_seconds):
+        self.refunds = []
+
+        @tool(read_only=True)
+        def search(words):
+            time.sleep(read_seconds)
+            return {"words": words, "refunds": list(self.refunds)}
+
+        @tool
+        def refund(order):
+            self.refunds.append(order)
+            return {"refunds": list(self.refunds)}
+
+        def setup(task):
+            time.sleep(setup_seconds)
+            self.refunds.clear()
+
+        self.search, self.refund = search, refund
+        self.hooks = {"setup": setup, "snapshot": lambda task: {"refunds": list(self.refunds)}}
+
+
+@contextmanager
+def own_project():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        yield Path(folder)
+
+
+def seconds(suite, mode, trials, jobs):
+    started = time.perf_counter()
+    result = suite.run(mode, trials=trials, jobs=jobs)
+    assert result.passed == trials * len(suite.tasks), [task.reason for task in result.tasks]
+    return time.perf_counter() - started
+
+
+def four_turns(folder, shop, *, new_write):
+    """Each trial makes a read of its own, and then a write. The first trial is recorded already."""
+
+    def agent(trial):
+        order = trial.index if new_write else 0
+        time.sleep(THINKING)
+        before = shop.search(f"words {trial.index}")["refunds"]
+        time.sleep(THINKING)
+        after = shop.refund(order)["refunds"]
+        time.sleep(2 * THINKING)
+        return (before, after) == ([], [order])
+
+    suite = Suite("s", agent, [Task("t", "", lambda outcome: outcome.output)], cassettes=folder, **shop.hooks)
+    suite.run("record", trials=1)
+    return suite
+
+
+def turns():
+    for name, shop, new_write in [
+        ("a new read and a known write", (0, 0), False),
+        ("the same, with reads of 100 ms", (0, 0.1), False),
+        ("a new write, and a `setup` of 20 ms", (0.02, 0), True),
+    ]:
+        for trials in (4, 16):
+            with own_project() as folder:
+                suite = four_turns(folder, Shop(*shop), new_write=new_write)
+                recording, replay = (seconds(suite, mode, trials, trials) for mode in ("record", "replay"))
+                yield f"`--record`, {trials} trials: {name}", recording, "Replay", replay
+                if trials == 16 and not any(shop):
+                    yield f"`--live`, {trials} trials: {name}", seconds(suite, "live", trials, trials), "Replay", replay
+
+
+def slow():
+    """With one job, each trial holds the backend from its `setup` to its end."""
+    times = {}
+    for jobs in (4, 1):
+        with own_project() as folder:
+            suite = four_turns(folder, Shop(5, 0), new_write=True)
+            times[jobs] = [seconds(suite, mode, 4, jobs) for mode in ("record", "live")]
+    for mode, together, alone in zip(("record", "live"), times[4], times[1], strict=True):
+        yield f"`--{mode}`, 4 trials: a new write, and a `setup` of 5 s", together, "`-j 1`", alone
+
+
+def tasks():
+    def each_of(count):
+        shop = Shop(0, 0)
+        save = tool(lambda order: order, name="save")
+        with own_project() as folder:
+            many = [Task(f"task-{number}", "", lambda outcome: True) for number in range(count)]
+            suite = Suite("s", lambda trial: (shop.search("all"), save(trial.task.id)), many, cassettes=folder)
+            return seconds(suite, "record", 1, 8) / count * 1000
+
+    each_of(20)
+    small = each_of(200)
+    for count in (1000, 4000):
+        yield f"Recording {count:,} tasks with no `setup`, for each 1,000", each_of(count), "200 tasks", small
+
+
+PARTS = {part.__name__: part for part in (turns, slow, tasks)}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - set(PARTS):
+        sys.exit(__doc__)
+    print("| Measure | Time | Beside | Its time | Ratio |\n|---|--:|---|--:|--:|")
+    for part in sys.argv[1:] or PARTS:
+        for name, ours, other, theirs in PARTS[part]():
+            print(f"| {name} | {ours:.2f} s | {other} | {theirs:.2f} s | {ours / theirs:.2f} |", flush=True)
