@@ -169,7 +169,7 @@ def _smallest_permutation_p(pairs: Iterable[Pair], k: int) -> float:
     return prod(chance_of_largest_fall(m) ** times for m, times in Counter(pair.margins for pair in pairs).items())
 
 
-class _Distribution(NamedTuple):
+class Distribution(NamedTuple):
     """The chances of consecutive integers from `start` on."""
 
     start: int
@@ -180,15 +180,13 @@ def permutation_p(pairs: Sequence[Pair], k: int) -> float:
     """The chance of so large a fall in mean pass^k, if each task's trials were dealt to the two runs at random."""
     # Falls are counted in whole steps so that they can be convolved. The observed fall is rounded task by task in the
     # same way as those that chance would deal, so the test stays exact even where the steps are not.
-    steps = min(_FINEST_STEPS, lcm(*{comb(n, k) for pair in set(pairs) for n in (pair.old_n, pair.new_n)}))
+    steps = steps_for(pairs, k)
 
     @cache  # Sorted tasks split into equal halves again and again.
-    def total_fall(tasks: tuple[Margins, ...]) -> _Distribution:
+    def total_fall(tasks: tuple[Margins, ...]) -> Distribution:
         if half := len(tasks) // 2:
-            return _add(total_fall(tasks[:half]), total_fall(tasks[half:]))
-        falls = [round(fall * steps) for fall in _falls(tasks[0], k).values()]
-        chances = np.bincount(np.subtract(falls, min(falls)), weights=list(_chances(tasks[0]).values()))
-        return _Distribution(min(falls), chances.astype(np.float64))
+            return add(total_fall(tasks[:half]), total_fall(tasks[half:]))
+        return _dealt_fall(tasks[0], k, steps)
 
     start, chances = total_fall(tuple(sorted(pair.margins for pair in pairs)))
     observed = sum(round(_fall(pair, k) * steps) for pair in pairs)
@@ -196,7 +194,23 @@ def permutation_p(pairs: Sequence[Pair], k: int) -> float:
     return max(_NEGLIGIBLE, 1 - float(chances[: max(0, observed - start)].sum()))
 
 
-def _add(a: _Distribution, b: _Distribution) -> _Distribution:
+def steps_for(pairs: Sequence[Pair], k: int) -> int:
+    """Into how many steps a fall of 1 is divided."""
+    return min(_FINEST_STEPS, lcm(*{comb(n, k) for pair in set(pairs) for n in (pair.old_n, pair.new_n)}))
+
+
+def fall_in_steps(pair: Pair, k: int, steps: int) -> tuple[int, Distribution]:
+    """A task's observed fall, and the one that chance would deal."""
+    return round(_fall(pair, k) * steps), _dealt_fall(pair.margins, k, steps)
+
+
+def _dealt_fall(margins: Margins, k: int, steps: int) -> Distribution:
+    falls = [round(fall * steps) for fall in _falls(margins, k).values()]
+    chances = np.bincount(np.subtract(falls, min(falls)), weights=list(_chances(margins).values()))
+    return Distribution(min(falls), chances.astype(np.float64))
+
+
+def add(a: Distribution, b: Distribution) -> Distribution:
     """The distribution of a sum, without the tails that hold next to nothing."""
     size = len(a.chances) + len(b.chances) - 1
     if min(len(a.chances), len(b.chances)) <= 300:
@@ -205,7 +219,7 @@ def _add(a: _Distribution, b: _Distribution) -> _Distribution:
         padded = 1 << size.bit_length()
         chances = np.fft.irfft(np.fft.rfft(a.chances, padded) * np.fft.rfft(b.chances, padded))[:size]
     kept = np.flatnonzero(chances > _NEGLIGIBLE / 1000)
-    return _Distribution(a.start + b.start + int(kept[0]), chances[kept[0] : kept[-1] + 1].astype(np.float64))
+    return Distribution(a.start + b.start + int(kept[0]), chances[kept[0] : kept[-1] + 1].astype(np.float64))
 
 
 @_cached
