@@ -254,20 +254,20 @@ def test_a_trial_that_cannot_wait_for_one_that_keeps_the_backend_is_played_again
                     save(trial.task.id, turn)
             else:
                 with ThreadPoolExecutor(1) as pool:
-                    pool.submit(save, trial.task.id, turn).result(timeout=0.45)
-            time.sleep(0.25)
+                    pool.submit(save, trial.task.id, turn).result(timeout=0.7)
+            time.sleep(0.4)
         return True
 
     async def async_agent(trial):
         for turn in range(2):
-            async with asyncio.timeout(0.45):
+            async with asyncio.timeout(0.7):
                 await save_async(trial.task.id, turn) if hazard == "timeout" else save(trial.task.id, turn)
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(0.4)
         return True
 
     tasks = [Task(id, "", said_true) for id in "xy"]
     agents = {"lock": agent, "future": agent}
-    suite = Suite("s", agents.get(hazard, async_agent), tasks, cassettes=Path("c").absolute(), setup=setup, timeout=2)
+    suite = Suite("s", agents.get(hazard, async_agent), tasks, cassettes=Path("c").absolute(), setup=setup, timeout=3)
     assert [suite.run(mode, trials=1).passed for mode in ("record", "replay")] == [2, 2]
 
 

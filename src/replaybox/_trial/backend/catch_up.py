@@ -140,7 +140,6 @@ class CatchUp:
         recorded = self._cassette.index.answers.get(START)
         if self._is_borrowed and not (recorded and self.checker.agree(SNAPSHOT, recorded.line.data(), live)):
             # The state may have moved by itself since the other trial's `setup`.
-            await self._session.take(wait)
             await self._setup(wait)
             live = await self._capture.snapshot(wait)
         if recorded is None and hold.wants_repeat(START_KIND):

@@ -5,8 +5,8 @@ calls give the same answers then. The queue itself is in `lock`.
 """
 
 import threading
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from math import inf
 from typing import Any, Literal, NoReturn
 
@@ -50,15 +50,17 @@ class BackendHold:
         self._turn: Turn | None = None
         self._state: BackendState | None = None
         self._setup_seconds = self._latest_seconds = self._seconds = self._waited = 0.0
-        self._busy_before = 0.0
+        self._busy_otherwise = 0.0
+        """The seconds that the backend was busy before the trial began, or for the trial itself."""
         self._thinking_since: float | None = None
+        self._being_repeated: Hashable | None = None
         self._is_waiting = self._was_displaced = False
         self._mutex = threading.Lock()
 
     def join(self, polling_live: set[Any]) -> None:
         """Count the trial among those of its run that overlap, if there are any."""
         if self._lock and (overlap := self._context.overlap):
-            self._overlap, self._busy_before, self._thinking_since = overlap, overlap.busy_seconds(), now()
+            self._overlap, self._busy_otherwise, self._thinking_since = overlap, overlap.busy_seconds(), now()
             self.is_kept = not self._context.setup
             overlap.peers[self] = Peer(self._context.cassette, polling_live, self.held_before_setup)
 
@@ -188,7 +190,7 @@ class BackendHold:
     def keep(self) -> None:
         """The trial has done something that `setup` and catching up might not bring back."""
         if not self.is_kept:
-            self.is_kept = True
+            self.is_kept, self._being_repeated = True, None
             self.note_change()
 
     def is_repeatable(self, kind: Hashable | None) -> bool:
@@ -201,6 +203,7 @@ class BackendHold:
         assert self._overlap
         if kind in self._overlap.repeatable or self._setup_seconds > max(_QUICK_SETUP, self._overlap.usual_thinking):
             self.keep()
+        self._being_repeated = None if self.is_kept else kind
         return not self.is_kept
 
     def keep_unless_slow(self) -> None:
@@ -211,24 +214,35 @@ class BackendHold:
     def note_repeat(self, kind: Hashable, *, is_same: bool, is_typical: bool = True) -> None:
         """An error that comes twice says nothing of the tool's other answers, so it is not typical."""
         assert self._overlap
+        self._being_repeated = None
         if is_typical or not is_same:
             self._overlap.repeatable[kind] = is_same
         if not is_same:
             self.keep()
 
-    def in_use(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
         """Around the backend's own code, and the wait for it."""
-        return self._overlap.busy() if self._overlap else nullcontext()
+        started = now()
+        try:
+            with self._overlap.busy() if self._overlap else nullcontext():
+                yield
+        finally:
+            self._busy_otherwise += now() - started
 
     def crowd_out(self) -> NoReturn:
         self._trial.stop_with(CROWDED_OUT)
 
     def note_impatience(self, *, has_timed_out: bool) -> None:
         """The agent has stopped waiting for its calls. That is not its fault if other trials delayed them."""
-        was_delayed = self._waited > _NOTICEABLE_WAIT or self._was_displaced
+        if self._overlap and has_timed_out and self._being_repeated:
+            self._overlap.repeatable[self._being_repeated] = False  # Its next attempt should not be delayed again.
+        # A sync `setup` or tool stops every trial on its event loop.
+        seconds = self._waited + (max(self.seconds_of_others(), 0) if self._trial.loop else 0)
+        was_delayed = seconds > _NOTICEABLE_WAIT or self._was_displaced or self._being_repeated
         if self._overlap and (self._is_waiting or (has_timed_out and was_delayed)):
             self._trial.note_stop(CROWDED_OUT)
 
     def seconds_of_others(self) -> float:
         """For how long other trials were at the backend, perhaps with a lock of the agent's, while this one ran."""
-        return self._overlap.busy_seconds() - self._busy_before - self._waited if self._overlap else 0
+        return self._overlap.busy_seconds() - self._busy_otherwise if self._overlap else 0

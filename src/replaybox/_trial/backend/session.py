@@ -61,6 +61,8 @@ class BackendSession:
 
     async def setup(self, wait: Waiter) -> None:
         if self._context.setup:
+            if self.hold.is_shared:
+                await self.take(wait)
             hold, held, started = self.hold, held_by(self._hooks), now()
             for objects in (hold.held_before_setup, *(peer.held_before_setup for peer in hold.peers())):
                 objects.update(held)
