@@ -18,7 +18,7 @@ _MOST_DIFFERENCES = 12
 def variant_rows(result: Result) -> list[tuple[str, ...]]:
     """A header, then a row for each variant."""
     variants, k = result.variants, result.k
-    columns = {
+    columns: dict[str, list[str]] = {
         "variant": [each.name for each in variants],
         "passed": [f"{each.passed}/{each.n}" for each in variants],
         "pass rate": [span(each.pass_rate, 3) for each in variants],

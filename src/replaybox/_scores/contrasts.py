@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from replaybox._scores.exact_tests import Pair, permutation_p
-from replaybox._scores.result import Difference, Result
+from replaybox._scores.result import Difference, Metric, Result
 
 LEVEL = 0.05
 """The chance of any false finding in the whole table."""
@@ -25,7 +25,7 @@ def differences(variants: Sequence[Result], k: int) -> tuple[Difference, ...]:
     found, adjusted = [], 0.0
     for rank, (p, better, worse, at) in enumerate(sorted(tests)):
         adjusted = max(adjusted, min(p * (len(tests) - rank), 1))
-        metric = "pass_rate" if at == 1 else "pass_hat_k"
+        metric: Metric = "pass_rate" if at == 1 else "pass_hat_k"
         found.append(Difference(better=better, worse=worse, metric=metric, p=adjusted, significant=adjusted <= LEVEL))
     return tuple(found)
 

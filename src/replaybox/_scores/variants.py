@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from replaybox._data.params import Params, params_text
 from replaybox._errors import SandboxError
@@ -68,7 +69,7 @@ def combine(variants: Sequence[VariantResult], run: str | None) -> Result:
     else:
         others = [each.name for each in variants if each.gate == worst.gate and each is not worst]
         reason = f"with {worst.name}, {worst.gate_reason}" + (f"; also with {some_of(others)}" if others else "")
-    changes = {
+    changes: dict[str, Any] = {
         "gate_reason": reason,
         "run": run,
         "error": next((f"With {each.name}: {each.error}" for each in variants if each.error), None),
