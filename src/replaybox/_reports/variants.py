@@ -8,6 +8,7 @@ from replaybox._listing import some_of
 from replaybox._reports.commands import run_argument
 from replaybox._reports.numbers import between, count, span
 from replaybox._reports.terminal import one_line, print_table, say
+from replaybox._reports.usage import per_trial, usage_text
 from replaybox._runs.store import Run
 from replaybox._scores.result import Difference, Result, VarianceShares, VariantResult
 from replaybox._scores.variants import severity
@@ -18,6 +19,7 @@ _MOST_DIFFERENCES = 12
 def variant_rows(result: Result) -> list[tuple[str, ...]]:
     """A header, then a row for each variant."""
     variants, k = result.variants, result.k
+    spent = [per_trial(each.usage) for each in variants]
     columns: dict[str, list[str]] = {
         "variant": [each.name for each in variants],
         "passed": [f"{each.passed}/{each.n}" for each in variants],
@@ -25,6 +27,7 @@ def variant_rows(result: Result) -> list[tuple[str, ...]]:
         f"pass^{k}": [span(each.pass_hat_k, 3) for each in variants],
         "95% interval": [between(each.pass_hat_k_interval) for each in variants],
         "struck": ["" if each.struck is None else f"{each.struck}/{each.n}" for each in variants],
+        **{f"{name}/trial": [each[name] for each in spent] for name in spent[0]},
         "gate": [each.gate for each in variants],
     }
     return list(zip(*((name, *cells) for name, cells in columns.items() if any(cells)), strict=True))
@@ -44,6 +47,8 @@ def variant_remarks(result: Result) -> Iterator[str]:
     if len(pairs) > _MOST_DIFFERENCES:
         yield f"  and {len(pairs) - _MOST_DIFFERENCES:,} more; --json lists them all"
     yield _variance(result.variance, result)
+    if any(per_trial(result.usage)[name] for name in ("cost", "judges")):
+        yield f"All variants together: {usage_text(result.usage)}."
     if spared := [each.name for each in result.variants if each.struck and each.struck < each.n]:
         yield f"Trials that met no fault count as they ended, in: {some_of(spared)}."
 

@@ -10,6 +10,7 @@ from replaybox._errors import SandboxError
 from replaybox._listing import some_of
 from replaybox._scores.gate import Decision, strictest
 from replaybox._scores.result import Result, VariantResult
+from replaybox._scores.usage import total_usage
 from replaybox._scores.variance import variance_shares
 lazy from replaybox._scores.contrasts import differences  # It loads NumPy.
 
@@ -62,7 +63,7 @@ def worst_variant(variants: Sequence[VariantResult]) -> VariantResult:
 
 
 def combine(variants: Sequence[VariantResult], run: str | None) -> Result:
-    """The run's own scores are its worst variant's. A mean over variants would describe no agent at all."""
+    """The run's own scores are its worst variant's, since a mean would describe no agent. Its usage is the sum."""
     worst = worst_variant(variants)
     if worst.gate == "passed":
         reason = f"in all {len(variants)} variants, " + "; ".join(dict.fromkeys(each.gate_reason for each in variants))
@@ -72,6 +73,7 @@ def combine(variants: Sequence[VariantResult], run: str | None) -> Result:
     changes: dict[str, Any] = {
         "gate_reason": reason,
         "run": run,
+        "usage": total_usage(each.usage for each in variants),
         "error": next((f"With {each.name}: {each.error}" for each in variants if each.error), None),
         "variants": tuple(variants),
         "differences": differences(variants, worst.k),
