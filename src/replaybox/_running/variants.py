@@ -13,6 +13,7 @@ from replaybox._errors import SandboxError
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.run_options import RunOptions
 from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._runs.records import TrialSummary
 from replaybox._runs.store import PlannedVariant, Run
 from replaybox._scores.variants import variant_names
 from replaybox._trial.faults import calls_to_spare, matching_calls
@@ -90,6 +91,11 @@ def _real_params(stored: Params | None, suite: SuiteDefinition) -> Params:
 
 def _is_same(first: object, second: object) -> bool:
     return type(first) is type(second) and first == second
+
+
+def position_of(trial: TrialSummary, variants: Sequence[PlannedVariant]) -> int:
+    """A variant that was regraded alone keeps its number, in a run that has no other."""
+    return trial.variant - 1 if len(variants) > 1 else 0
 
 
 def stored_conditions(run: Run, suite: SuiteDefinition, task: str, index: int) -> Conditions:
