@@ -3,6 +3,7 @@
 # Each name is loaded on first use, so that the command and the pytest plugin start quickly.
 lazy from replaybox import graders
 lazy from replaybox._copies.postgres.definition import postgres
+lazy from replaybox._data.faults import Fault
 lazy from replaybox._data.outcome import Outcome
 lazy from replaybox._data.task import Task
 lazy from replaybox._errors import CassetteMiss, SandboxError
@@ -20,6 +21,7 @@ lazy from replaybox._values import register_type
 
 __all__ = [
     "CassetteMiss",
+    "Fault",
     "Outcome",
     "Sandbox",
     "SandboxError",

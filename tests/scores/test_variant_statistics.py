@@ -30,8 +30,8 @@ def test_the_estimated_shares_are_near_the_true_ones_and_findings_are_true(name)
     errors, found = simulation["measure"](SUITES[name], 8, 40)
 
     assert np.abs(errors.mean(axis=0)).max() < 0.025
-    if name in ("nothing matters", "only the task"):
-        assert found <= 0.05
+    if name in ("nothing matters", "only the task", "the prompt helps half of the tasks"):
+        assert found <= 5 / 40  # A true rate of 5% stays within this 98 times in 100.
     elif name == "only the model":
         assert found == 1
 

@@ -200,7 +200,9 @@ def test_an_mcp_tool_gives_an_error_result(cassette, tmp_path, fault, after):
             return result.is_error, result.content[0].text.startswith("refund"), await status(client)
 
     assert [asyncio.run(trial(mode)) for mode in ("record", "replay")] == [(True, True, after)] * 2
-    assert "true" not in [json.dumps(json.loads(line).get("result", {}).get("isError")) for line in cassette.read_text().splitlines()]
+    assert "true" not in [
+        json.dumps(json.loads(line).get("result", {}).get("isError")) for line in cassette.read_text().splitlines()
+    ]
 
 
 def test_an_mcp_handshake_is_never_struck_and_a_resource_fails_as_the_protocol_does(cassette, tmp_path):

@@ -23,12 +23,17 @@ def confirm_command(run: str, tasks: tuple[str, ...], sample: int | None, suite:
     """
     # Not lazy: once the suite's folder is on `sys.path`, a file in it could hide a module that these need.
     from replaybox._reports.confirm import print_confirmation
+    from replaybox._reports.variants import print_variant_title
     from replaybox._upkeep.confirm import confirm
 
     stored, console = find_run(run), make_console()
     with dummy_keys(
         {name for trial in stored.trials() if trial.exchanges for name in providers_of_trial(trial.exchanges)}
     ):
-        found = confirm(stored, suite_of(stored, suite), tasks, sample)
-    print_confirmation(console, stored, found)
-    raise Exit(found.exit_code)
+        loaded, codes = suite_of(stored, suite), set()
+        for part in stored.parts:
+            found = confirm(part, loaded, tasks, sample)
+            print_variant_title(console, part)
+            print_confirmation(console, part, found)
+            codes.add(found.exit_code)
+    raise Exit(1 if 1 in codes else max(codes))

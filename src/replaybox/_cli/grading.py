@@ -8,7 +8,7 @@ import click
 from click.exceptions import Exit
 
 from replaybox._cli.options import FILE, gate_options, new_run_options, positive
-from replaybox._cli.outputs import output_options, take_outputs, write_file, writing
+from replaybox._cli.outputs import exit_with, output_options, take_outputs, write_file, writing
 lazy from replaybox._regrading.calibration import calibrate
 lazy from replaybox._regrading.labels import Subject, add_labels, load_labels, read_labels, sample
 lazy from replaybox._regrading.regrade import regrade
@@ -63,7 +63,9 @@ def regrade_command(
             print_consistency(console, new.consistency, new.result.k, run_argument(new.run))
         else:
             print_summary(console, new.run, new.result)
-    raise Exit(EXIT_CODES[new.consistency.gate] if times > 1 else new.result.exit_code)
+    if times > 1:
+        raise Exit(EXIT_CODES[new.consistency.gate])
+    exit_with(new.result)
 
 
 @click.command()

@@ -17,6 +17,16 @@ def positive(value: Any) -> int:
     return click.IntRange(min=1).convert(value, None, None)
 
 
+def _gather_params(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, list[str]]:
+    params: dict[str, list[str]] = {}
+    for each in given:
+        name, equals, value = each.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write it as NAME=VALUE, such as model=a, not {each!r}.")
+        params.setdefault(name, []).append(value)
+    return params
+
+
 def options[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     """Several decorators as one."""
 
@@ -56,6 +66,21 @@ run_options = options(
     click.option("--dask", metavar="ADDRESS", help="Run trials on this Dask scheduler. Not when recording."),
     click.option("--shard", metavar="I/N", help="Only share I of N of the tasks. Join them with `sandbox merge`."),
     selection_options,
+    click.option(
+        "--param",
+        "params",
+        multiple=True,
+        callback=_gather_params,
+        metavar="NAME=VALUE",
+        help="Set a parameter. Repeatable: every combination is run.",
+    ),
+    click.option(
+        "--fault",
+        "faults",
+        multiple=True,
+        metavar="NAME[:TOOL]",
+        help="Also run under timeout, rate-limit, lost-reply or a fault of the suite's. Repeatable.",
+    ),
     cassettes_option,
     new_run_options,
     click.option("--fresh", is_flag=True, help="When recording: start from empty cassettes."),

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
+from click.exceptions import Exit
 
 from replaybox._cli.options import FILE, options
 from replaybox._errors import SandboxError
@@ -48,6 +49,12 @@ def writing(outputs: dict[str, Path], run: Run | None, result: Result) -> Iterat
         yield
     finally:
         write_outputs(outputs, run, result)
+
+
+def exit_with(result: Result) -> NoReturn:
+    if result.error:
+        raise SandboxError(result.error)
+    raise Exit(result.exit_code)
 
 
 def write_outputs(outputs: dict[str, Path], run: Run | None, result: Result) -> None:

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.exceptions import Exit
 
 from replaybox._cli.options import gate_options, new_run_options, positive
-from replaybox._cli.outputs import is_standard_output, output_options, take_outputs, write_outputs, writing
+from replaybox._cli.outputs import exit_with, is_standard_output, output_options, take_outputs, write_outputs, writing
 from replaybox._errors import SandboxError
 lazy from replaybox._cassette.file import CassetteFile
 lazy from replaybox._files import shown
@@ -18,6 +17,7 @@ lazy from replaybox._reports.stored_runs import find_scores, print_run, print_ru
 lazy from replaybox._reports.summary import print_gate, print_summary
 lazy from replaybox._reports.terminal import make_console, print_lines, printable, say
 lazy from replaybox._reports.transcript import print_trial
+lazy from replaybox._reports.variants import print_variant_title
 lazy from replaybox._runs.folders import find_result, find_run, known_runs
 lazy from replaybox._runs.shards import merge
 lazy from replaybox._scores.scoring import rescore
@@ -56,9 +56,12 @@ def show_command(run: str, task: str | None, index: int | None, full: bool) -> N
     elif task is None:
         print_run(console, *find_scores(run))
     elif index is None:
-        print_task(console, find_run(run), task, brief=not full)
+        for part in find_run(run).parts:
+            print_variant_title(console, part)
+            print_task(console, part, task, brief=not full)
     else:
-        stored = find_run(run)
+        stored = find_run(run).part_to_show(task, index)
+        print_variant_title(console, stored)
         print_trial(console, stored.trial(task, index), stored.task(task).prompt)
         if stored.info.mode != "live":
             say(console, f"\nReplay it: {repro_command(stored, run_argument(stored), task, index)}")
@@ -114,7 +117,7 @@ def compare_command(old: str, new: str, k: int | None, **given: Any) -> None:
     result = rescore(result, k=k, baseline=baseline)
     with writing(outputs, run, result):
         print_gate(make_console(), result)
-    raise Exit(result.exit_code)
+    exit_with(result)
 
 
 @click.command()
@@ -132,4 +135,4 @@ def merge_command(runs: tuple[str, ...], baseline: str | None, **given: Any) -> 
     run, result = merge(shards, baseline=old, **given)
     with writing(outputs, run, result):
         print_summary(make_console(), run, result)
-    raise Exit(result.exit_code)
+    exit_with(result)

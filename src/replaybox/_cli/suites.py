@@ -11,7 +11,7 @@ import click
 from click.exceptions import Exit
 
 from replaybox._cli.options import gate_options, positive, run_options
-from replaybox._cli.outputs import output_options, take_outputs, writing
+from replaybox._cli.outputs import exit_with, output_options, take_outputs, writing
 from replaybox._errors import SandboxError
 lazy from replaybox._cli.evaluation import evaluate
 lazy from replaybox._files import disk_errors
@@ -22,6 +22,7 @@ lazy from replaybox._reports.recording import print_kept_cassettes, print_record
 lazy from replaybox._reports.summary import print_summary, print_unresolved
 lazy from replaybox._reports.terminal import make_console, say
 lazy from replaybox._reports.transcript import print_trial
+lazy from replaybox._reports.variants import print_variant_title
 lazy from replaybox._running.evaluation import NOT_RECORDED
 lazy from replaybox._running.grading import grader_names
 lazy from replaybox._running.loading import suite_of
@@ -83,6 +84,8 @@ def record_command(suite: str, **given: Any) -> None:
             say(console, sentence)
     if evaluation.kept_cassettes or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries()):
         raise Exit(3)
+    if result.error:
+        exit_with(result)
 
 
 @click.command()
@@ -111,7 +114,7 @@ def eval_command(suite: str, **given: Any) -> None:
     with writing(outputs, evaluation.stored, result):
         print_kept_cassettes(console, evaluation.kept_cassettes)
         print_summary(console, evaluation.stored, result, scores_file=outputs.get("json"))
-    raise Exit(result.exit_code)
+    exit_with(result)
 
 
 @click.command()
@@ -125,10 +128,11 @@ def repro_command(run: str, task: str, index: int, debug: bool, suite: str | Non
 
     The exit code is the trial's: 0 passed, 1 failed, 3 unresolved.
     """
-    stored = find_run(run)
+    stored = find_run(run).part_to_show(task, index)
     console = make_console()
     with dummy_keys(providers_of_trial(stored.trial(task, index).exchanges)):
         again = reproduce(stored, suite_of(stored, suite), task, index)
+    print_variant_title(console, stored)
     print_trial(console, again.record, stored.task(task).prompt)
     if again.difference:
         say(console, f"\nThis differs from the stored trial: {again.difference}")

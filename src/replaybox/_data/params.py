@@ -34,7 +34,9 @@ def parse_param(name: str, text: str, default: Any) -> Any:
     is_number = type(default) in (int, float)
     if not _is_plain(value) or type(value) not in ((int, float) if is_number else (type(default),)):
         wanted = "a number" if is_number else "true or false" if isinstance(default, bool) else "JSON of the same type"
-        raise SandboxError(f"The parameter {name!r} is {json.dumps(default)} by default, so give {wanted}, not {text!r}.")
+        raise SandboxError(
+            f"The parameter {name!r} is {json.dumps(default)} by default, so give {wanted}, not {text!r}."
+        )
     return float(value) if type(default) is float else value
 
 

@@ -12,7 +12,14 @@ from replaybox._values import Json, decode, render
 from replaybox._values.diff import MISSING, Path, dotted
 from replaybox._values.walk import KEY
 
-Source = Literal["cassette", "live", "stub", "always_run", "simulator", "miss"]
+Source = Literal["cassette", "live", "stub", "always_run", "simulator", "fault", "miss"]
+
+
+class Effect(msgspec.Struct, gc=False):
+    """What a tool answered before a fault took the answer's place."""
+
+    source: Source
+    answer: Answer
 
 
 class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
@@ -27,6 +34,16 @@ class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
     """None if the trial was stopped before the call had one."""
     inner_writes: list[Call] | None = None
     """The writes that the tool called in its turn. They have no answers."""
+    fault: str = ""
+    """The name of the fault that struck it."""
+    effect: Effect | None = None
+    """Set if it took effect all the same."""
+
+    @property
+    def effective(self) -> Call:
+        """The call as the backend saw it. Its source stays `fault` if it never got there."""
+        effect = self.effect
+        return msgspec.structs.replace(self, source=effect.source, answer=effect.answer) if effect else self
 
     @property
     def args(self) -> dict[str, Any]:

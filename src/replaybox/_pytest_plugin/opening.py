@@ -62,6 +62,7 @@ def open_sandbox(item: pytest.Function) -> Iterator[Sandbox]:
     how_to.set(PYTEST_OPTIONS)
     try:
         sandbox = Sandbox(**_options(item, progress)).__enter__()
+        sandbox._must_strike = False  # That is judged with the test's body, and over all of its trials.
         progress.trial, progress.recording = sandbox._entered(), sandbox.mode in RECORDING
         yield sandbox
 

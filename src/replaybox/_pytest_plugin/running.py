@@ -17,6 +17,7 @@ from replaybox._pytest_plugin.markers import own_markers
 from replaybox._pytest_plugin.opening import PROGRESS, PYTEST_OPTIONS, Progress, without_own_frames
 from replaybox._pytest_plugin.tally import Tally, read_marker
 from replaybox._running.attempt import outage_behind
+from replaybox._running.sandbox_faults import unstruck
 
 __tracebackhide__ = True
 
@@ -57,11 +58,16 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         error = in_subtest
     error = progress.explain(error)
     progress.error = progress.error or in_subtest
+    problem = unstruck(progress.trial) if progress.trial else None
+    if progress.tally is None:
+        error = error or problem
+    elif progress.trial and progress.trial.answering.fault:
+        progress.tally.struck = (progress.tally.struck or 0) + (problem is None)
     if progress.tally and _count(progress.tally, progress, error):
         error = None
         if progress.tally.done == progress.tally.n:
             item.user_properties.append((TRIALS_PROPERTY, progress.tally.summary()))
-            error = progress.tally.failure()
+            error = progress.tally.failure() or (None if progress.tally.struck else problem)
     if error:
         raise without_own_frames(error)
 

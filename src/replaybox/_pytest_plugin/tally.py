@@ -20,6 +20,8 @@ class Tally:
     k: int
     min_pass_k: float | None
     passed: int = 0
+    struck: int | None = None
+    """In how many trials the fault struck, if there is one."""
     failed: dict[int, BaseException] = field(default_factory=dict)
     unresolved: dict[int, BaseException] = field(default_factory=dict)
 
@@ -34,7 +36,9 @@ class Tally:
     def summary(self) -> str:
         low, high = (f"{float(value):.2f}" for value in self._pass_hat_k())
         unresolved = f", {len(self.unresolved)} unresolved" if self.unresolved else ""
-        return f"{self.passed}/{self.n} passed{unresolved}, pass^{self.k} {low if low == high else f'{low} to {high}'}"
+        struck = "" if self.struck is None else f", the fault struck in {self.struck}"
+        estimate = low if low == high else f"{low} to {high}"
+        return f"{self.passed}/{self.n} passed{unresolved}, pass^{self.k} {estimate}{struck}"
 
     def failure(self) -> BaseException | None:
         """The error that the test fails with: that of the first trial to blame, with the counts as a note."""

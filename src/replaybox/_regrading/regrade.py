@@ -77,7 +77,7 @@ def regrade(
     if out and out.resolve() == old.folder.resolve():
         raise SandboxError("--out is the folder of the run being graded. A regrade is a new run: pass another folder.")
     k = choose_k({task.id: task.trials for task in old.info.tasks}, k or old.info.k)
-    labels = load_labels(old)
+    labels = [load_labels(part) for part in old.parts]
 
     contexts = TaskContexts(suite, settings_of(old, suite), "replay", cassettes_of(old, suite), {})
     changes = {
@@ -95,26 +95,25 @@ def regrade(
     info = old.info.model_copy(update=changes)
     info.check_gates(baseline)
     new = start_run(info, out)
-    with opened(suite.settings), closing(contexts), new.appending() as add:
-        regrader = _Regrader(old, tasks, contexts, times, add)
-        asyncio.run(regrader.run(jobs))
-    if labels:
-        add_labels(new, labels)
+    with opened(suite.settings), closing(contexts):
+        regrader = _Regrader(old, tasks, contexts, times)
+        for before, after, own_labels in zip(old.parts, new.parts, labels, strict=True):
+            with after.appending() as add:
+                asyncio.run(regrader.run(before, jobs, add))
+            if own_labels:
+                add_labels(after, own_labels)
     return Regraded(new, new.conclude(baseline), sorted(regrader.changed), regrader.consistency, regrader.redacted)
 
 
 class _Regrader:
     """Grades a run's trials again, several at a time, and notes what changes."""
 
-    def __init__(
-        self, old: Run, tasks: dict[str, Task], contexts: TaskContexts, times: int, add: Callable[[bytes], None]
-    ) -> None:
+    def __init__(self, old: Run, tasks: dict[str, Task], contexts: TaskContexts, times: int) -> None:
         self.changed: list[Changed] = []
         self.consistency = Consistency(times)
         self.redacted = 0
         self._old = old
         self._contexts = contexts
-        self._add = add
         self._tasks = {planned.id: self._as_asked(tasks[planned.id], planned.prompt) for planned in old.info.tasks}
 
     def _as_asked(self, task: Task, prompt: str) -> Task:
@@ -122,12 +121,13 @@ class _Regrader:
         reworded = isinstance(task.prompt, str) and self._contexts.secrets.conceal(task.prompt) != prompt
         return task.model_copy(update={"prompt": prompt}) if reworded else task
 
-    async def run(self, jobs: int) -> None:
+    async def run(self, part: Run, jobs: int, add: Callable[[bytes], None]) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(jobs))
-        trials = self._old.trials()
-        await asyncio.gather(*(self._work(trials) for _ in range(jobs)))
+        trials = part.trials()
+        variant = f" with {part.info.variant_name}" if self._old.info.variants else ""
+        await asyncio.gather(*(self._work(trials, add, variant) for _ in range(jobs)))
 
-    async def _work(self, trials: Iterator[TrialRecord]) -> None:
+    async def _work(self, trials: Iterator[TrialRecord], add: Callable[[bytes], None], variant: str) -> None:
         for stored in trials:
             task = self._tasks[stored.task]
             seen, used = self._revealed(stored), set[Entry]()
@@ -144,10 +144,12 @@ class _Regrader:
             record = _regraded(stored, grades)
             record.judge_cost, record.judge_unpriced = await price(bill, AWAITING)
             record.used = sorted({*stored.used, *(entry.fingerprint() for entry in used)})
-            self._add(record.line(self._contexts.secrets))
+            add(record.line(self._contexts.secrets))
             if record.verdict != stored.verdict:
                 reason = self._contexts.secrets.conceal(record.reason)
-                self.changed.append(Changed(stored.task, stored.index, stored.verdict, record.verdict, reason))
+                self.changed.append(
+                    Changed(stored.task + variant, stored.index, stored.verdict, record.verdict, reason)
+                )
 
     def _revealed(self, stored: TrialRecord) -> TrialRecord:
         """The trial with its secrets put back, if this machine knows them."""

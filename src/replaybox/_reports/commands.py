@@ -11,7 +11,9 @@ from replaybox._scores.result import Result
 
 
 def run_argument(run: Run) -> str:
-    return "last" if known_runs()[:1] == [run.folder] else shown(run.folder)
+    if known_runs()[:1] != [run.whole.folder]:
+        return shown(run.folder)
+    return "last" if run.whole is run else f"last/{run.folder.name}"
 
 
 def trial_command(verb: str, argument: str, task: str, index: int) -> str:
@@ -29,14 +31,16 @@ def resume_command(run: Run, argument: str, result: Result, *, mode: str = "", s
 
     `scores_file` is written again, or a baseline would keep the unresolved trials that the run no longer has.
     """
+    if run.whole is not run:
+        run, argument = run.whole, str(Path(argument).parent)
     suite = shown(local_path(run.info.source)) if run.info.source else "SUITE"
     words = ["sandbox", "eval", suite, "--resume", argument]
     if "record-reads" in (mode, run.info.mode) and mode != "record":
         words.append("--record-reads")  # Whoever chose it must not be handed a command that sends writes.
     elif mode == "record" or (run.info.mode != "live" and any(map(_needs_backend, run.summaries()))):
         words.append("--record")
-    if result.comparison and result.comparison.baseline:
-        words += ["--baseline", shown(local_path(result.comparison.baseline))]
+    if result.baseline_path:
+        words += ["--baseline", shown(local_path(result.baseline_path))]
     if scores_file:
         words += ["--json", shown(scores_file)]
     return shlex.join(words)

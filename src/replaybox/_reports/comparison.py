@@ -15,8 +15,8 @@ _VERDICTS = {None: "never gates", "passed": "no drop detected", "failed": "DROPP
 _SOURCES = {"environment": "the environment", "model and prompt": "the model and prompt", "unknown": "not known"}
 
 
-def print_comparison(console: Console, comparison: Comparison) -> None:
-    say(console, "Against the baseline:", "bold")
+def print_comparison(console: Console, comparison: Comparison, variant: str = "") -> None:
+    say(console, f"Against the baseline{variant and f', with {variant}'}:", "bold")
     print_table(console, kind_rows(comparison), "<>>>><")
     if comparison.moved:
         say(console)

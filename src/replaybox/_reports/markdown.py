@@ -11,11 +11,14 @@ from replaybox._reports.numbers import count, scores_header, scores_row, span, t
 from replaybox._reports.ordering import failures_by_blame, worst_first
 from replaybox._reports.terminal import one_line
 from replaybox._reports.usage import usage_columns, usage_sentence
+from replaybox._reports.variants import strikes, variant_remarks, variant_rows
 from replaybox._runs.store import Run
 from replaybox._scores.result import Comparison, Result, TaskResult
+from replaybox._scores.variants import worst_variant
 
 _MOST_TASKS = 100
 _MOST_EXPLAINED = 10
+_MOST_VARIANTS = 3
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # An underscore inside a word, a colon that starts no URL and a full stop that starts no host name are plain text.
 _MARKUP = re.compile(r"[&<>\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -30,13 +33,30 @@ def markdown_text(run: Run | None, result: Result) -> str:
 
 
 def _blocks(run: Run | None, result: Result) -> Iterator[str]:
-    k = result.k
     yield f"## {_text(result.suite)}: gate {result.gate}"
     yield f"**Gate {result.gate}:** {_text(result.gate_reason, 1000)}."
+    if not result.variants:
+        yield from _scores(run, result)
+        return
+    yield "### Variants"
+    yield _table(variant_rows(result))
+    yield "\n".join(f"{'  - ' if each[0] == ' ' else '- '}{_text(each, 1000)}" for each in variant_remarks(result))
+    worst = worst_variant(result.variants)
+    parts = zip(run.parts if run else [None] * len(result.variants), result.variants, strict=True)
+    notable = [(part, each) for part, each in parts if each is worst or each.gate != "passed"]
+    for part, each in sorted(notable, key=lambda pair: pair[1] is not worst)[:_MOST_VARIANTS]:
+        yield f"## With {_text(each.name)}: gate {each.gate}"
+        yield from _scores(part, each)
+
+
+def _scores(run: Run | None, result: Result) -> Iterator[str]:
+    k = result.k
     label = f" Label: {_text(result.label)}." if result.label else ""
     yield f"{tally(result)}, in {result.mode} mode.{label}"
     if spent := usage_sentence(result.usage):
         yield f"{_text(spent)}."
+    if sentence := strikes(result):
+        yield _text(sentence)
     if result.unresolved:
         yield "Each range runs from counting the unresolved trials as failures to counting them as passes."
     totals = [scores_header(k), scores_row("all", len(result.tasks), result)]

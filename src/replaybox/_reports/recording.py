@@ -26,7 +26,7 @@ def print_recording(console: Console, run: Run, folder: Path, discarded: list[st
     notices: dict[str, None] = {}
     crashed = []
     for trial in run.trials():
-        if trial.cause in ("agent-error", "timeout", "max-calls"):
+        if trial.cause in ("agent-error", "timeout", "max-calls") and not trial.struck:
             crashed.append((trial.task, trial.index))
         if trial.task in discarded:
             continue
@@ -35,13 +35,14 @@ def print_recording(console: Console, run: Run, folder: Path, discarded: list[st
             recorded[trial.task] += 1
         new, reused = new + trial.new_calls, reused + trial.reused_calls
         notices.update(dict.fromkeys(trial.notices))
-        calls = [call for call in trial.calls if call.source in ("live", "cassette")]
+        calls = [call.effective for call in trial.calls if call.effective.source in ("live", "cassette")]
         writes.update(dict.fromkeys(call.tool for call in calls if call.write))
         for call in calls:
             if call.source == "live" and call.answer and call.answer.error:
                 errors[f"{call.tool} raised {one_line(render(from_json(call.answer.error)), 120)}"] += 1
     if crashed:
-        print_trial(console, run.trial(*crashed[0]), run.task(crashed[0][0]).prompt)
+        part = run.part_to_show(*crashed[0])
+        print_trial(console, part.trial(*crashed[0]), run.task(crashed[0][0]).prompt)
         say(console, f"\nThe agent did not finish {count(len(crashed), 'trial')}; the first is above.\n", "bold")
     lines = [
         f"Recorded {count(recorded.total(), 'trial')} of {count(len(recorded), 'task')} in {shown(folder)}.",
@@ -55,6 +56,10 @@ def print_recording(console: Console, run: Run, folder: Path, discarded: list[st
     if len(errors) > _MOST_ERRORS:
         lines.append(f"  and {len(errors) - _MOST_ERRORS} more")
     say(console, "\n".join([*lines, *list(notices)[:_MOST_ERRORS]]))
+    for part in run.parts:
+        if part.info.fault:
+            struck = count(sum(each.struck for each in part.summaries()), "trial")
+            say(console, f"With {part.info.variant_name}, the fault struck in {struck}.")
     print_unseen_model(console, run)
 
 

@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from replaybox._reports.terminal import printable
 from replaybox._reports.transcript import output_text
+from replaybox._reports.variants import with_scores
 from replaybox._runs.store import Run
 from replaybox._scores.result import Result
 
@@ -24,7 +25,17 @@ def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
 
 def trials_csv(run: Run, result: Result) -> bytes:
     """A row for each planned trial, whether or not it ran."""
-    rows: list[Iterable[object]] = [(*_COLUMNS, *_COSTS)]
+    if not result.variants:
+        return csv_bytes([(*_COLUMNS, *_COSTS), *_rows(run, result)])
+    rows: list[Iterable[object]] = [(*_COLUMNS, *_COSTS, "variant", "struck")]
+    for part, scores in with_scores(run, result):
+        struck = {(each.task, each.index) for each in part.summaries() if each.struck}
+        for task, kind, index, *ending in _rows(part, scores):
+            rows.append((task, kind, index, *ending, part.info.variant_name, "yes" * ((task, index) in struck)))
+    return csv_bytes(rows)
+
+
+def _rows(run: Run, result: Result) -> Iterator[tuple[object, ...]]:
     for task in result.tasks:
         trials = {trial.index: trial for trial in run.trials(task.id)}
         for index in range(task.n):
@@ -34,8 +45,7 @@ def trials_csv(run: Run, result: Result) -> bytes:
                 simulated = "unchecked" if trial.simulated_unchecked else "yes" if trial.simulated else ""
                 ending = (trial.verdict, trial.cause, trial.reason, len(trial.calls), trial.seconds, output, simulated)
                 ending += tuple("" if cost is None else cost for cost in (trial.cost, trial.judge_cost))
-            rows.append((task.id, task.kind, index, *ending))
-    return csv_bytes(rows)
+            yield ((task.id, task.kind, index, *ending))
 
 
 def _cell(value: object) -> object:

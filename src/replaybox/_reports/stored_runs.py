@@ -32,17 +32,21 @@ def find_scores(argument: str) -> tuple[Run | None, Result]:
 
 def stored_result(run: Run) -> Result:
     """What `sandbox eval` printed, so that a verdict against a baseline stands. Scored again if the run has changed."""
+    if run.whole is not run and run.info.variant:
+        return stored_result(run.whole).variants[run.info.variant - 1]
+    inputs = [run.folder / INFO, *(part.folder / TRIALS for part in run.parts)]
     try:
         saved = Result.model_validate_json((run.folder / RESULT).read_bytes())
-        info, trials, result = ((run.folder / name).stat().st_mtime_ns for name in (INFO, TRIALS, RESULT))
+        written, *changed = (path.stat().st_mtime_ns for path in (run.folder / RESULT, *inputs))
     except OSError, ValidationError:
         return run.score()
     saved = saved.model_copy(update={"run": str(run.folder)})
-    if result > max(info, trials):
+    if written > max(changed):
         return saved
     # Copying a folder shuffles the times of its files, so here the counts decide.
     scored = run.score()
-    return saved if saved.comparison and (saved.tasks, saved.k) == (scored.tasks, scored.k) else scored
+    before, now = ([(each.tasks, each.k) for each in result.variants or [result]] for result in (saved, scored))
+    return saved if any(each.comparison for each in (saved, *saved.variants)) and before == now else scored
 
 
 def print_runs(console: Console, folders: Sequence[Path]) -> None:
@@ -75,7 +79,7 @@ def _row(run: Run) -> Sequence[str]:
         str(result.k),
         result.gate,
         shown(run.folder),
-        one_line(result.label or "", 60),
+        one_line(f"(the worst of {len(result.variants)} variants) " * bool(result.variants) + (result.label or ""), 60),
     )
 
 

@@ -20,6 +20,14 @@ from replaybox._reports.recording import print_unseen_model
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
 from replaybox._reports.transcript import print_trial
 from replaybox._reports.usage import usage_columns, usage_sentence
+from replaybox._reports.variants import (
+    print_variant_title,
+    print_variants,
+    strikes,
+    variant_title,
+    with_scores,
+    worst_part,
+)
 from replaybox._runs.store import Run
 from replaybox._scores.result import Result, TaskResult
 
@@ -32,6 +40,9 @@ def print_summary(
     console: Console, run: Run, result: Result, *, every_flaky_task: bool = False, scores_file: Path | None = None
 ) -> None:
     """Finding where trials part means reading them, so by default it is done for the first few flaky tasks."""
+    whole, overall = run, result
+    run, result = worst_part(whole, overall)
+    print_variant_title(console, run, "The worst variant" if overall.variants else "Variant")
     print_scores(console, result)
     _print_usage(console, run)
     _print_divergences(console, run, result, every_flaky_task)
@@ -43,15 +54,19 @@ def print_summary(
         command = repro_command(run, run_argument(run), task, index)
         failure = "a failure that did not gate" if result.gate == "passed" else "the failure"
         step = f"{'Read' if result.mode == 'live' else 'Replay'} {failure}: {command}"
-    print_unresolved(console, run, result, scores_file)
+    print_unresolved(console, whole, overall, scores_file)
     say(console)
-    print_gate(console, result, step)
+    if overall.variants:
+        print_variants(console, overall)
+        say(console)
+    print_gate(console, overall, step)
 
 
 def print_gate(console: Console, result: Result, step: str = "") -> None:
-    if result.comparison:
-        print_comparison(console, result.comparison)
-        say(console)
+    for each in result.variants or [result]:
+        if each.comparison:
+            print_comparison(console, each.comparison, variant_title(each) if result.variants else "")
+            say(console)
     verdict, reason = f"Gate {result.gate}", f": {result.gate_reason}."
     gap = " " if len(verdict + reason + step) < line_width(console) else "\n"
     print_lines(console, [[(verdict, f"bold {STYLES[result.gate]}"), (reason + (step and gap + step), "")]])
@@ -76,6 +91,9 @@ def print_tasks(console: Console, tasks: Sequence[TaskResult], k: int) -> None:
 
 
 def print_scores(console: Console, result: Result) -> None:
+    if result.variants:
+        print_variants(console, result)
+        return
     k = result.k
     print_tasks(console, result.tasks, k)
     say(console)
@@ -92,6 +110,8 @@ def print_scores(console: Console, result: Result) -> None:
             say(console, "  ".join(entries[first : first + fitting]), "dim")
     if spent := usage_sentence(result.usage):
         say(console, one_line(spent))
+    if sentence := strikes(result):
+        say(console, sentence)
     if result.simulated:
         can_confirm = result.run and result.simulated > result.simulated_unchecked
         step = f" To check them on the backend: {shlex.join(['sandbox', 'confirm', shown(Path(result.run or ''))])}"
@@ -103,15 +123,19 @@ def print_scores(console: Console, result: Result) -> None:
 
 
 def print_unresolved(console: Console, run: Run, result: Result, scores_file: Path | None = None) -> None:
-    if not result.unresolved:
+    parts = with_scores(run, result)
+    unresolved, n = sum(each.unresolved for _, each in parts), sum(each.n for _, each in parts)
+    if not unresolved:
         return
     trials = [each for each in run.summaries() if each.verdict == "unresolved"]
-    causes = Counter[str](each.cause for each in trials) + Counter({"not run": result.unresolved - len(trials)})
+    causes = Counter[str](each.cause for each in trials) + Counter({"not run": unresolved - len(trials)})
     listed = ", ".join(f"{amount} {cause}" for cause, amount in causes.most_common())
-    say(console, f"\n{count(result.unresolved, 'trial')} of {result.n:,} unresolved: {listed}.", "bold")
-    first = run.trial(trials[0].task, trials[0].index) if trials else None
+    say(console, f"\n{count(unresolved, 'trial')} of {n:,} unresolved: {listed}.", "bold")
+    part = run.parts[trials[0].variant - 1] if trials and result.variants else run
+    first = part.trial(trials[0].task, trials[0].index) if trials else None
     if first:
-        say(console, f"\n{first.task}, trial {first.index}: {first.detail or first.reason}\n")
+        variant = "" if part is run else f", with {part.info.variant_name}"
+        say(console, f"\n{first.task}, trial {first.index}{variant}: {first.detail or first.reason}\n")
     if advice := Counter(each.advice for each in trials if each.advice).most_common(_MOST_SUGGESTIONS):
         # Before the command: what is recorded without these edits may conflict once they are made.
         say(console, "Edits that would help, if they are true of your tools:")

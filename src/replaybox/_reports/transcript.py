@@ -41,6 +41,12 @@ def answer_text(answer: Answer | None) -> str:
     return ", ".join(verb + _rendered(bytes(raw)) for part, verb in _VERBS.items() if (raw := getattr(answer, part)))
 
 
+def source_text(call: Call) -> str:
+    if not call.fault:
+        return call.source
+    return f"fault {call.fault}" + (", after the call took effect" if call.effect else "")
+
+
 def output_text(trial: TrialRecord) -> str:
     return trial.output if isinstance(trial.output, str) else render(trial.output)
 
@@ -108,7 +114,7 @@ def trial_lines(trial: TrialRecord, prompt: str, *, brief: bool = False, screen:
 def row_lines(row: Row, width: int | None = None, screen: int = sys.maxsize) -> Iterator[Line]:
     yield _labelled(row.label, clip(row.text, width), screen)
     if row.call:
-        source = f"  [{row.call.source}]"
+        source = f"  [{source_text(row.call)}]"
         yield *_labelled("", f"-> {clip(answer_text(row.call.answer), width)}", screen - len(source)), (source, "dim")
 
 

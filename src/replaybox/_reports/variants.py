@@ -42,7 +42,9 @@ def variant_remarks(result: Result) -> Iterator[str]:
     allowing = f"allowing for {count(len(result.differences), 'comparison')}"
     yield f"More than chance, {allowing}:" if pairs else f"No difference is more than chance, {allowing}."
     for (better, worse), found in sorted(pairs.items())[:_MOST_DIFFERENCES]:
-        metrics = [f"{'pass rate' if each.metric == 'pass_rate' else f'pass^{result.k}'} ({_p(each)})" for each in found]
+        metrics = [
+            f"{'pass rate' if each.metric == 'pass_rate' else f'pass^{result.k}'} ({_p(each)})" for each in found
+        ]
         yield f"  {result.variants[better].name} beats {result.variants[worse].name} on {' and '.join(metrics)}"
     if len(pairs) > _MOST_DIFFERENCES:
         yield f"  and {len(pairs) - _MOST_DIFFERENCES:,} more; --json lists them all"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from replaybox._data.outcome import Outcome
 from replaybox._data.stops import Stop
-from replaybox._data.transcript import Call, Message
+from replaybox._data.transcript import Call, Event, Message
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._integrations.http.frozen_models import refuse_recorded_agent
 from replaybox._integrations.llm.prices import BilledRequest
@@ -25,7 +25,9 @@ from replaybox._running.grading import apply_grades, describe_error, grade, pric
 from replaybox._running.leftovers import wait_for_leftovers
 from replaybox._running.reference_calls import run_reference
 from replaybox._running.retracing import confirmation, refuted_at, to_retrace
-from replaybox._runs.records import Grade, TrialRecord
+from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._running.variants import NO_CONDITIONS, Conditions
+from replaybox._runs.records import Cause, Grade, TrialRecord, Verdict
 from replaybox._trial.backend.outage import Outage, causes, outage_in
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import TaskContext
@@ -42,6 +44,14 @@ class Job(NamedTuple):
     index: int  # type: ignore[assignment]  # Shadows tuple.index.
     earlier: bytes | None = None
     """The stored line of an unresolved trial that this one continues."""
+    conditions: Conditions = NO_CONDITIONS
+
+    def record(self, verdict: Verdict, cause: Cause, reason: str, transcript: list[Event]) -> TrialRecord:
+        """For a trial that did not get to its own conclusion."""
+        record = TrialRecord(self.task, self.index, verdict, cause, reason, detail=reason, transcript=transcript)
+        record.variant, record.calls_spared = self.conditions.variant, self.conditions.calls_spared
+        record.struck = any(call.fault for call in record.calls)
+        return record
 
 
 class Attempt:
@@ -62,6 +72,10 @@ class Attempt:
         self.grading_since: float | None = None
         self._output: Any = None
         self._claim = threading.Lock()
+
+    def vary(self, conditions: Conditions, suite: SuiteDefinition) -> None:
+        self.trial.vary(conditions.params, conditions.placed_fault(suite))
+        self.record.variant, self.record.calls_spared = conditions.variant, conditions.calls_spared
 
     def claim(self) -> bool:
         """True for the first to ask, who must conclude the trial: its own thread, or the watchdog."""
@@ -84,7 +98,7 @@ class Attempt:
             if hold := trial.answering.hold:
                 hold.is_agent_running = False
                 timeouts = (each for each in causes(self.error) if isinstance(each, TimeoutError)) if self.error else ()
-                hold.note_impatience(has_timed_out=any(timeouts))
+                hold.note_impatience(has_timed_out=any(timeouts) and not _is_from_fault(trial, self.error))
             await wait_for_leftovers(trial, wait)
             trial.check_time()
             trial.check()
@@ -161,6 +175,7 @@ class Attempt:
             *MODEL_TRAFFIC.of(trial).tokens.values(),
         )
         record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
+        record.struck = bool(trial.answering.fault and trial.answering.fault.has_struck)
         record.simulated = trial.answering.rests_on_simulators
         record.simulated_unchecked = bool(
             trial.answering.simulator and trial.answering.simulator.has_answered_unchecked
@@ -168,7 +183,7 @@ class Attempt:
         if trial.mode == "record":
             record.notices = [*trial.secrets.notices(), *trial.answering.notices]
             record.new_calls = trial.answering.new_calls
-            record.reused_calls = sum(call.source == "cassette" for call in record.calls)
+            record.reused_calls = sum(call.effective.source == "cassette" for call in record.calls)
         if MODEL_TRAFFIC.of(trial).exchanges:
             system = (each.text for each in record.transcript if isinstance(each, Message) and each.role == "system")
             record.instructions = hashlib.sha256(next(system, "").encode(errors="replace")).hexdigest()[:12]
@@ -218,8 +233,15 @@ class Attempt:
         return None
 
 
+def _is_from_fault(trial: RunningTrial, error: BaseException | None) -> bool:
+    fault = trial.answering.fault
+    return bool(fault and error and any(cause in fault.errors for cause in causes(error)))
+
+
 def outage_behind(trial: RunningTrial, error: BaseException | None) -> Stop | None:
     """The failed request to the model or the backend that explains why a trial went wrong, if one does."""
+    if _is_from_fault(trial, error):
+        return None
     if outage := MODEL_TRAFFIC.of(trial).model_outage:
         return Stop("outage", f"the model's provider failed ({outage})")
     failures = trial.answering.backend_failures

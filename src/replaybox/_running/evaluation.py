@@ -7,10 +7,12 @@ from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 from replaybox._cassette.cassette import replace_cassette
 from replaybox._cassette.lines import storable_text
+from replaybox._data.faults import find_fault
 from replaybox._data.settings import RECORDING
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path
@@ -22,6 +24,7 @@ from replaybox._listing import some_of
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
 from replaybox._running.crowded_out import second_attempt
+from replaybox._running.fault_tools import refuse_misspelt, refuse_unseen, unknown_tools
 from replaybox._running.late_secrets import hide_late_secrets
 from replaybox._running.pool import Executor, Pool
 from replaybox._running.provenance import cassettes_digest, provenance
@@ -29,9 +32,19 @@ from replaybox._running.run_options import RunOptions
 from replaybox._running.selection import select_tasks
 from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.variants import (
+    Due,
+    DueTrial,
+    VariantTrials,
+    as_stored,
+    plan_variants,
+    position_of,
+    resumed_variants,
+    split_off_first_clean,
+)
 from replaybox._running.worlds import by_cassette
 from replaybox._runs.folders import find_result, find_run, local_path, note_run, portable_path, start_run
-from replaybox._runs.records import Verdict
+from replaybox._runs.records import TrialSummary, Verdict, parse_summary
 from replaybox._runs.shards import shard_of
 from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
@@ -64,11 +77,12 @@ class Evaluation:
         self.options = options
         self._conceal = Secrets(suite.settings.redact).conceal
         self._label = options.label and self._conceal(storable_text(options.label))
-        self.stored: Run | None = find_run(options.resume) if options.resume else None
+        self.stored: Run | None = find_run(options.resume).whole if options.resume else None
+        self._variants = resumed_variants(self.stored, suite) if self.stored else plan_variants(suite, options)
         self.info = self._replan(self.stored.info) if self.stored else self._plan()
         self.mode = options.mode or self.info.mode
-        self.due = {task.id: indexes for task in self.info.tasks if (indexes := self._due(task))}
-        """The indexes of the trials to run, by task."""
+        self.due = {task.id: trials for task in self.info.tasks if (trials := self._due(task))}
+        """The trials to run, by task. Variants take turns, so that a provider's bad hour hits them all alike."""
         self.kept_cassettes: list[str] = []
         """Tasks whose old cassette stays, because the fresh recording did not succeed."""
         self.folder = suite.cassette_folder(local_path(self.info.cassettes) if self.info.cassettes else None)
@@ -82,36 +96,53 @@ class Evaluation:
         )
 
     def run(self, on_trial: Callable[[Verdict], None] = lambda verdict: None) -> Result:
-        counts = {id: len(indexes) for id, indexes in self.due.items()}
+        counts = {id: len(trials) for id, trials in self.due.items()}
         contexts = TaskContexts(self.suite, self._settings, self.mode, self.folder, counts)
         with ExitStack() as last, closing(contexts), self._executor(contexts, sum(counts.values())) as execute:
+            faults = [find_fault(each.fault, self.suite.faults) for each in self._variants if each.fault]
+            unknown = unknown_tools(faults, contexts)
+            refuse_misspelt(unknown)
             run = self._start()
             last.callback(self._hide_late_secrets, run, contexts)
             contexts.drafts = run.folder / DRAFTS if self.info.fresh else None
             if not self.options.resume:
                 contexts.exempt_first_recordings()
-            with run.appending() as add:
-                again: list[Job] = []
-
-                def deliver(line: bytes, verdict: Verdict) -> None:
-                    add(line)
-                    on_trial(verdict)
-
-                def deliver_or_put_off(line: bytes, verdict: Verdict) -> None:
-                    if verdict == "unresolved" and (job := second_attempt(line)):
-                        add(line)
-                        again.append(job)
-                        contexts.expect_again(job.task)
-                    else:
-                        deliver(line, verdict)
-
-                if counts:
-                    execute(self._jobs(run), deliver if self.mode == "replay" else deliver_or_put_off)
-                for job in again:
-                    execute([job], deliver)
+            due = self.due
+            if unknown or any(fault.is_placed_by_seed for fault in faults):
+                first, due = split_off_first_clean(due, self._variants)
+                self._play(run, contexts, first, execute, on_trial)
+                refuse_unseen(unknown, run)
+            self._play(run, contexts, due, execute, on_trial)
         if self.info.fresh:
             self._adopt_drafts(run, contexts)
         return self._finish(run)
+
+    def _play(
+        self, run: Run, contexts: TaskContexts, due: Due, execute: Executor, on_trial: Callable[[Verdict], None]
+    ) -> None:
+        with ExitStack() as files:
+            adders = [files.enter_context(part.appending()) for part in run.parts]
+            again: list[Job] = []
+
+            def add(line: bytes) -> None:
+                adders[position_of(parse_summary(line), self._variants) if run.info.variants else 0](line)
+
+            def deliver(line: bytes, verdict: Verdict) -> None:
+                add(line)
+                on_trial(verdict)
+
+            def deliver_or_put_off(line: bytes, verdict: Verdict) -> None:
+                if verdict == "unresolved" and (job := second_attempt(line, self._variants)):
+                    add(line)
+                    again.append(job)
+                    contexts.expect_again(job.task)
+                else:
+                    deliver(line, verdict)
+
+            if due:
+                execute(self._jobs(run, due), deliver if self.mode == "replay" else deliver_or_put_off)
+            for job in again:
+                execute([job], deliver)
 
     @contextmanager
     def _executor(self, contexts: TaskContexts, trials: int) -> Iterator[Executor]:
@@ -182,6 +213,7 @@ class Evaluation:
             min_pass_k=options.min_pass_k,
             label=self._label,
             started=real_now(),
+            **as_stored(self._variants, Secrets(suite.settings.redact)),
             provenance=provenance(suite.root, suite.tasks),
             tasks=tuple(
                 PlannedTask(
@@ -209,13 +241,16 @@ class Evaluation:
         }
         return info.model_copy(update={name: value for name, value in changes.items() if value is not None})
 
-    def _due(self, task: PlannedTask) -> list[int] | range:
-        if self.stored is None:
-            return range(task.trials)
-        decided = {each.index for each in self.stored.summaries(task.id) if each.verdict != "unresolved"}
-        if self.mode != "record":  # The cassette would give them the same false answer again.
-            decided |= {each.index for each in self.stored.summaries(task.id) if each.refuted}
-        return [index for index in range(task.trials) if index not in decided]
+    def _due(self, task: PlannedTask) -> list[DueTrial]:
+        decided = {
+            (each.index, at)
+            for at, part in enumerate(self.stored.parts if self.stored else ())
+            for each in part.summaries(task.id)
+            # Unless the backend is asked, the cassette would give a refuted trial the same false answer again.
+            if each.verdict != "unresolved" or (each.refuted and self.mode != "record")
+        }
+        planned = product(range(task.trials), range(len(self._variants)))
+        return [DueTrial(*each) for each in planned if each not in decided]
 
     def _start(self) -> Run:
         if self.stored is None:
@@ -225,10 +260,12 @@ class Evaluation:
             note_run(self.stored)
         return self.stored
 
-    def _jobs(self, run: Run) -> Iterator[Job]:
-        for id, indexes in self.due.items():
-            begun = {each.index for each in run.summaries(id)}
-            yield from (Job(id, index, run.line(id, index) if index in begun else None) for index in indexes)
+    def _jobs(self, run: Run, due: Due) -> Iterator[Job]:
+        pairs = zip(run.parts, self._variants, strict=True)
+        variants = [VariantTrials(part, variant.params, self.suite) for part, variant in pairs]
+        for id, trials in due.items():
+            for index, at in trials:
+                yield Job(id, index, *variants[at].start(id, index))
 
     def _hide_late_secrets(self, run: Run, contexts: TaskContexts) -> None:
         with opened(self._settings):
@@ -247,7 +284,7 @@ class Evaluation:
             draft, cassette = contexts.draft(ids[0]), contexts.lasting_path(ids[0])
             if draft is None:
                 continue
-            ended_badly = any(each.cause in _ENDED_BADLY or each.stopped_by for id in ids for each in run.summaries(id))
+            ended_badly = any(_ended_badly(each) for id in ids for each in run.summaries(id))
             if ended_badly and cassette.exists():
                 self.kept_cassettes += ids
             elif draft.exists():
@@ -256,3 +293,8 @@ class Evaluation:
             run.save_info(self.info.model_copy(update={"fresh": False}))
             self.info = run.info
             shutil.rmtree(run.folder / DRAFTS, ignore_errors=True)
+
+
+def _ended_badly(trial: TrialSummary) -> bool:
+    """An agent that died of a fault has still recorded all that it needs."""
+    return trial.cause in (NOT_RECORDED if trial.struck else _ENDED_BADLY) or bool(trial.stopped_by)

@@ -20,10 +20,11 @@ def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
     prompts = secrets.conceal([task.prompt for task in info.tasks])
     tasks = tuple(task.model_copy(update={"prompt": text}) for task, text in zip(info.tasks, prompts, strict=True))
     run.save_info(info.model_copy(update={"tasks": tasks, "label": secrets.conceal(info.label)}))
-    if secrets.appear_in(read_if_present(run.folder / TRIALS)):
-        records = map(from_json, run.lines())
-        lines = [to_json({**secrets.conceal(record), "task": record["task"]}) + b"\n" for record in records]
-        run.replace_trials(b"".join(lines))
+    for part in run.parts:
+        if secrets.appear_in(read_if_present(part.folder / TRIALS)):
+            records = map(from_json, part.lines())
+            lines = [to_json({**secrets.conceal(record), "task": record["task"]}) + b"\n" for record in records]
+            part.replace_trials(b"".join(lines))
     for task in info.tasks if contexts.mode in RECORDING else ():
         if secrets.appear_in(read_if_present(path := contexts.path(task.id))):
             load_cassette(path, contexts.settings, secrets, TOOLS, contexts.suite.root).close(finished=False)

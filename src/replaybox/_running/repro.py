@@ -11,6 +11,7 @@ from replaybox._running.loading import cassettes_of, settings_of
 from replaybox._running.selection import select_tasks
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.variants import stored_conditions
 from replaybox._runs.records import TrialRecord, parse_record
 from replaybox._runs.store import Run
 
@@ -37,6 +38,7 @@ def reproduce(run: Run, suite: Suite, task_id: str, index: int) -> Reproduction:
         if context.cassette is None:  # Nothing else remembers the time at which a local world ran.
             context.clock = stored.clock
         attempt = Attempt(suite.agent, context, index, stored, then_live=False)
+        attempt.vary(stored_conditions(run, suite, task_id, index), suite)
         await attempt.play(wait)
         return attempt, await attempt.conclude(wait)
 

@@ -14,7 +14,8 @@ def to_retrace(context: TaskContext, earlier: TrialRecord | None) -> EarlierTria
         return None
     # The model must be played back the very text that simulators gave, which the backend may lay out otherwise.
     if context.is_confirming or earlier.refuted or (earlier.simulated and not earlier.simulated_unchecked):
-        return EarlierTrial(earlier.calls, earlier.initial.snapshot, earlier.final.snapshot, not context.is_confirming)
+        calls = [call.effective for call in earlier.calls]
+        return EarlierTrial(calls, earlier.initial.snapshot, earlier.final.snapshot, not context.is_confirming)
     return None
 
 

@@ -23,6 +23,13 @@ def _parse_shard(value: object) -> object:
     return int(parts[1]), int(parts[2])
 
 
+def _as_choices(value: object) -> object:
+    return value if isinstance(value, list | tuple | range) else (value,)
+
+
+_Choices = Annotated[tuple[Any, ...], BeforeValidator(_as_choices), Field(min_length=1)]
+
+
 class RunArguments(TypedDict, total=False):
     """The keywords of `suite.run`, for type checkers. `RunOptions` documents and validates them."""
 
@@ -35,6 +42,8 @@ class RunArguments(TypedDict, total=False):
     tasks: str | Sequence[str]
     tags: str | Sequence[str]
     kinds: str | Sequence[str]
+    params: Mapping[str, Any]
+    faults: str | Sequence[str]
     label: str | None
     cassettes: str | os.PathLike[str] | None
     out: str | os.PathLike[str] | None
@@ -70,6 +79,10 @@ class RunOptions(BaseModel):
     """Ids, or patterns such as `refund-*`."""
     tags: Names = ()
     kinds: Annotated[tuple[Kind, ...], BeforeValidator(as_tuple)] = ()
+    params: dict[str, _Choices] = {}
+    """For each parameter, a value or a list of values to try. Every combination is a variant."""
+    faults: Names = ()
+    """Each is `NAME` or `NAME:TOOL`, and adds a variant beside every clean one."""
     label: str | None = None
     cassettes: Path | None = None
     out: Path | None = None
@@ -90,6 +103,7 @@ class RunOptions(BaseModel):
             raise ValueError("--workers and --dask are two places to run trials. Choose one")
         planned: dict[str, object] = {"-n": self.trials, "--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}
         planned |= {"--out": self.out, "--fresh": self.fresh, "--shard": self.shard}
+        planned |= {"--param": self.params, "--fault": self.faults}
         if self.resume and (given := [flag for flag, value in planned.items() if value]):
             raise ValueError(f"--resume finishes a run as it was planned, so leave out {given[0]}")
         return self

@@ -10,7 +10,9 @@ from typing import Any, Self, Unpack
 lazy import logging
 
 from replaybox._cassette.cassette import replace_cassette
+from replaybox._data.faults import Fault
 from replaybox._data.outcome import Outcome, State
+from replaybox._data.params import check_params
 from replaybox._data.settings import MODES, RECORDING, Mode, SharedOptions, parse_settings
 from replaybox._data.task import Task
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped, how_to
@@ -20,6 +22,7 @@ from replaybox._integrations.llm.keys import dummy_keys, providers_of_cassette
 from replaybox._isolation.callers import caller
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, run_blocking
 from replaybox._redaction.secrets import Secrets
+from replaybox._running.sandbox_faults import named_fault, placed_alone, unstruck
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import TaskContext, is_finished
 from replaybox._trial.view import Trial
@@ -33,7 +36,8 @@ class Sandbox:
 
     With no `mode` it records if the cassette is absent or its first recording never finished, and replays otherwise;
     when `CI` is set it only replays. `fresh` records anew, and replaces the cassette only if the block ends well.
-    `record_model` stores the model's answers too. The other options are those of `Suite`, but here `setup` and
+    `record_model` stores the model's answers too. `fault` is a `Fault`, or a name such as `lost-reply:refund`; it is an
+    error if it does not strike. The other options are those of `Suite`, but here `setup` and
     `snapshot` take no argument.
 
     After a miss the block raises `CassetteMiss`, even if the code inside swallowed the stop.
@@ -49,6 +53,8 @@ class Sandbox:
         state: Any = None,
         files: str | os.PathLike[str] | Mapping[str, str | bytes | Path] | None = None,
         index: int = 0,
+        params: Mapping[str, Any] | None = None,
+        fault: str | Fault | None = None,
         setup: Callable[[], Any] | None = None,
         snapshot: Callable[[], Any] | None = None,
         **options: Unpack[SharedOptions],
@@ -66,6 +72,9 @@ class Sandbox:
         self._mode = mode
         self._fresh = fresh
         self._index = index
+        self._params = check_params({} if params is None else params, "Sandbox")
+        self._fault = None if fault is None else named_fault(fault)
+        self._must_strike = True
         self._trial: RunningTrial | None = None
         self._outcome: Outcome | None = None
         self._held: ExitStack | None = None
@@ -136,6 +145,7 @@ class Sandbox:
             if settings.record_model and mode == "replay" and task_context.cassette:
                 held.enter_context(dummy_keys(providers_of_cassette(task_context.cassette)))
             self._trial, self._outcome = RunningTrial(task_context, self._index), None
+            self._trial.vary(self._params, self._fault and placed_alone(*self._fault, self._trial))
             held.enter_context(self._trial.entered())
             self._held = held.pop_all()
         try:
@@ -167,6 +177,8 @@ class Sandbox:
                     replace_cassette(self.path, trial.task_context.path)
         if not isinstance(error, KeyboardInterrupt):
             raise_why_stopped(trial, error)
+        if error is None and self._must_strike and (problem := unstruck(trial)):
+            raise problem
 
 
 def _outcome_of(trial: RunningTrial, states: tuple[State, State]) -> Outcome:

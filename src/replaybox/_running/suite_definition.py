@@ -3,10 +3,12 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+from replaybox._data.faults import Fault, check_faults
+from replaybox._data.params import check_params
 from replaybox._data.settings import SharedOptions, parse_settings
 from replaybox._data.task import Task, check_name
 from replaybox._errors import SandboxError
@@ -27,6 +29,8 @@ class SuiteDefinition:
         *,
         cassettes: str | os.PathLike[str] = "cassettes",
         world: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        faults: Mapping[str, Fault] | None = None,
         setup: Callable[[Task], Any] | None = None,
         snapshot: Callable[[Task], Any] | None = None,
         **options: Unpack[SharedOptions],
@@ -43,6 +47,8 @@ class SuiteDefinition:
                 f"{label}: `record_model` is for a Sandbox. A replayed model would fake a perfect pass^k."
             )
         self.agent = agent
+        self.params = check_params({} if params is None else params, label)
+        self.faults = check_faults({} if faults is None else faults, label)
         self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label)
         self.tasks = placed(_checked(tasks, label), world, self.settings, label)
         self.cassettes = Path(cassettes)

@@ -118,6 +118,9 @@ class TaskContexts:
         code = getattr(function, "__code__", None)
         return bool(self.suite.source and code and Path(code.co_filename).is_relative_to(self.suite.root))
 
+    def recorded_tools(self) -> set[str]:
+        return {tool for each in self._every_cassette() for tool in each.index.tools} - {""}
+
     def _every_cassette(self) -> Iterator[Cassette]:
         for path in filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))):
             yield load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)

@@ -85,7 +85,9 @@ def _real_params(stored: Params | None, suite: SuiteDefinition) -> Params:
         return suite.params
     secrets = Secrets(suite.settings.redact)
     defaults = secrets.conceal(suite.params)
-    others = {name: value for name, value in stored.items() if name not in defaults or not _is_same(defaults[name], value)}
+    others = {
+        name: value for name, value in stored.items() if name not in defaults or not _is_same(defaults[name], value)
+    }
     return suite.params | dict(secrets.reveal(others))
 
 

@@ -19,6 +19,7 @@ class WatchedTrial:
         self.job = job
         self.earlier = parse_record(job.earlier) if job.earlier else None
         self.attempt = Attempt(contexts.suite.agent, contexts.get(job.task), job.index, self.earlier)
+        self.attempt.vary(job.conditions, contexts.suite)
         self.trial = self.attempt.trial
         timeout = self.trial.settings.timeout
         self.grading_limit = max(timeout, _SHORTEST_GRADING) if timeout else None

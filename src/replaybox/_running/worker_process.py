@@ -30,7 +30,6 @@ from replaybox._running.selection import select_tasks
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.watchdog import GRACE, TICK, WatchedTrial
 from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn
-from replaybox._runs.records import TrialRecord
 from replaybox._trial.dispatch import stray_listeners
 from replaybox._trial.overlap import Overlap
 
@@ -135,10 +134,9 @@ class _ReportedTrial(WatchedTrial):
 
     def _line(self) -> bytes:
         trial = self.trial
-        record = TrialRecord(self.job.task, self.job.index, "unresolved", "outage", LOST, detail=LOST)
-        record.clock = trial.task_context.clock
         with trial.lock:
-            record.transcript = list(trial.transcript)
+            record = self.job.record("unresolved", "outage", LOST, list(trial.transcript))
+            record.clock = trial.task_context.clock
             record.exchanges = [
                 each if _is_settled(each) else {**each, "unsettled": True} for each in MODEL_TRAFFIC.of(trial).exchanges
             ]

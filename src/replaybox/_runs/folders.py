@@ -11,6 +11,7 @@ from replaybox._files import disk_errors, file_name, project_root, read_if_prese
 from replaybox._runs.store import INFO, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.result_file import read_result
+from replaybox._validation import suggestion
 
 RunArgument = str | os.PathLike[str]
 
@@ -72,7 +73,8 @@ def find_parts(argument: RunArgument) -> tuple[Run, None] | tuple[Run | None, Re
 
 
 def _counts(result: Result) -> object:
-    return result.suite, result.mode, [(task.id, task.n, task.passed, task.failed) for task in result.tasks]
+    tasks = (task for each in result.variants or [result] for task in each.tasks)
+    return result.suite, result.mode, [(task.id, task.n, task.passed, task.failed) for task in tasks]
 
 
 def portable_path(path: Path) -> str:
@@ -90,7 +92,12 @@ def _locate(argument: RunArgument) -> Path:
         if not (runs := known_runs()):
             raise SandboxError("This project has no runs yet, so there is no `last`. Make one with `sandbox eval`.")
         return runs[0]
-    for path in (Path(argument), _home() / "runs" / argument):
+    if (given := Path(argument)).parent == Path("last") and not given.exists():
+        last = Run.open(_locate("last"))
+        if given.name not in (names := [part.folder.name for part in last.parts if part is not last]):
+            raise SandboxError(f"The last run has no {given.name}. {suggestion(given.name, names)}")
+        return last.folder / given.name
+    for path in (given, _home() / "runs" / argument):
         if path.is_file() or (path / INFO).exists():
             return (path.parent if path.name == INFO else path).absolute()
     raise SandboxError(

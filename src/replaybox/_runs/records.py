@@ -58,6 +58,12 @@ class TrialSummary(msgspec.Struct, omit_defaults=True, gc=False):
     """Whether a simulator gave an answer or a state."""
     simulated_unchecked: bool = False
     """Whether that of a `never_run` tool did."""
+    variant: int = 0
+    """Counts from 1 in a run that has several."""
+    calls_spared: int = 0
+    """How many matching calls its fault lets pass."""
+    struck: bool = False
+    """Whether the fault struck."""
     model: str | None = None
     instructions: str = ""
     """A digest of the system prompt."""
@@ -158,6 +164,7 @@ class TrialRecord(TrialSummary):
         )
         yield to_json([[each.tool, each.encoded_args] if isinstance(each, Call) else each for each in self.transcript])
         yield from (to_json(each.answer) for each in self.transcript if isinstance(each, Call))
+        yield from (to_json(each.effect) for each in self.transcript if isinstance(each, Call) and each.effect)
         yield from map(to_json, (self.initial, self.final))
 
 

@@ -12,7 +12,7 @@ def refute(record: TrialRecord, detail: str, *, answered: int, exchanges: int, k
     places = [at for at, event in enumerate(record.transcript) if isinstance(event, Call)]
     transcript = record.transcript[: places[answered]] if answered < len(places) else record.transcript
     if keeps_next_call:
-        transcript = [*transcript, replace(record.calls[answered], source="miss", answer=None)]
+        transcript = [*transcript, replace(record.calls[answered], source="miss", answer=None, fault="", effect=None)]
     return replace(
         record,
         verdict="unresolved",

@@ -11,6 +11,7 @@ from replaybox._redaction.secrets import Secrets
 from replaybox._runs.folders import start_run
 from replaybox._runs.store import PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
+from replaybox._scores.variants import conditions
 
 
 def shard_of(whole: RunInfo, number: int, count: int) -> RunInfo:
@@ -53,10 +54,11 @@ def merge(
     holders = {task.id: run for run in shards for task in run.info.tasks}
     info.check_gates(baseline)
     merged = start_run(info, out)
-    with merged.appending() as add:
-        for task in info.tasks:
-            for line in holders[task.id].lines(task.id):
-                add(line)
+    for at, part in enumerate(merged.parts):
+        with part.appending() as add:
+            for task in info.tasks:
+                for line in holders[task.id].parts[at].lines(task.id):
+                    add(line)
     return merged, merged.conclude(baseline)
 
 
@@ -107,6 +109,9 @@ _MUST_MATCH: dict[str, Callable[[RunInfo], object]] = {
     "tasks": lambda info: frozenset(task.id for task in info.whole),
     "trials (-n)": lambda info: frozenset(f"{task.id} x{task.trials}" for task in info.whole),
     "kinds": lambda info: frozenset(f"{task.id} {task.kind}" for task in info.whole),
+    "--param and --fault": lambda info: ", ".join(
+        " ".join(conditions(each.params, each.fault).values()) or "none" for each in info.parts
+    ),
     "k": lambda info: info.k,
     "commit": lambda info: info.provenance.get("commit"),
     "prompts": lambda info: info.provenance.get("prompt"),

@@ -1,12 +1,16 @@
-"""A run on disk: `run.json` says what was asked, and `trials.jsonl` gains a line as each trial ends."""
+"""A run on disk: `run.json` says what was asked, and `trials.jsonl` gains a line as each trial ends.
+
+A run of several variants holds no trials itself. Each variant is a run of its own, in a folder inside it.
+"""
 
 import codecs
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -17,12 +21,14 @@ from replaybox._files import digest, disk_errors, replace_file, shown
 from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary, usage_of
 from replaybox._scores.gate import check_baseline, check_minimum
 from replaybox._scores.metrics import Tally
-from replaybox._scores.result import Result
+from replaybox._scores.result import Result, VariantResult
 from replaybox._scores.scoring import score
+from replaybox._scores.variants import as_variant, combine, conditions, counterparts, require_a_strike
 from replaybox._validation import Timestamp, invalid, suggestion
 
 FORMAT_VERSION = 1
 INFO, TRIALS, RESULT, DRAFTS = "run.json", "trials.jsonl", "result.json", "fresh"
+VARIANT = "variant-"
 
 
 class PlannedTask(BaseModel):
@@ -34,6 +40,14 @@ class PlannedTask(BaseModel):
     world: str | None = None
     prompt: str = ""
     trials: Annotated[int, Field(ge=1, le=10_000_000)]
+
+
+class PlannedVariant(BaseModel):
+    """One set of conditions that the suite is run under."""
+
+    name: str = ""
+    params: dict[str, Any] = {}
+    fault: str | None = None
 
 
 class RunInfo(BaseModel):
@@ -55,10 +69,28 @@ class RunInfo(BaseModel):
     label: str | None = None
     started: Timestamp
     provenance: dict[str, str] = {}
+    variants: tuple[PlannedVariant, ...] | None = None
+    """Only if there are several."""
+    params: dict[str, Any] | None = None
+    fault: str | None = None
+    variant: int | None = None
+    """For one variant of a run: its number, counting from 1."""
+    variant_name: str | None = None
     shard: tuple[int, int] | None = None
     whole: tuple[PlannedTask, ...] = ()
     """For a shard: the tasks of all the shards, without their prompts."""
     tasks: tuple[PlannedTask, ...]
+
+    @property
+    def parts(self) -> list[RunInfo]:
+        """The info of each variant; with only one, this."""
+        return [
+            self.model_copy(
+                update={"variants": None, "variant": number, "variant_name": each.name}
+                | {"params": each.params, "fault": each.fault}
+            )
+            for number, each in enumerate(self.variants or (), 1)
+        ] or [self]
 
     def check_gates(self, baseline: Result | None) -> None:
         """Raise if the run could not be judged as asked, before any of it is made."""
@@ -67,8 +99,9 @@ class RunInfo(BaseModel):
             raise SandboxError(f"{flag} judges the whole suite, and a shard is part of it. Pass it to `sandbox merge`.")
         if self.min_pass_k is not None:
             check_minimum(self.min_pass_k)
-        if baseline:
-            check_baseline(baseline, self.suite, [task.id for task in self.tasks], self.k)
+        variants = [conditions(each.params, each.fault) for each in self.parts]
+        for old in counterparts(baseline, variants) if baseline else ():
+            check_baseline(old, self.suite, [task.id for task in self.tasks], self.k)
 
 
 class _Located(NamedTuple):
@@ -88,18 +121,49 @@ class Run:
         self._located: dict[str, dict[int, _Located]] | None = None
         self._whole_bytes = 0
 
+    @cached_property
+    def parts(self) -> list[Run]:
+        """The run of each variant; with only one, this run."""
+        if not self.info.variants:
+            return [self]
+        parts = [Run(self.folder / f"{VARIANT}{info.variant}", info) for info in self.info.parts]
+        for part in parts:
+            part.whole = self
+        return parts
+
+    @cached_property
+    def whole(self) -> Run:
+        """The run that this is a variant of, or else this run."""
+        if self.folder.name == f"{VARIANT}{self.info.variant}" and (self.folder.parent / INFO).exists():
+            outer = Run.open(self.folder.parent)
+            if outer.info.variants and outer.info.started == self.info.started:
+                return outer
+        return self
+
+    def part_to_show(self, task: str, index: int) -> Run:
+        """The first variant in which a trial failed; or else was unresolved; or else passed."""
+        order = ("failed", "unresolved", "passed", None)
+
+        def verdict(part: Run) -> str | None:
+            return next((each.verdict for each in part.summaries(task) if each.index == index), None)
+
+        return min(self.parts, key=lambda part: order.index(verdict(part)))
+
     @classmethod
     def create(cls, folder: Path, info: RunInfo) -> Run:
         """Start a run. One that is already in the folder moves to `earlier/` inside it."""
         with disk_errors("write the run to", folder):
             folder.mkdir(parents=True, exist_ok=True)
-            if old := [folder / name for name in (INFO, TRIALS, RESULT, DRAFTS) if (folder / name).exists()]:
+            old = [folder / name for name in (INFO, TRIALS, RESULT, DRAFTS) if (folder / name).exists()]
+            if old := old + [path.parent for path in folder.glob(f"{VARIANT}*/{TRIALS}")]:
                 aside = folder / "earlier" / str(old[0].stat().st_mtime_ns)
                 aside.mkdir(parents=True)
                 for path in old:
                     path.rename(aside / path.name)
-            (folder / TRIALS).touch()
-        run = cls(folder, info)
+            run = cls(folder, info)
+            for part in run.parts:
+                part.folder.mkdir(exist_ok=True)
+                (part.folder / TRIALS).touch()
         run.save_info(info)
         return run
 
@@ -118,6 +182,9 @@ class Run:
 
     def save_info(self, info: RunInfo) -> None:
         self.info = info
+        if info.variants:
+            for part, own in zip(self.parts, info.parts, strict=True):
+                part.save_info(own)
         replace_file(self.folder / INFO, info.model_dump_json(exclude_none=True).encode() + b"\n")
 
     def replace_trials(self, lines: bytes) -> None:
@@ -148,15 +215,18 @@ class Run:
                 self._located = None
 
     def summaries(self, task: str | None = None) -> Iterator[TrialSummary]:
-        """The finished trials, by task and index."""
-        return (located.summary for located in self._in_order(task))
+        """The finished trials, by variant, task and index."""
+        return (located.summary for part in self.parts for located in part._in_order(task))
+
+    def summary(self, task: str, index: int) -> TrialSummary:
+        return self._locate(task, index).summary
 
     def lines(self, task: str | None = None) -> Iterator[bytes]:
-        return (line for _, line in self._read(self._in_order(task)))
+        return (line for part in self.parts for _, line in part._read(part._in_order(task)))
 
     def trials(self, task: str | None = None) -> Iterator[TrialRecord]:
         """The finished trials in full, read one at a time."""
-        return (self._parse(parse_record, number, line) for number, line in self._read(self._in_order(task)))
+        return (part._parse(parse_record, *each) for part in self.parts for each in part._read(part._in_order(task)))
 
     def trial(self, task: str, index: int) -> TrialRecord:
         return self._parse(parse_record, *self._line(task, index))
@@ -172,11 +242,23 @@ class Run:
 
     def score(self, baseline: Result | None = None) -> Result:
         """Trials that never finished stay in n, as unresolved."""
+        if self.info.variants:
+            return combine([part._score_variant(baseline) for part in self.parts], str(self.folder))
+        return self._score_variant(baseline) if self.info.variant else self._score(baseline)
+
+    def _score_variant(self, baseline: Result | None) -> VariantResult:
+        info = self.info
+        struck = sum(each.struck for each in self.summaries()) if info.fault else None
+        variant = as_variant(self._score(baseline), info.variant_name or "", info.params or {}, info.fault, struck)
+        return variant if info.shard else require_a_strike(variant)
+
+    def _score(self, baseline: Result | None) -> Result:
         info = self.info
         models = sorted({each.model for each in self.summaries() if each.model})
         provenance = info.provenance | ({"model": ", ".join(models)} if models else {})
         if instructions := sorted({each.instructions for each in self.summaries() if each.instructions}):
             provenance["prompt"] = f"{provenance.get('prompt', '')}+{digest(*instructions)}"
+        provenance |= conditions(info.params, info.fault)
         tallies = [self._tally(task) for task in info.tasks]
         result = score(
             info.suite,
@@ -220,12 +302,15 @@ class Run:
         return tally
 
     def _line(self, task: str, index: int) -> tuple[int, bytes]:
+        return next(self._read([self._locate(task, index)]))
+
+    def _locate(self, task: str, index: int) -> _Located:
         located = self._index().get(task, {}).get(index)
         if located is None:
             planned = self.task(task).trials
             why = "It never finished: use --resume" if 0 <= index < planned else f"Its trials are 0 to {planned - 1}"
             raise SandboxError(f"The run has no trial {index} of {task}. {why}.")
-        return next(self._read([located]))
+        return located
 
     def _in_order(self, task: str | None) -> Iterator[_Located]:
         index = self._index()
@@ -243,6 +328,9 @@ class Run:
     def _index(self) -> dict[str, dict[int, _Located]]:
         if self._located is not None:
             return self._located
+        if self.info.variants:
+            first = shown(self.parts[0].folder)
+            raise SandboxError(f"This needs one variant, and the run has {len(self.parts)}. Pass one, such as {first}.")
         planned = {task.id: task.trials for task in self.info.tasks}
         index: dict[str, dict[int, _Located]] = {id: {} for id in planned}
         path = self.folder / TRIALS

@@ -6,6 +6,8 @@ Holm's method then allows for the number of tests.
 
 from collections.abc import Sequence
 from itertools import combinations
+from math import sqrt
+from statistics import NormalDist
 
 from replaybox._scores.exact_tests import Pair, permutation_p
 from replaybox._scores.result import Difference, Metric, Result
@@ -32,4 +34,17 @@ def differences(variants: Sequence[Result], k: int) -> tuple[Difference, ...]:
 
 def _p(better: Result, worse: Result, k: int) -> float:
     tasks = zip(better.tasks, worse.tasks, strict=True)
-    return permutation_p([Pair(high.n, high.passed, low.n, low.n - low.failed) for high, low in tasks], k)
+    pairs = [Pair(high.n, high.passed, low.n, low.n - low.failed) for high, low in tasks]
+    p = permutation_p(pairs, k)
+    return p if k == 1 else max(p, _p_of_means(better.pass_hat_k.low, worse.pass_hat_k.high, pairs, k))
+
+
+def _p_of_means(high: float, low: float, pairs: Sequence[Pair], k: int) -> float:
+    """Compare two means of pass^k as proportions, at the effective sample size that their intervals have.
+
+    The permutation test alone shows only that the variants differ somewhere. Where each is better at half of the tasks,
+    it would often crown one.
+    """
+    size, mean = len(pairs) ** 2 / sum(k / pair.old_n for pair in pairs), (high + low) / 2
+    gap = high - low - 1 / size  # This is the continuity correction.
+    return NormalDist().cdf(-gap / sqrt(2 * mean * (1 - mean) / size)) if gap > 0 else 1

@@ -3,7 +3,7 @@
 Only shapes live here. `scoring` fills them in, `comparison` sets two side by side and `result_file` reads one back.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,6 +11,7 @@ from replaybox._scores.statistics import interval
 from replaybox._scores.usage import NO_USAGE, Usage
 
 Gate = Literal["passed", "failed", "unresolved"]
+Metric = Literal["pass_rate", "pass_hat_k"]
 Shape = Literal["solid", "broken", "flaky", "unresolved"]
 
 KINDS = ("critical", "regression", "capability")
@@ -154,6 +155,35 @@ class Comparison(_Frozen):
         return EXIT_CODES[self.gate]
 
 
+class Difference(_Frozen):
+    """One metric of two variants, each given by its position in `variants`."""
+
+    better: int
+    worse: int
+    metric: Metric
+    p: float
+    """Two-sided, and adjusted for the number of comparisons."""
+    significant: bool
+
+
+class VarianceShares(_Frozen):
+    """What decides whether a trial passes. The shares add up to 1."""
+
+    tasks: int
+    """How many tasks had enough decided trials to count."""
+    task: float
+    params: dict[str, float]
+    fault: float | None
+    interactions: float
+    """What only a combination explains, such as a prompt that helps some tasks and harms others."""
+    chance: float
+    """Between trials of one task under one variant."""
+
+
+def _is_absent(value: object) -> bool:
+    return not value
+
+
 class Result(Scores):
     """The scores of a run, and the gate's verdict on them. Metrics are means over tasks."""
 
@@ -177,13 +207,34 @@ class Result(Scores):
     """Names or digests of what produced the run: model, commit, cassettes, graders, prompt."""
     comparison: Comparison | None = None
     tasks: tuple[TaskResult, ...]
+    error: str | None = Field(None, exclude_if=_is_absent)
+    """Why the run tested less than it was asked to: a fault that never struck."""
+    variants: tuple[VariantResult, ...] = Field((), exclude_if=_is_absent)
+    """Empty unless there are several. The scores above are then the worst one's, and `usage` is their sum."""
+    differences: tuple[Difference, ...] = Field((), exclude_if=_is_absent)
+    variance: VarianceShares | None = Field(None, exclude_if=_is_absent)
+
+    @property
+    def baseline_path(self) -> str | None:
+        """Where the baseline that it was judged against was read from."""
+        return next((each.comparison.baseline for each in (self, *self.variants) if each.comparison), None)
 
     @property
     def exit_code(self) -> int:
-        """0 if the gate passed, 1 if it failed even in the best case, 3 if it could not decide."""
-        return EXIT_CODES[self.gate]
+        """0 if the gate passed, 1 if it failed even in the best case, 3 if it could not decide; 2 for an `error`."""
+        return 2 if self.error else EXIT_CODES[self.gate]
 
     def interval_at(self, k: int) -> tuple[float, float]:
         """The 95% interval for one point of the curve."""
         estimate = self.curve[k - 1].pass_hat_k
         return interval(estimate.low, estimate.high, (task.n for task in self.tasks), k)
+
+
+class VariantResult(Result):
+    """The scores of one variant of a run that has several."""
+
+    name: str
+    params: dict[str, Any]
+    fault: str | None
+    struck: int | None
+    """In how many trials the fault struck."""

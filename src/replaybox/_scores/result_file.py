@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -16,6 +16,7 @@ from replaybox._files import shown
 from replaybox._scores.metrics import Count, Tally
 from replaybox._scores.result import Comparison, Gate, Result
 from replaybox._scores.scoring import choose_k, score
+from replaybox._scores.variants import as_variant, combine
 
 
 @dataclass(kw_only=True)
@@ -31,7 +32,7 @@ class _Task(Tally):
         return self
 
 
-class _Run(BaseModel):
+class _Scores(BaseModel):
     """The part of the file that is believed."""
 
     model_config = ConfigDict(defer_build=True)
@@ -41,6 +42,7 @@ class _Run(BaseModel):
     k: int
     gate: Gate
     gate_reason: str = ""
+    error: str | None = None
     label: str | None = None
     run: str | None = None
     provenance: dict[str, str] = {}
@@ -56,6 +58,27 @@ class _Run(BaseModel):
         return self
 
 
+class _Variant(_Scores):
+    """An entry of `variants`."""
+
+    name: str
+    params: dict[str, Any]
+    fault: str | None
+    struck: Count | None = None
+
+
+class _Run(_Scores):
+    """The whole file."""
+
+    variants: list[_Variant] = []
+
+    @model_validator(mode="after")
+    def _has_like_variants(self) -> Self:
+        if len({(each.k, frozenset(each.params), *(task.id for task in each.tasks)) for each in self.variants}) > 1:
+            raise ValueError("its variants differ in their k, their tasks or the names of their parameters")
+        return self
+
+
 def read_result(path: Path) -> Result:
     """The run that a JSON file describes."""
     try:
@@ -67,10 +90,22 @@ def read_result(path: Path) -> Result:
             f"{shown(path)} does not hold a run's scores: {_fault(error)}. "
             "Pass a file that `sandbox eval SUITE --json FILE` wrote."
         ) from None
+    if not stored.variants:
+        return _scored(stored)
+    variants = [as_variant(_scored(each), each.name, each.params, each.fault, each.struck) for each in stored.variants]
+    return combine(variants, stored.run)
+
+
+def _scored(stored: _Scores) -> Result:
     about = stored.model_dump(include={"k", "label", "run", "provenance"})
     result = score(stored.suite, stored.mode, stored.tasks, **about)
     return result.model_copy(
-        update={"gate": stored.gate, "gate_reason": stored.gate_reason, "comparison": stored.comparison}
+        update={
+            "gate": stored.gate,
+            "gate_reason": stored.gate_reason,
+            "comparison": stored.comparison,
+            "error": stored.error,
+        }
     )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from replaybox._errors import SandboxError
 from replaybox._scores import gate
 from replaybox._scores.metrics import Counted, Tally, at_range, curve, hat_range, shape
-from replaybox._scores.result import KINDS, CurvePoint, KindResult, Result, TaskResult
+from replaybox._scores.result import KINDS, CurvePoint, KindResult, Result, TaskResult, VariantResult
 from replaybox._scores.statistics import BadCount, interval
 from replaybox._scores.usage import total_usage
+from replaybox._scores.variants import as_variant, combine, counterpart, counterparts, require_a_strike
 lazy from replaybox._scores.comparison import compare  # It loads NumPy.
 
 
@@ -66,7 +67,9 @@ def score(
     if baseline is None:
         return result
 
-    comparison = compare(baseline, result)
+    if (old := counterpart(baseline, result.provenance)) is None:
+        return result.model_copy(update={"gate_reason": f"{decision.reason} (the baseline has no such variant)"})
+    comparison = compare(old, result)
     against_baseline = gate.Decision(comparison.gate, comparison.gate_reason)
     decision = against_baseline if min_pass_k is None else gate.strictest([decision, against_baseline])
     return result.model_copy(update={"gate": decision.gate, "gate_reason": decision.reason, "comparison": comparison})
@@ -74,8 +77,19 @@ def score(
 
 def rescore(result: Result, *, k: int | None = None, baseline: Result | None = None) -> Result:
     """The same counts at another k, or against a baseline."""
-    about = result.model_dump(include={"label", "run", "provenance"})
-    return score(result.suite, result.mode, result.tasks, k=k or result.k, baseline=baseline, **about)
+    if baseline:
+        counterparts(baseline, [each.provenance for each in result.variants or [result]])
+
+    def again(old: Result) -> Result:
+        about = old.model_dump(include={"label", "run", "provenance"})
+        return score(old.suite, old.mode, old.tasks, k=k or old.k, baseline=baseline, **about)
+
+    def variant_again(old: VariantResult) -> VariantResult:
+        return require_a_strike(as_variant(again(old), old.name, old.params, old.fault, old.struck))
+
+    if result.variants:
+        return combine([variant_again(each) for each in result.variants], result.run)
+    return variant_again(result) if isinstance(result, VariantResult) else again(result)
 
 
 def _task_results(tallies: Sequence[Counted], k: int) -> tuple[TaskResult, ...]:

@@ -12,6 +12,8 @@ from replaybox._cassette.lines import Answer
 from replaybox._cassette.rules import Query
 from replaybox._data.transcript import Call
 
+_NEVER_SENT = ("stub", "always_run", "fault")
+
 
 class EarlierTrial(NamedTuple):
     """What a stored trial saw. A snapshot is empty if it had none."""
@@ -36,7 +38,7 @@ class EarlierCalls:
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self._calls = calls
-        self._untaken = {at: call for at, call in enumerate(calls) if call.source not in ("stub", "always_run")}
+        self._untaken = {at: call for at, call in enumerate(calls) if call.source not in _NEVER_SENT}
         self._unconfirmed = {at: call for at, call in self._untaken.items() if call.answer}
 
     def take(self, query: Query, *, by_tool_alone: bool) -> int | None:
@@ -60,6 +62,8 @@ class EarlierCalls:
         asked = [position]
         for side in (range(position - 1, -1, -1), range(position + 1, len(self._calls))):
             for at in side:
+                if self._calls[at].source == "fault":
+                    continue
                 if self._calls[at].write:
                     break
                 if self._is_same(self._calls[at], query):

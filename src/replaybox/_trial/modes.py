@@ -1,9 +1,9 @@
 """Build each mode's chain of answerers, and say where its snapshots come from.
 
-replay:  stub, always_run, never_run -> cassette -> simulator -> miss
-record:  stub, always_run, never_run -> cassette -> backend (in record-reads mode, only reads that no write affects)
-live:    stub, always_run, never_run -> live
-confirm: stub, always_run -> the stored trial's answer, once the backend has given it too
+replay:  fault -> stub, always_run, never_run -> cassette -> simulator -> miss
+record:  fault -> stub, always_run, never_run -> cassette -> backend (record-reads: only reads that no write affects)
+live:    fault -> stub, always_run, never_run -> live
+confirm: fault -> stub, always_run -> the stored trial's answer, once the backend has given it too
 """
 
 from contextlib import suppress
@@ -18,6 +18,7 @@ from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import START
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._cassette.rules import Query
+from replaybox._data.faults import PlacedFault
 from replaybox._data.stops import Cause, Stop
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
@@ -25,6 +26,7 @@ from replaybox._trial import misses
 from replaybox._trial.answering.backend import BackendAnswerer
 from replaybox._trial.answering.cassette import CassetteAnswerer
 from replaybox._trial.answering.confirming import ConfirmingAnswerer
+from replaybox._trial.answering.fault import FaultAnswerer
 from replaybox._trial.answering.live import LiveAnswerer
 from replaybox._trial.answering.live_turns import LiveTurns
 from replaybox._trial.answering.local import LocalAnswerer
@@ -81,8 +83,13 @@ class Answering:
         self.backend_failures: list[BaseException] = []
         """The failed requests that were passed on to the agent, because nothing was to be stored."""
         self.simulator: SimulatorAnswerer | None = None
+        self.fault: FaultAnswerer | None = None
         self.hold: BackendHold | None = None
         """Set in the modes in which a suite's trials may be delayed by each other."""
+
+    def put_first(self, fault: PlacedFault) -> None:
+        self.fault = FaultAnswerer(fault, self.answerers)
+        self.answerers = (self.fault, *self.answerers)
 
     @property
     def rests_on_simulators(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from typing import Any
 
 from msgspec import Raw
@@ -11,7 +12,9 @@ from replaybox._cassette.rules import Rules
 from replaybox._copies.databases import Tables
 from replaybox._copies.folder import TrialFolder
 from replaybox._copies.local_state import LocalState
+from replaybox._data.faults import PlacedFault
 from replaybox._data.outcome import State
+from replaybox._data.params import Params
 from replaybox._data.stops import Cause, Stop
 from replaybox._data.transcript import Call, Event
 from replaybox._errors import SandboxError
@@ -57,6 +60,13 @@ class RunningTrial(TrialControl):
         if context.database:
             self.view._database = TrialDatabase(self, context.database, context.clock)
             self.on_close(self.view._database.close)
+
+    def vary(self, params: Params | None, fault: PlacedFault | None) -> None:
+        """Give the trial its variant, before the agent starts."""
+        if params:
+            self.view._params = deepcopy(params)
+        if fault:
+            self.answering.put_first(fault)
 
     def call(self, tool: Tool, arguments: Arguments, invoke: Invoke) -> Any:
         call, found = self._offer(tool, arguments, invoke, False)

@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from replaybox._cassette.rules import Query, Rules
+from replaybox._data.faults import Fault
 from replaybox._data.options import ToolOptions
 from replaybox._data.simulator_parameters import SimulatorParameters
 from replaybox._errors import SandboxError
@@ -94,6 +95,8 @@ class Tool:
         """Whether an argument that cannot be stored is left out rather than refused."""
         self.why_unrecordable: Callable[[str, object], str | None] = lambda name, answer: None
         """Says, from its name and an answer or exception, why that holds only for the current run."""
+        self.fault_reply: Callable[[Fault, str], Any] | None = None
+        """Makes the `Reply` for a fault, given its name, if that differs from a function's."""
         self.bind: Callable[[Arguments], Arguments] = dict
         """Fills in defaults, for arguments that are given by name."""
         self.call_by_name: Invoke | None = None

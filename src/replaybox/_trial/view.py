@@ -23,6 +23,7 @@ class Trial:
         "_copying",
         "_database",
         "_folder",
+        "_params",
         "_start",
         "_state",
         "_task",
@@ -39,6 +40,7 @@ class Trial:
         """Gives a recorded tool a task that notes what is read of it."""
         self.index = index
         """Counts from 0."""
+        self._params: dict[str, Any] = {}
         self._start = start
         self._folder = folder
         self._transcript = transcript
@@ -67,7 +69,16 @@ class Trial:
     @property
     def seed(self) -> int:
         """Differs from trial to trial, and is the same in every run."""
-        return zlib.crc32(f"{self._task.id}:{self.index}".encode())
+        return seed_of(self._task.id, self.index)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The suite's parameters, with the values of this trial's variant."""
+        here = caller.get()
+        if isinstance(here, Unintercepted) and here.live_call and here.trial and here.trial.mode != "live":
+            problem = f"The recorded tool {here.live_call.tool} uses trial.params, but all variants share its answers"
+            here.trial.fail(SandboxError(f"{problem}. Pass it the value as an argument."))
+        return self._params
 
     @property
     def state(self) -> Any:
@@ -97,6 +108,10 @@ class Trial:
     def note(self, text: str) -> None:
         """Add a line to the transcript."""
         self._transcript.append(Note(str(text)))
+
+
+def seed_of(task_id: str, index: int) -> int:
+    return zlib.crc32(f"{task_id}:{index}".encode())
 
 
 def _refuse_in_recorded_tool(offence: str) -> None:

@@ -19,6 +19,7 @@ from replaybox._running.pool import Pool
 from replaybox._running.selection import select_tasks
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
+from replaybox._running.variants import stored_conditions
 from replaybox._runs.folders import find_result, local_path
 from replaybox._runs.records import TrialRecord, TrialSummary, Verdict, parse_record
 from replaybox._runs.refuting import refute_like
@@ -68,7 +69,7 @@ def confirm(run: Run, suite: Suite, tasks: Sequence[str], sample: int | None) ->
         raise SandboxError("A live run has had every answer from the backend, so there is nothing to confirm.")
     found = Confirmation()
     groups = _identical(run, _chosen(run, suite, tasks, sample, found))
-    jobs = [Job(task, index, run.line(task, index)) for task, index in groups]
+    jobs = [Job(*each, run.line(*each), stored_conditions(run, suite, *each)) for each in groups]
     counts = Counter(job.task for job in jobs)
     contexts = _ConfirmingContexts(suite, suite.settings, "record", cassettes_of(run, suite), counts)
     try:
@@ -84,7 +85,7 @@ def confirm(run: Run, suite: Suite, tasks: Sequence[str], sample: int | None) ->
                 pool(contexts, jobs, deliver).run(min(_ISOLATED_AT_ONCE, len(jobs)) if suite.settings.isolated else 1)
     finally:
         if found.differing:
-            run.conclude(_baseline_of(run))
+            run.whole.conclude(_baseline_of(run.whole))
     return found
 
 
@@ -121,7 +122,9 @@ def _identical(run: Run, trials: list[TrialSummary]) -> dict[TrialId, list[int]]
     for each in trials:
         record = run.trial(each.task, each.index)
         # What the model said makes no difference to the backend. Where it spoke does, to a trial that is cut short.
-        steps = [[e.tool, e.encoded_args, e.answer] if isinstance(e, Call) else None for e in record.transcript]
+        steps = [
+            [e.tool, e.encoded_args, e.answer, e.effect] if isinstance(e, Call) else None for e in record.transcript
+        ]
         grades = [grade.passed for grade in record.grades]
         key = to_json([record.task, steps, len(record.exchanges), record.initial, record.final, record.cause, grades])
         first = groups.setdefault(blake2b(key).digest(), (each.task, each.index))
@@ -147,7 +150,7 @@ def _take(found: Confirmation, run: Run, again: TrialRecord, groups: dict[TrialI
 def _baseline_of(run: Run) -> Result | None:
     """The baseline that the run's scores were last judged against, if it is still there."""
     try:
-        comparison = find_result(str(run.folder / RESULT)).comparison
-        return find_result(str(local_path(comparison.baseline))) if comparison and comparison.baseline else None
+        path = find_result(str(run.folder / RESULT)).baseline_path
+        return find_result(str(local_path(path))) if path else None
     except SandboxError:
         return None

@@ -40,7 +40,7 @@ def prune(suite: Suite, runs: Sequence[Run], cassettes: Path | None, *, write: b
     groups = {name: [task.id for task in group] for name, group in by_cassette(suite.tasks).items()}
     ids = {task.id for task in suite.tasks}
     retired: dict[str, str] = {}
-    for run in runs:
+    for run in (part for whole in runs for part in whole.parts):
         _check_run(run, suite, folder)
         for each in run.info.tasks:
             planned.setdefault(each.id, {})[run] = each.trials
@@ -99,7 +99,7 @@ def _used(task_id: str, planned: dict[Run, int]) -> set[str]:
     for run, trials in planned.items():
         finished = 0
         for trial in run.trials(task_id):
-            finished += trial.finished and trial.verdict != "unresolved"
+            finished += (trial.finished or trial.struck) and trial.verdict != "unresolved"
             used.update(trial.used)
         if finished < trials or run.info.fresh:
             raise _Spared("did not finish every trial")

@@ -65,7 +65,7 @@ def only_writes(*allowed: CallSpec) -> Check:
 def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
     """The agent made these writes, in any order, each as often as it is listed; and no more unless `others`.
 
-    A write that raised does not count as one of them, but may be tried again.
+    A write that raised does not count as one of them, but may be tried again. One whose reply was lost counts.
     """
     patterns = parse_calls("expected_writes", expected)
 
@@ -73,10 +73,11 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
     def grade(outcome: Outcome) -> Verdict:
         if others and not patterns:
             raise SandboxError("it expects no write and allows any, so it has nothing to check. List the writes.")
-        made = [call for call in outcome.writes if call.error is None]
+        writes = [call.effective for call in outcome.writes]
+        made = [call for call in writes if _has_succeeded(call)]
         pairs = pair_off(patterns, made)
         extra = [call for at, call in enumerate(made) if at not in pairs]
-        extra += Writes([call for call in outcome.writes if call.error is not None]).unmatched(patterns)
+        extra += Writes([call for call in writes if not _has_succeeded(call)]).unmatched(patterns)
         found, met = [call_text(call.tool, call.args) for call in extra], set(pairs.values())
         faults = []
         for pattern in (pattern for at, pattern in enumerate(patterns) if at not in met):
@@ -87,6 +88,10 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
         return verdict(faults if others else faults + [f"expected no other write, found {text}" for text in found])
 
     return grade
+
+
+def _has_succeeded(call: Call) -> bool:
+    return call.source != "fault" and call.error is None
 
 
 def _with_inner_writes(calls: Iterable[Call]) -> list[Call]:

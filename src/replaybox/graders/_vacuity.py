@@ -28,7 +28,7 @@ def require_something_to_compare(outcome: Outcome, exempt: Sequence[Path]) -> No
 def check_absence(outcome: Outcome, path: Path) -> None:
     """For a grader that has found nothing at `path`. An absent row is an answer, and a mistyped name is none."""
     if not negated.get():
-        if any(call.source in ("cassette", "live") for call in outcome.calls):
+        if any(call.effective.source in ("cassette", "live") for call in outcome.calls):
             _require_state(outcome)
         return
     _require_state(outcome)

@@ -13,6 +13,7 @@ from replaybox._integrations.http import answers, sign_in, streams
 from replaybox._integrations.http.arguments import amend
 from replaybox._integrations.http.bodies import Fields
 from replaybox._integrations.http.endpoints import endpoints_of
+from replaybox._integrations.http.faults import Struck
 from replaybox._integrations.http.frozen_models import which_is_it
 from replaybox._integrations.http.incoming import Feed, Incoming
 from replaybox._integrations.http.messages import Request, Response, without
@@ -65,9 +66,9 @@ class Adapter(ABC):
 
         return fetch(AWAITING) if is_async(self.open) else run_blocking(fetch(BLOCKING))
 
-    def failure(self, kind: str) -> Exception:
+    def failure(self, kind: str, message: str = PLAYED_FAILURE) -> Exception:
         """Make the client's own error for a "timeout" or a failed "connection"."""
-        return TimeoutError(PLAYED_FAILURE) if kind == "timeout" else ConnectionResetError(PLAYED_FAILURE)
+        return TimeoutError(message) if kind == "timeout" else ConnectionResetError(message)
 
 
 class HttpCall:
@@ -175,6 +176,8 @@ class HttpCall:
         return answer
 
     def deliver(self, answer: Any) -> Any:
+        if isinstance(answer, Struck):
+            return self._deliver_fault(answer)
         if self._sent is not None:  # Nothing is stored, so the agent gets the server's own bytes.
             self._sent.stream = streams.UnrecordedStream(self._live) if self._live else None
             return own_work(self.adapter.build, self._sent)
@@ -191,6 +194,16 @@ class HttpCall:
             stream = streams.RecordedStream(self.trial, label, name, self._reopen, self._refuse_hidden_model)
             response.stream, self._stream, stream.live = stream, stream, self._live
         return own_work(self.adapter.build, response)
+
+    def _deliver_fault(self, struck: Struck) -> Any:
+        assert self.trial and self.trial.answering.fault
+        if struck.times_out:
+            self.trial.answering.fault.errors.append(error := self.adapter.failure("timeout", "timed out"))
+            raise error
+        try:
+            return self.adapter.build(answers.make_response(answers.from_stub(struck.stub), self.request))
+        except SandboxError as mistake:
+            self.trial.fail(mistake)
 
     def _refuse_hidden_model(self, answer: Fields) -> None:
         """A model that is replayed as a tool would make every trial the same, and pass^k a fiction."""

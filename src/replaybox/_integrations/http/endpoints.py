@@ -20,6 +20,7 @@ from replaybox._data.endpoint_patterns import READS, Endpoint
 from replaybox._data.options import ToolOptions
 from replaybox._data.settings import Settings
 from replaybox._errors import SandboxError
+from replaybox._integrations.http.faults import fault_reply
 from replaybox._trial.tool import STREAM, Arguments, Tool
 
 INCIDENTAL = ("headers", "layout", "reason", "compressed", STREAM)
@@ -204,13 +205,15 @@ def _make_tool(name: str, method: str | None, options: ToolOptions, entries: tup
         changes["match"]["text"] = options.match["text"]
     if callable(options.stub):
         changes["stub"] = _taking_fields(options.stub)
-    return Tool(
+    tool = Tool(
         name,
         options.model_copy(update=changes),
         incidental=INCIDENTAL,
         parts=(*reversed(_PARTS), "fields"),
         register=False,
     )
+    tool.fault_reply = fault_reply
+    return tool
 
 
 def _places_of(name: str) -> list[str]:

@@ -21,6 +21,7 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.mcp import from_wrap, spelled_out
 from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
 from replaybox._integrations.mcp.catalog import SERVER, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, Catalog
+from replaybox._integrations.mcp.faults import method_fault_reply, tool_fault_reply
 from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, Route, modern_version, unless_throttled
 from replaybox._integrations.mcp.restarts import Writes
 from replaybox._integrations.mcp.servers import Server
@@ -258,6 +259,7 @@ def _tool(state: _TrialState, name: str, listing: Data) -> Tool:
     if in_use and not in_use.source and in_use != tool.rules:
         fix = "Those given to `wrap` hold for that agent alone: give them once, in the sandbox's or suite's `mcp=`."
         trial.fail(SandboxError(f"The MCP tool {name} is called with different options in one cassette. {fix}"))
+    tool.fault_reply = partial(tool_fault_reply, listing)
     state.tools[name] = wrapped, tool
     return tool
 
@@ -276,7 +278,9 @@ def _method_tool(state: _TrialState, name: str) -> Tool:
     options = (
         {"read_only": quiet or name in _READS} | _for_every_tool(state) | spelled_out(trial.settings.mcp.get(name))
     )
-    return Tool(name, ToolOptions.model_validate(options), register=False, quiet=quiet)
+    tool = Tool(name, ToolOptions.model_validate(options), register=False, quiet=quiet)
+    tool.fault_reply = method_fault_reply
+    return tool
 
 
 def _defaults(listing: Data) -> Data:

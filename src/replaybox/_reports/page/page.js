@@ -20,7 +20,7 @@ function element(tag, className, ...children) {
 // Filters
 
 function filter() {
-  const [shape, kind, tag, find] = ["shape", "kind", "tag", "find"].map((id) => byId(id).value);
+  const [variant, shape, kind, tag, find] = ["variant", "shape", "kind", "tag", "find"].map((id) => byId(id)?.value);
   const wanted = find.trim().toLowerCase();
   let matching = 0;
   for (const group of document.querySelectorAll(".group")) {
@@ -28,6 +28,7 @@ function filter() {
     for (const task of group.children) {
       const facts = task.dataset;
       const matches =
+        (!variant || facts.variant === variant) &&
         (!shape || facts.shape === shape) &&
         (!kind || facts.kind === kind) &&
         (!tag || facts.tags.split(" ").includes(tag)) &&
@@ -60,7 +61,7 @@ function rowItem([label, text, answer, source], differs) {
   const name = element("span", "label", label);
   if (["write", "FAIL", "error"].includes(label)) name.classList.add(label);
   if (!source) return element("li", "", name, folded(label === "changed" ? "code" : "span", "text", text));
-  const badges = element("span", "", element("span", `badge ${source}`, source));
+  const badges = element("span", "", element("span", `badge ${source.split(" ")[0]}`, source));
   if (differs) badges.append(element("span", "badge difference", differs));
   const parts = [name, folded("code", "", text), folded("code", "answer", `→ ${answer}`, FOLD_ANSWER_AT), badges];
   return element("li", differs ? "differs" : "", ...parts);
@@ -132,7 +133,8 @@ function pane(data, pair, side) {
 
 function showPair(data, pair) {
   byId("panes").replaceChildren(...pair.map((_, side) => pane(data, pair, side)));
-  history.replaceState(null, "", `#${new URLSearchParams({ task: data.id, trial: pair[0] })}`);
+  const address = { task: data.id, trial: pair[0], ...(data.variant && { variant: data.variant }) };
+  history.replaceState(null, "", `#${new URLSearchParams(address)}`);
 }
 
 // Opens a trial, by default the first that did not pass, beside one with the opposite verdict.
@@ -142,7 +144,7 @@ function openTask(task, wanted) {
   const first = (...kinds) => kinds.map((kind) => verdicts.indexOf(kind)).find((at) => at >= 0);
   const index = wanted in verdicts ? wanted : first("failed", "unresolved", "passed");
   const other = verdicts[index] === "passed" ? first("failed", "unresolved") : first("passed");
-  byId("detail-title").textContent = data.id;
+  byId("detail-title").textContent = data.variant ? `${data.id}, with ${data.variant}` : data.id;
   byId("facts").textContent = data.facts.join(" · ");
   byId("prompt").textContent = data.prompt;
   byId("prompt").hidden = !data.prompt;
@@ -155,7 +157,8 @@ function openTask(task, wanted) {
 
 function openFromAddress() {
   const asked = new URLSearchParams(location.hash.slice(1));
-  const task = asked.has("task") && tasks.find((each) => each.dataset.id === asked.get("task"));
+  const isAsked = ({ id, variant }) => id === asked.get("task") && variant === (asked.get("variant") ?? variant);
+  const task = tasks.find((each) => isAsked(each.dataset));
   if (task) openTask(task, Number(asked.get("trial") ?? NaN));
 }
 

@@ -12,17 +12,26 @@ from markupsafe import Markup
 
 from replaybox._cassette.lines import to_json
 from replaybox._files import shown
-from replaybox._reports import comparison, numbers
+from replaybox._reports import comparison, numbers, variants
 from replaybox._reports.commands import repro_command, resume_command
 from replaybox._reports.divergence import divergence, matched_call
 from replaybox._reports.ordering import worst_first
 from replaybox._reports.page.plot import plot
 from replaybox._reports.terminal import one_line, printable
-from replaybox._reports.transcript import Row, answer_text, change_rows, event_rows, further_detail, grade_rows
+from replaybox._reports.transcript import (
+    Row,
+    answer_text,
+    change_rows,
+    event_rows,
+    further_detail,
+    grade_rows,
+    source_text,
+)
 from replaybox._reports.usage import usage_sentence, usage_text
 from replaybox._runs.records import TrialRecord, Verdict, usage_of
 from replaybox._runs.store import Run
 from replaybox._scores.result import Result, TaskResult
+from replaybox._scores.variants import severity
 from replaybox._values import Json
 
 _LONGEST_TEXT = 20_000
@@ -39,16 +48,26 @@ def page_html(run: Run, result: Result) -> str:
     argument = shown(run.folder)
     unresolved = [each for each in run.summaries() if each.verdict == "unresolved"]
     tags = sorted(Counter(tag for task in result.tasks for tag in set(task.tags)).items())
+    worst = variants.worst_part(run, result)[1]
+    parts = variants.with_scores(run, result)
+    views = [
+        _task_view(part, task, prompts[task.id], variants.variant_title(scores) if result.variants else "")
+        for part, scores in sorted(parts, key=lambda pair: severity(pair[1]))
+        for task in worst_first(scores.tasks)
+    ]
     html = environment.from_string(template).render(
         result=result,
         started=run.info.started,
         tally=numbers.tally(result),
-        spent=usage_sentence(result.usage),
+        spent=usage_sentence(worst.usage),
         resume=resume_command(run, argument, result),
         advice=Counter(each.advice for each in unresolved if each.advice).most_common(3),
         plot=plot(result),
-        views=[_task_view(run, argument, task, prompts[task.id]) for task in worst_first(result.tasks)],
-        shapes=Counter(task.shape for task in result.tasks),
+        views=views,
+        variants=variants,
+        worst=worst,
+        is_unresolved=any(scores.unresolved for _, scores in parts),
+        shapes=Counter(view.task.shape for view in views),
         tags=tags,
         tag_numbers={tag: number for number, (tag, _) in enumerate(tags)},
         compared=comparison,
@@ -66,6 +85,7 @@ class TaskView(NamedTuple):
     verdicts: list[Verdict]
     differences: list[str]
     data: Markup
+    variant: str
 
 
 class _RowTable:
@@ -83,11 +103,11 @@ class _RowTable:
             return row.label, row.text
         # Calls that differ only in ignored arguments get one number, so that the page does not mark them as differing.
         same = self._calls.setdefault(matched_call(call, trial.ignored).identity, len(self._calls))
-        return "write" if call.write else "read", row.text, answer_text(call.answer), call.source, same
+        return "write" if call.write else "read", row.text, answer_text(call.answer), source_text(call), same
 
 
-def _task_view(run: Run, argument: str, task: TaskResult, prompt: str) -> TaskView:
-    """`argument` names the run in commands."""
+def _task_view(run: Run, task: TaskResult, prompt: str, variant: str) -> TaskView:
+    argument = shown(run.folder)
     trials = {trial.index: trial for trial in run.trials(task.id)}
     differences = divergence(trials.values(), live=run.info.mode == "live")
     rows = _RowTable()
@@ -110,6 +130,7 @@ def _task_view(run: Run, argument: str, task: TaskResult, prompt: str) -> TaskVi
     spent = [usage_text(task.usage)] if task.usage.trials else []
     data = {
         "id": task.id,
+        "variant": variant,
         "facts": [task.kind, task.shape, f"{task.passed}/{task.n} passed", *map(_page_text, (*task.tags, *spent))],
         "prompt": _page_text(prompt),
         "differences": list(map(_page_text, differences)),
@@ -118,7 +139,7 @@ def _task_view(run: Run, argument: str, task: TaskResult, prompt: str) -> TaskVi
     }
     verdicts: list[Verdict] = [trials[index].verdict if index in trials else "unresolved" for index in range(task.n)]
     # With no "<" in it, nothing in the JSON can end its script element.
-    return TaskView(task, verdicts, differences, Markup(to_json(data).decode().replace("<", "\\u003c")))
+    return TaskView(task, verdicts, differences, Markup(to_json(data).decode().replace("<", "\\u003c")), variant)
 
 
 def _shortened(rows: list[Row]) -> list[Row]:

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -39,6 +39,8 @@ _LEFT_OUT = (
     "what git ignores are not sent to them."
 )
 
+_job_numbers = count()
+"""A run may submit its jobs in several rounds, and Dask would take a number that came again for the same job."""
 _limiters: dict[str, Limiter] = {}
 """Each run's limiter. It is kept in the scheduler's process, which all workers share."""
 
@@ -151,7 +153,7 @@ class _Submissions:
         self.jobs: dict[Any, Job] = {}
         self._client = client
         self._run = run
-        self._waiting = enumerate(jobs)
+        self._waiting = zip(_job_numbers, jobs, strict=False)
         self._finished: SimpleQueue[Any] = SimpleQueue()
         self._threads = 0
         self._counted_at = -float("inf")

@@ -22,7 +22,7 @@ from replaybox._running.pool import Deliver
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.watchdog import GRACE, TICK
 from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn, brief
-from replaybox._runs.records import Cause, TrialRecord, Verdict, parse_record
+from replaybox._runs.records import Cause, Verdict, parse_record
 
 _MOST_LOSSES = 3
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
@@ -190,10 +190,10 @@ def _ending(code: object) -> str:
 
 
 def _ended(job: Job, verdict: Verdict, cause: Cause, reason: str) -> Done:
-    record = TrialRecord(job.task, job.index, verdict, cause, reason, detail=reason)
-    if job.earlier:
-        earlier = parse_record(job.earlier)
-        record.transcript, record.exchanges, record.clock = earlier.transcript, earlier.exchanges, earlier.clock
+    earlier = parse_record(job.earlier) if job.earlier else None
+    record = job.record(verdict, cause, reason, earlier.transcript if earlier else [])
+    if earlier:
+        record.exchanges, record.clock = earlier.exchanges, earlier.clock
     return Done(to_json(record) + b"\n", verdict)
 
 

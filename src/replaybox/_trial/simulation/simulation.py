@@ -167,7 +167,7 @@ class Simulation:
 
     def _follow(self, call: ToolCall) -> bool:
         """Apply a recorded write that has no snapshot in this order of writes. False if that cannot be done truly."""
-        state, query, given = self._state, call.query, call.record.answer
+        state, query, given = self._state, call.query, call.record.effective.answer
         if not (state and given and call.record.write) or any(map(query.overlaps, self._unfollowed)):
             return False
         try:

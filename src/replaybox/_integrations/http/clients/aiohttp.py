@@ -97,8 +97,8 @@ class _AiohttpAdapter(Adapter):
         self.decompresses = session.auto_decompress if decompresses is None else decompresses
         self.connector = session.connector
 
-    def failure(self, kind: str) -> Exception:
-        return TimeoutError() if kind == "timeout" else aiohttp.ClientConnectionError(PLAYED_FAILURE)
+    def failure(self, kind: str, message: str = PLAYED_FAILURE) -> Exception:
+        return TimeoutError() if kind == "timeout" else aiohttp.ClientConnectionError(message)
 
     def build(self, response: Response) -> Any:
         from replaybox._integrations.http.clients.vcr_stubs import aiohttp_stream

@@ -129,10 +129,10 @@ class _HttpxAdapter(Adapter):
         self.transport = transport
         self.failures = library.failures
 
-    def failure(self, kind: str) -> Exception:
+    def failure(self, kind: str, message: str = PLAYED_FAILURE) -> Exception:
         httpx = self.library.httpx
         error: type[Exception] = httpx.ReadTimeout if kind == "timeout" else httpx.ConnectError
-        return error(PLAYED_FAILURE)
+        return error(message)
 
     def build(self, response: Response) -> Any:
         httpx = self.library.httpx

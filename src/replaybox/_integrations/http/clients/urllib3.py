@@ -6,7 +6,7 @@ from http.client import HTTPException
 from typing import Any
 
 from replaybox._integrations.http import router
-from replaybox._integrations.http.calls import Adapter
+from replaybox._integrations.http.calls import PLAYED_FAILURE, Adapter
 from replaybox._integrations.http.clients import wire
 from replaybox._integrations.http.frozen_models import refuse_inside_tool
 from replaybox._integrations.http.incoming import Incoming
@@ -61,6 +61,13 @@ class _Urllib3Adapter(Adapter):
         content = b"".join(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
         pairs = [(as_text(name), as_text(value)) for name, value in (headers or {}).items()]
         self.request = Request(method, origin, target, [pair for pair in pairs if pair[1] != _SKIP_HEADER], content)
+
+    def failure(self, kind: str, message: str = PLAYED_FAILURE) -> Exception:
+        if kind != "timeout":
+            return super().failure(kind, message)
+        # Given a plain TimeoutError, requests and boto3 would report a broken connection.
+        error: Exception = self.urllib3.exceptions.ReadTimeoutError(self.pool, self.request.target, message)
+        return error
 
     def build(self, response: Response) -> Any:
         native = wire.make_native(response, self.request.method)
