@@ -117,7 +117,7 @@ class Cassette:
 
     def append(self, lines: list[Line]) -> None:
         """Add lines, inside `writing`."""
-        self._hide_new_secrets()
+        self._bring_up_to_date()
         stored = {tool: rules.stored() for tool, rules in self.in_use.items()}
         changed = {tool: rules for tool, rules in stored.items() if self.recorded_rules.get(tool) != rules}
         added = self.file.append([*(Line(tool=tool, options=rules) for tool, rules in changed.items()), *lines])
@@ -150,10 +150,10 @@ class Cassette:
         secrets = self._secrets
         return len(secrets.learned) > since and secrets.appear_in(read_if_present(self.file.path), since)
 
-    def _hide_new_secrets(self) -> None:
-        """Take out of earlier answers what has just been named a secret, and out of the file what a merge left over."""
+    def _bring_up_to_date(self) -> None:
+        """Rewrite a file of an earlier format, or with what a merge left over or has just been named a secret."""
         since, self._secrets_sought = self._secrets_sought, len(self._secrets.learned)
-        if self.index.left_out or self._holds_secrets(since):
+        if self.index.left_out or self.file.header.replaybox < FORMAT_VERSION or self._holds_secrets(since):
             self.rewrite(self.file.header, [Line(recording=True), *self.lines()], is_in_use=True)
             self._load()
 

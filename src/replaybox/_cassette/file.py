@@ -5,16 +5,18 @@ Recording only appends. What the lines mean is in `index`.
 
 import codecs
 import os
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from io import FileIO
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from replaybox._cassette.dropped_lines import Revisions, combined, current
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, from_json, to_json
+from replaybox._cassette.packing import Packer, Unpacker
 from replaybox._cassette.project_paths import MARK, paths_under
 from replaybox._errors import SandboxError, how_to
 from replaybox._files import BriefLock, disk_errors, lock_path, replace_file, shown
@@ -22,7 +24,7 @@ from replaybox._files import BriefLock, disk_errors, lock_path, replace_file, sh
 _parse_line = msgspec.json.Decoder(Line).decode
 _CONFLICT_MARKERS = (b"<<<<<<<", b"=======", b">>>>>>>", b"|||||||")
 _MALFORMED = (ValueError, RecursionError)
-_RECORDING = Line(recording=True)
+_RECORDING = to_json(Line(recording=True)) + b"\n"
 
 Numbered = list[tuple[int, Line]]
 
@@ -32,6 +34,7 @@ class CassetteFile:
 
     header: Header
     _revisions: Revisions
+    _packer: Callable[[], Packer]
 
     def __init__(self, path: Path, root: Path | None = None) -> None:
         """With no `root`, paths under the project's stay as they are stored."""
@@ -82,6 +85,7 @@ class CassetteFile:
         self._ends_in_newline = not texts[-1]
         self.being_recorded = False
         lines, paths = [], self._paths if MARK in content else None
+        unpacker = Unpacker(self.damaged)
         for number, text in enumerate(texts[first:], first + 1):
             try:
                 line = _parse_line(paths.local(text) if paths else text)
@@ -97,18 +101,26 @@ class CassetteFile:
                 self.being_recorded = True
             elif problem := line.problem():
                 raise self.damaged(number, problem)
+            elif (line.state or line.value) and (line := unpacker.take(number, line)) is None:  # type: ignore[assignment]
+                continue
             elif line.edition in editions and line.revision >= self._revisions.required(line):
                 lines.append((number, line))
+        lines = unpacker.with_answers(lines)
+        self._packer = cache(partial(Packer, unpacker.values, (line for _, line in lines[:])))
         return lines
 
     def append(self, lines: list[Line]) -> Numbered:
         """Add to a file that is locked and not stale."""
+        packer, count, added = self._packer(), self._count + (not self.being_recorded), []
+        content = (b"" if self._ends_in_newline else b"\n") + (b"" if self.being_recorded else _RECORDING)
+        stamp, self._stamp = self._stamp, None  # If this fails, the packer counts on lines that the file lacks.
         for line in lines:
-            self._revisions.stamp(line)
-        added = lines if self.being_recorded else [_RECORDING, *lines]
-        content = (b"" if self._ends_in_newline else b"\n") + self._serialise(added)
+            kept, text = packer.pack(self._revisions.stamp(line))
+            content += self._portable(text)
+            count += text.count(b"\n")
+            added.append((count, kept))
         with disk_errors("write", self.path), FileIO(self._name, "a") as file:
-            if self._stamp is None or self._stamp[1] != self.size:
+            if stamp is None or stamp[1] != self.size:
                 file.truncate(self.size)
             try:
                 while content:
@@ -119,16 +131,18 @@ class CassetteFile:
             self._stamp = _stamp(os.fstat(file.fileno()))
         self.size = self._stamp[1]
         self.being_recorded = self._ends_in_newline = True
-        self._count += len(added)
-        return list(enumerate(lines, self._count - len(lines) + 1))
+        self._count = count
+        return added
 
-    def rewrite(self, header: Header, lines: Iterable[Line]) -> None:
+    def rewrite(self, header: Header, lines: list[Line]) -> None:
         """Replace the file, which must be locked. It has to be read again before further use."""
-        replace_file(self.path, to_json(header) + b"\n" + self._serialise(map(Revisions(header).stamp, lines)))
+        packer = Packer()
+        packer.expect(lines)
+        text = b"".join([packer.pack(line)[1] for line in map(Revisions(header).stamp, lines)])
+        replace_file(self.path, to_json(replace(header, replaybox=FORMAT_VERSION)) + b"\n" + self._portable(text))
         self._stamp = None
 
-    def _serialise(self, lines: Iterable[Line]) -> bytes:
-        text = b"".join([to_json(line) + b"\n" for line in lines])
+    def _portable(self, text: bytes) -> bytes:
         return self._paths.portable(text) if self._paths else text
 
     def _parse_header(self, number: int, text: bytes) -> Header:
@@ -152,7 +166,7 @@ class CassetteFile:
         if (twin := _header_in(text)) is None:
             return False
         is_replaced = twin.edition not in editions
-        return is_replaced or (twin.replaybox, twin.clock) == (self.header.replaybox, self.header.clock)
+        return is_replaced or (twin.replaybox <= FORMAT_VERSION and twin.clock == self.header.clock)
 
     def _explain(self, number: int, text: bytes, error: Exception) -> SandboxError:
         if text.startswith(_CONFLICT_MARKERS):

@@ -11,7 +11,7 @@ from replaybox._cassette.project_paths import without_roots
 from replaybox._cassette.rules import Rules
 from replaybox._values import Json, canonical, decode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NOTHING = Raw()
 VARIANT = "<variant>"
 """The argument that tells a call from an earlier one which was `given` other values."""
@@ -125,6 +125,14 @@ class Line(Answer, forbid_unknown_fields=True):
     options: Rules | None = None
     member: str = ""
     """This task of a world was seen to start in the cassette's first state."""
+    state: str = ""
+    """Names a large snapshot. This and the next four are only in the file: see `packing`."""
+    base: str = ""
+    edits: Raw = NOTHING
+    """What makes this snapshot out of the one named `base`."""
+    shared: str = ""
+    """Names a `value`, on the line that holds it and on each call whose result it is."""
+    value: Raw = NOTHING
     recording: bool = False
     """A process was appending. Only then can the last line have been cut short by a crash."""
 
@@ -134,6 +142,13 @@ class Line(Answer, forbid_unknown_fields=True):
 
     def problem(self) -> str | None:
         """What is wrong with a line whose fields each have the right type."""
+        if self.edits or self.base:
+            is_whole = self.edits and self.base and self.state and not self.snapshot and self.args is None
+            return None if is_whole else "`edits` go with `state` and `base`, in place of a `snapshot`"
+        if self.value:
+            return None if self.shared and self.args is None else "a `value` needs only its `shared` name"
+        if self.state and not self.snapshot:
+            return "a `state` needs `snapshot` or `edits`"
         if self.recording or self.member or self.sample_of or (self.options is not None and self.tool):
             return None
         if self.snapshot:
@@ -143,7 +158,8 @@ class Line(Answer, forbid_unknown_fields=True):
             return "a call needs `tool` and `args`"
         if self.same_as or self.changed or self.started:
             return None if self.id else "this step needs an `id`"
-        return None if self.result or self.yields or self.error else "a call needs `result`, `yields` or `error`"
+        is_answered = self.result or self.shared or self.yields or self.error
+        return None if is_answered else "a call needs `result`, `yields` or `error`"
 
 
 def storable_text(text: str) -> str:

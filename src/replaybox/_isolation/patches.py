@@ -21,10 +21,9 @@ from typing import Any
 lazy import ctypes
 lazy from pkgutil import resolve_name
 
-lazy import wrapt
-
 from replaybox._isolation import hook_errors
 from replaybox._isolation.versions import range_of
+lazy from replaybox._isolation.wrapt_import import wrapt
 
 _IMMUTABLE_TYPE = 1 << 8
 _INHERITED: Any = object()
@@ -81,6 +80,7 @@ type ListPatches = Callable[[Any], Iterable[Patch]]
 
 registry: dict[tuple[str, ListPatches | str], Library] = {}
 _undoable: list[Patch] = []
+_on_release: list[Callable[[], None]] = []
 _holds = 0
 _lock = threading.RLock()  # The garbage collector may release a hold in the middle of anything.
 
@@ -161,10 +161,20 @@ class Hold:
             if not _holds:
                 for patch in reversed(_undoable):
                     patch.undo()
+                while _on_release:
+                    _on_release.pop()()
 
 
 hold: ContextVar[Hold | None] = ContextVar("replaybox_hold", default=None)
 """Tasks, threads and pool jobs inherit it, so one that outlives its sandbox stays guarded until it ends."""
+
+
+def keep_while_held(start: Callable[[], None], stop: Callable[[], None]) -> None:
+    """Start something once, and stop it when the patches are undone. Nothing happens if they are not applied."""
+    with _lock:
+        if _holds and stop not in _on_release:
+            _on_release.append(stop)
+            start()
 
 
 def _apply_all() -> None:

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
-import wrapt
+from replaybox._isolation.wrapt_import import wrapt
 
 _DEFERRED = ("pytest", "dateutil.parser")
 _PLUGIN = ("pytest_configure", "pytest_collection_modifyitems", "time_machine_fixture")

@@ -5,7 +5,7 @@ A tool's files are noted while it is recorded, and stored with its answer. Those
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
@@ -36,6 +36,8 @@ def watching_paths(seen: LiveCall, arguments: Iterable[object]) -> Iterator[None
 
 def stored_names(seen: LiveCall) -> list[str]:
     """The files that the tool has left behind, relative to the working folder if they are in it."""
+    if not seen.files:
+        return []
     here = Path.cwd()
     paths = (Path(each) for each in sorted(seen.files) if _version(each))
     return [(path.relative_to(here) if path.is_relative_to(here) else path).as_posix() for path in paths]
@@ -50,9 +52,12 @@ def _absolute(path: Any) -> str:
 
 
 def _version(path: str) -> tuple[int, int, int] | None:
-    with suppress(OSError, ValueError):
-        if S_ISREG((status := Path(path).stat()).st_mode):
+    # Most arguments name no file, which is quicker to ask than to learn from an exception.
+    try:
+        if os.access(path, os.F_OK) and S_ISREG((status := Path(path).stat()).st_mode):
             return status.st_ino, status.st_mtime_ns, status.st_size
+    except OSError, ValueError:
+        pass
     return None
 
 

@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import CodeType
 
+from replaybox._isolation import patches
 from replaybox._isolation.callers import Attempts, LiveCall, recording_call
 from replaybox._trial.backend.outage import causes, outage_of, outage_response
 from replaybox._trial.backend.refusals import Outage
@@ -30,6 +31,8 @@ def watching_attempts(seen: LiveCall) -> Iterator[None]:
     # The agent may be handling a timeout of its own, which every exception in the tool then has as its context.
     if handled := sys.exception():
         seen.attempts.overcome.append(handled)
+    # Each start and stop makes the interpreter throw away its optimised code, which would double a call's cost.
+    patches.keep_while_held(_monitor.start, _monitor.stop)
     _monitor.start()
     try:
         yield
@@ -53,10 +56,10 @@ def _outage_from(error: Exception, attempts: Attempts) -> Outage | None:
 
 
 class _Monitor:
-    """Has the interpreter report exceptions, for as long as any tool is being recorded."""
+    """Has the interpreter report exceptions, from when a tool is first recorded until the last sandbox closes."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector may release the patches at any moment.
         self._watchers = 0
         self._id: int | None = None
 

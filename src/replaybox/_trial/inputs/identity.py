@@ -59,10 +59,13 @@ class Identities:
     def placed(self, call: ToolCall, query: Query) -> Query:
         """The query of the recorded variant that this call is, or of a new one."""
         index = self._cassette.index
-        variants = index.variants.get(query.identity, {})
-        if self._fixed.get(call.tool) is variants:
+        variants = index.variants.get(query.identity)
+        if variants and self._fixed.get(call.tool) is variants:
             call.matched = variants[""]
             return query
+        if not (variants or (self._is_recording and call.tool.functions)):
+            return query
+        variants = variants or {}
         if self._is_recording and call.tool.functions:
             call.held = self._capture(call)
             claimed = _claims.setdefault(self._cassette, {}).setdefault(query.identity, {})
@@ -134,7 +137,7 @@ class Identities:
         """What to note on the line of a call that has just been made."""
         if (held := call.held) is None:
             return None
-        code = reach_of(*call.tool.functions).digest
+        code = reach_of(*call.tool.functions).digest if held.digests else ""
         found: Given = {name: None if (code, name) in _state else now for name, now in held.digests.items()}
         found |= dict.fromkeys(seen.changed_values)
         if not seen.read_folder:
@@ -193,11 +196,13 @@ class Identities:
         """What a call's line will probably be given."""
         assert call.held
         named = {name: now for name, (path, now, _) in call.held.files.items() if path.name in str(query.args)}
-        code = reach_of(*call.tool.functions).digest
+        code = reach_of(*call.tool.functions).digest if call.held.digests else ""
         values = {name: now for name, now in call.held.digests.items() if (code, name) not in _state}
         return _module_entry(call.tool) | values | named
 
     def _files_read(self, held: Held, read: set[str]) -> Given:
+        if not read:
+            return {}
         root = project_root(Path.cwd())
         paths = [Path(path) for path in sorted(read) if is_users(path) and "__pycache__" not in path]
         others = [self._name_of(path) for path in paths if path.is_relative_to(root) and path.is_file()]

@@ -75,7 +75,7 @@ def cells_of(function: FunctionType) -> dict[str, Any]:
 
 
 def is_users_class(cls: type) -> bool:
-    return is_users(_file_of(cls))
+    return cls.__module__ != "builtins" and is_users(_file_of(cls))
 
 
 def _file_of(owner: CodeType | type) -> str:
