@@ -53,10 +53,10 @@ TESTED = {
     "pydantic_ai": TestedRange("pydantic-ai-slim", "2.30", "3"),
     "requests": TestedRange("requests", "2.32.5", "3"),
     "sqlalchemy": TestedRange("sqlalchemy", "2.0.45", "2.2"),
-    "time_machine": TestedRange("time-machine", "3.5", "3.7"),
+    "time_machine": TestedRange("time-machine", "3.6", "3.7"),
     "urllib3": TestedRange("urllib3", "2.6.3", "3"),
     "uvloop": TestedRange("uvloop", "0.23", "0.25"),
-    "vcr": TestedRange("vcrpy", "8.2", "11"),
+    "vcr": TestedRange("vcrpy", "10", "11"),
 }
 
 
