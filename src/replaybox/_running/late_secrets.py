@@ -5,7 +5,7 @@ from replaybox._data.settings import RECORDING
 from replaybox._files import read_if_present
 from replaybox._integrations.hooks import TOOLS
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._runs.store import TRIALS, Run, RunInfo
+from replaybox._runs.store import TRIALS, VALUES, Run, RunInfo
 from replaybox._trial.task_context import load_cassette
 
 
@@ -21,10 +21,10 @@ def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
     tasks = tuple(task.model_copy(update={"prompt": text}) for task, text in zip(info.tasks, prompts, strict=True))
     run.save_info(info.model_copy(update={"tasks": tasks, "label": secrets.conceal(info.label)}))
     for part in run.parts:
-        if secrets.appear_in(read_if_present(part.folder / TRIALS)):
+        if any(secrets.appear_in(read_if_present(part.folder / name)) for name in (TRIALS, VALUES)):
             records = map(from_json, part.lines())
             lines = [to_json({**secrets.conceal(record), "task": record["task"]}) + b"\n" for record in records]
-            part.replace_trials(b"".join(lines))
+            part.replace_trials(lines)
     for task in info.tasks if contexts.mode in RECORDING else ():
         if secrets.appear_in(read_if_present(path := contexts.path(task.id))):
             load_cassette(path, contexts.settings, secrets, TOOLS, contexts.suite.root).close(finished=False)

@@ -19,6 +19,7 @@ from replaybox._data.task import Kind
 from replaybox._errors import SandboxError
 from replaybox._files import digest, disk_errors, replace_file, shown
 from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, parse_summary, usage_of
+from replaybox._runs.values import RunValues
 from replaybox._scores.gate import check_baseline, check_minimum
 from replaybox._scores.metrics import Tally
 from replaybox._scores.result import Result, VariantResult
@@ -26,8 +27,9 @@ from replaybox._scores.scoring import score
 from replaybox._scores.variants import as_variant, combine, conditions, counterparts, require_a_strike
 from replaybox._validation import Timestamp, invalid, suggestion
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO, TRIALS, RESULT, DRAFTS = "run.json", "trials.jsonl", "result.json", "fresh"
+VALUES = "values.jsonl"
 VARIANT = "variant-"
 
 
@@ -55,7 +57,7 @@ class RunInfo(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    replaybox: Literal[1] = 1
+    replaybox: Literal[1, 2] = 2
     suite: str
     source: str
     """The suite argument: a module, or a file's path, relative to the project root if it is under it."""
@@ -120,6 +122,7 @@ class Run:
         self.info = info
         self._located: dict[str, dict[int, _Located]] | None = None
         self._whole_bytes = 0
+        self._values = RunValues(folder / VALUES)
 
     @cached_property
     def parts(self) -> list[Run]:
@@ -154,7 +157,7 @@ class Run:
         """Start a run. One that is already in the folder moves to `earlier/` inside it."""
         with disk_errors("write the run to", folder):
             folder.mkdir(parents=True, exist_ok=True)
-            old = [folder / name for name in (INFO, TRIALS, RESULT, DRAFTS) if (folder / name).exists()]
+            old = [folder / name for name in (INFO, TRIALS, VALUES, RESULT, DRAFTS) if (folder / name).exists()]
             if old := old + [path.parent for path in folder.glob(f"{VARIANT}*/{TRIALS}")]:
                 aside = folder / "earlier" / str(old[0].stat().st_mtime_ns)
                 aside.mkdir(parents=True)
@@ -181,25 +184,33 @@ class Run:
             raise SandboxError(f"{invalid(f'{shown(path)} is damaged', error)} Run the suite again.") from None
 
     def save_info(self, info: RunInfo) -> None:
-        self.info = info
+        self.info = info = info.model_copy(update={"replaybox": FORMAT_VERSION})
         if info.variants:
             for part, own in zip(self.parts, info.parts, strict=True):
                 part.save_info(own)
         replace_file(self.folder / INFO, info.model_dump_json(exclude_none=True).encode() + b"\n")
 
-    def replace_trials(self, lines: bytes) -> None:
-        replace_file(self.folder / TRIALS, lines)
-        self._located = None
+    def replace_trials(self, lines: list[bytes]) -> None:
+        """Leave nothing of the old ones. They are first written whole, so that the run is complete at every step."""
+        replace_file(self.folder / TRIALS, b"".join(lines))
+        with disk_errors("delete", self.folder / VALUES):
+            (self.folder / VALUES).unlink(missing_ok=True)
+        self._located, self._values = None, RunValues(self.folder / VALUES)
+        if (packed := list(map(self._values.packed, lines))) != lines:
+            replace_file(self.folder / TRIALS, b"".join(packed))
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[bytes], None]]:
         """A function that stores a trial's line at once. A later line for the same trial replaces the earlier."""
         path = self.folder / TRIALS
         self._index()
+        if self.info.replaybox < FORMAT_VERSION:
+            self.save_info(self.info)
         with disk_errors("write", path):
             file = path.open("r+b", buffering=0)
 
         def add(line: bytes) -> None:
+            line = self._values.packed(line)
             with disk_errors("write", path):
                 while line:
                     line = line[file.write(line) :]
@@ -323,7 +334,10 @@ class Run:
         with disk_errors("read", self.folder / TRIALS), (self.folder / TRIALS).open("rb") as file:
             for located in wanted:
                 file.seek(located.offset)
-                yield located.number, file.readline().rstrip() + b"\n"
+                yield (
+                    located.number,
+                    self._parse(self._values.unpacked, located.number, file.readline().rstrip() + b"\n"),
+                )
 
     def _index(self) -> dict[str, dict[int, _Located]]:
         if self._located is not None:
