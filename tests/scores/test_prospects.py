@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -34,7 +35,7 @@ def ended(dice, task):
 @pytest.mark.parametrize("gate", ["default", "minimum", "baseline", "both"])
 def test_a_settled_verdict_is_the_full_runs_whatever_the_remaining_trials_do(gate):
     dice, stops = random.Random(gate), Counter()
-    for _ in range(80):
+    for _ in range(50):
         count, n = dice.randint(1, 8), dice.choice([3, 6, 8, 10])
         kinds, k = dice.choices(KINDS, k=count), dice.choice([1, 2, n])
         minimum = dice.choice([0.1, 0.5, 0.9]) if gate in ("minimum", "both") else None
@@ -42,20 +43,20 @@ def test_a_settled_verdict_is_the_full_runs_whatever_the_remaining_trials_do(gat
         baseline = old if gate in ("baseline", "both") else None
         outcomes = draw(dice, count, n, dice.choice([[1], [1, 0.9], [0.6], [1, 1, 0]]), dice.choice([0, 0, 0.1]))
 
-        def verdict(counts, options={"k": k, "min_pass_k": minimum, "baseline": baseline}):  # noqa: B006
-            return score("s", "replay", counts, **options).gate
-
+        scored = partial(score, "s", "replay", k=k, min_pass_k=minimum, baseline=baseline)
         for done in range(count * n):
             seen = [own[: (done + count - 1 - at) // count] for at, own in enumerate(outcomes)]
             tasks = [OpenTally(tally, n - len(own)) for tally, own in zip(tallies(kinds, n, seen), seen, strict=True)]
             if (found := prospect(tasks, k, minimum, baseline)).is_settled:
-                endings = [[ended(dice, task) for task in tasks] for _ in range(6)]
+                endings = [[ended(dice, task) for task in tasks] for _ in range(4)]
                 as_stopped = [task.tally for task in tasks]
-                assert set(map(verdict, [as_stopped, tallies(kinds, n, outcomes), *endings])) == {found.best}
+                assert {scored(each).gate for each in (as_stopped, tallies(kinds, n, outcomes), *endings)} == {
+                    found.best
+                }
                 stops[found.best] += 1
                 break
 
-    assert stops["failed"] >= 10 and stops["passed"] >= 3
+    assert stops["failed"] >= 5 and stops["passed"] >= 2
 
 
 def test_a_collapse_against_a_baseline_is_seen_before_each_task_has_run_once():

@@ -84,6 +84,7 @@ run_options = options(
     cassettes_option,
     new_run_options,
     click.option("--fresh", is_flag=True, help="When recording: start from empty cassettes."),
-    click.option("--resume", metavar="RUN", help="Finish this run: unfinished and unresolved trials only."),
+    click.option("--resume", metavar="RUN", help="Finish this run. With -n, also add trials up to N."),
+    click.option("--max-cost", type=float, metavar="USD", help="Start no trial once models have cost this much."),
     click.option("--requests-per-minute", type=float, metavar="N", help="A limit on model requests, over all trials."),
 )

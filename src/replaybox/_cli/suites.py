@@ -77,12 +77,18 @@ def record_command(suite: str, **given: Any) -> None:
     run, console = evaluation.stored, make_console()
     assert run
     with writing(outputs, run, result):
+        if evaluation.stopped:
+            say(console, f"Stopped early: {evaluation.stopped}.")
         print_unresolved(console, run, result)
         print_recording(console, run, evaluation.folder, evaluation.kept_cassettes)
         print_kept_cassettes(console, evaluation.kept_cassettes)
         if not evaluation.kept_cassettes and (sentence := estimate(run, evaluation.folder)):
             say(console, sentence)
-    if evaluation.kept_cassettes or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries()):
+    if (
+        evaluation.kept_cassettes
+        or evaluation.stopped
+        or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries())
+    ):
         raise Exit(3)
     if result.error:
         exit_with(result)
@@ -96,6 +102,7 @@ def record_command(suite: str, **given: Any) -> None:
 @click.option("--live", is_flag=True, help="Every call runs live; no cassette is used.")
 @click.option("--no-simulators", "simulators", flag_value=False, default=True, help="Leave their calls as misses.")
 @click.option("-n", "--trials", type=positive, metavar="N", help="Trials of each task that sets none. Default: 8.")
+@click.option("--stop-early", is_flag=True, help="Start no trial once the gate's verdict is certain.")
 @run_options
 @gate_options
 @output_options

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -26,10 +26,12 @@ from replaybox._running.attempt import Job
 from replaybox._running.crowded_out import second_attempt
 from replaybox._running.fault_tools import refuse_misspelt, refuse_unseen, unknown_tools
 from replaybox._running.late_secrets import hide_late_secrets
+from replaybox._running.more_trials import with_trials
 from replaybox._running.pool import Executor, Pool
 from replaybox._running.provenance import cassettes_digest, provenance
 from replaybox._running.run_options import RunOptions
 from replaybox._running.selection import select_tasks
+from replaybox._running.stopping import Stopping, breadth_first, failed_last_time
 from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.variants import (
@@ -90,6 +92,9 @@ class Evaluation:
         self._check_fresh()
         self.baseline = find_result(options.baseline) if options.baseline else None
         self.info.check_gates(self.baseline)
+        self._suspects = failed_last_time(self.info, self.baseline) if options.stop_early else set[str]()
+        self.stopped: str | None = None
+        """Why some trials were not started, if that is so."""
         limiter = None if options.requests_per_minute is None else Limiter(options.requests_per_minute)
         self._settings = suite.settings.model_copy(
             update={"model_limiter": limiter, "simulators": self.info.simulators}
@@ -108,11 +113,14 @@ class Evaluation:
             if not self.options.resume:
                 contexts.exempt_first_recordings()
             due = self.due
+            self._stopping = Stopping(run, due, self.options, self.baseline)
             if unknown or any(fault.is_placed_by_seed for fault in faults):
                 first, due = split_off_first_clean(due, self._variants)
                 self._play(run, contexts, first, execute, on_trial)
-                refuse_unseen(unknown, run)
+                if not self._stopping.reason:
+                    refuse_unseen(unknown, run)
             self._play(run, contexts, due, execute, on_trial)
+            self.stopped = self._stopping.reason
         if self.info.fresh:
             self._adopt_drafts(run, contexts)
         return self._finish(run)
@@ -129,6 +137,7 @@ class Evaluation:
 
             def deliver(line: bytes, verdict: Verdict) -> None:
                 add(line)
+                self._stopping.note(line)
                 on_trial(verdict)
 
             def deliver_or_put_off(line: bytes, verdict: Verdict) -> None:
@@ -139,8 +148,9 @@ class Evaluation:
                 else:
                     deliver(line, verdict)
 
-            if due:
-                execute(self._jobs(run, due), deliver if self.mode == "replay" else deliver_or_put_off)
+            if due and not self._stopping.reason:
+                jobs = self._stopping.admit(self._jobs(run, due))
+                execute(jobs, deliver if self.mode == "replay" else deliver_or_put_off)
             for job in again:
                 execute([job], deliver)
 
@@ -232,6 +242,9 @@ class Evaluation:
             raise SandboxError(f"The suite no longer has the run's task {min(gone)!r}. Start a new run.")
         if options.mode and (options.mode == "live") != (info.mode == "live"):
             raise SandboxError(f"A run in {info.mode} mode cannot be finished in {options.mode} mode.")
+        if options.trials:
+            exempt = {task.id for task in self.suite.tasks if task.trials and not options.same_trials}
+            info = with_trials(info, options.trials, exempt)
         changes = {
             "k": choose_k({task.id: task.trials for task in info.whole or info.tasks}, options.k or info.k),
             "min_pass_k": options.min_pass_k,
@@ -263,9 +276,11 @@ class Evaluation:
     def _jobs(self, run: Run, due: Due) -> Iterator[Job]:
         pairs = zip(run.parts, self._variants, strict=True)
         variants = [VariantTrials(part, variant.params, self.suite) for part, variant in pairs]
-        for id, trials in due.items():
-            for index, at in trials:
-                yield Job(id, index, *variants[at].start(id, index))
+        order: Iterable[tuple[str, DueTrial]] = ((id, each) for id, trials in due.items() for each in trials)
+        if self.options.stop_early or self.options.max_cost is not None:
+            order = breadth_first(due, self.info.tasks, self._suspects)
+        for id, (index, at) in order:
+            yield Job(id, index, *variants[at].start(id, index))
 
     def _hide_late_secrets(self, run: Run, contexts: TaskContexts) -> None:
         with opened(self._settings):
@@ -275,7 +290,10 @@ class Evaluation:
         if self.mode != "live":
             cassettes = cassettes_digest(cassette_path(self.folder, name) for name in by_cassette(self.suite.tasks))
             run.save_info(self.info.model_copy(update={"provenance": self.info.provenance | {"cassettes": cassettes}}))
-        return run.conclude(self.baseline)
+        result = run.conclude(self.baseline)
+        if self.stopped:
+            return result.model_copy(update={"gate_reason": f"{result.gate_reason} (stopped early: {self.stopped})"})
+        return result
 
     def _adopt_drafts(self, run: Run, contexts: TaskContexts) -> None:
         chosen = {task.id for task in self.info.tasks}
@@ -285,7 +303,7 @@ class Evaluation:
             if draft is None:
                 continue
             ended_badly = any(_ended_badly(each) for id in ids for each in run.summaries(id))
-            if ended_badly and cassette.exists():
+            if (ended_badly or self.stopped) and cassette.exists():
                 self.kept_cassettes += ids
             elif draft.exists():
                 replace_cassette(cassette, draft)

@@ -53,6 +53,8 @@ class RunArguments(TypedDict, total=False):
     baseline: Any
     resume: str | os.PathLike[str] | None
     requests_per_minute: float | None
+    max_cost: float | None
+    stop_early: bool
 
 
 class RunOptions(BaseModel):
@@ -63,7 +65,7 @@ class RunOptions(BaseModel):
     mode: Mode | None = None
     """Default: replay; with `resume`, that run's."""
     trials: _Count | None = None
-    """For each task that does not set its own. Default: 8."""
+    """For each task that does not set its own. Default: 8. With `resume`, the new total."""
     same_trials: bool = False
     """`trials` holds for every task, as it does for `sandbox record`."""
     k: _Count | None = None
@@ -94,6 +96,10 @@ class RunOptions(BaseModel):
     """A run's folder, its JSON file, `last`, or a result."""
     resume: Any = None
     requests_per_minute: float | None = None
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """US dollars, for the agent and the judges together. Once they are spent, no further trial starts."""
+    stop_early: bool = False
+    """Start no further trial once the gate's verdict is certain."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -101,7 +107,7 @@ class RunOptions(BaseModel):
             raise ValueError("--fresh records, so it needs record mode: `sandbox record` or `sandbox eval --record`")
         if self.workers and self.dask:
             raise ValueError("--workers and --dask are two places to run trials. Choose one")
-        planned: dict[str, object] = {"-n": self.trials, "--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}
+        planned: dict[str, object] = {"--task": self.tasks, "--tag": self.tags, "--kind": self.kinds}
         planned |= {"--out": self.out, "--fresh": self.fresh, "--shard": self.shard}
         planned |= {"--param": self.params, "--fault": self.faults}
         if self.resume and (given := [flag for flag, value in planned.items() if value]):

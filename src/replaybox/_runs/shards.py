@@ -11,6 +11,7 @@ from replaybox._redaction.secrets import Secrets
 from replaybox._runs.folders import start_run
 from replaybox._runs.store import PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
+from replaybox._scores.scoring import looks_of
 from replaybox._scores.variants import conditions
 
 
@@ -113,6 +114,7 @@ _MUST_MATCH: dict[str, Callable[[RunInfo], object]] = {
         " ".join(conditions(each.params, each.fault).values()) or "none" for each in info.parts
     ),
     "k": lambda info: info.k,
+    "looks (--resume with -n)": lambda info: looks_of(info.provenance),
     "commit": lambda info: info.provenance.get("commit"),
     "prompts": lambda info: info.provenance.get("prompt"),
     "graders": lambda info: info.provenance.get("graders"),

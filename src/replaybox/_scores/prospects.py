@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from replaybox._scores.gate import at_least, no_failures
 from replaybox._scores.metrics import Tally
 from replaybox._scores.result import GATING_KINDS, Gate, Result
-from replaybox._scores.scoring import score
+from replaybox._scores.scoring import score, task_results
 lazy from replaybox._scores.drop_bounds import OpenPair, cannot_alarm, must_alarm  # It loads NumPy.
 
 _WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
@@ -48,7 +49,9 @@ def prospect(tasks: Sequence[OpenTally], k: int, min_pass_k: float | None, basel
         # These gates can only gain from a pass, so the two extremes decide.
         failing = [replace(tally, failed=tally.failed + to_come) for tally, to_come in tasks]
         passing = [replace(tally, passed=tally.passed + to_come) for tally, to_come in tasks]
-        gates.append(Prospect(*(score("", "", case, k=k, min_pass_k=min_pass_k).gate for case in (failing, passing))))
+        cases = (task_results(case, k) for case in (failing, passing))
+        decisions = (no_failures(case) if min_pass_k is None else at_least(case, k, min_pass_k) for case in cases)
+        gates.append(Prospect(*(decision.gate for decision in decisions)))
     return all_of(gates)
 
 

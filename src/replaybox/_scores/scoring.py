@@ -14,6 +14,13 @@ from replaybox._scores.usage import total_usage
 from replaybox._scores.variants import as_variant, combine, counterpart, counterparts, require_a_strike
 lazy from replaybox._scores.comparison import compare  # It loads NumPy.
 
+LOOKS = "looks"
+"""In a provenance: how often the run has been judged with another number of trials, if more than once."""
+
+
+def looks_of(provenance: Mapping[str, str]) -> int:
+    return int(text) if (text := provenance.get(LOOKS, "")).isdecimal() else 1
+
 
 def choose_k(trials: Mapping[str, int], k: int | None) -> int:
     """`k`, checked against each task's number of trials; by default the smallest of those."""
@@ -42,7 +49,7 @@ def score(
 ) -> Result:
     """Score a run. `min_pass_k` and `baseline` each replace the default gate; given both, it must pass both."""
     k = choose_k({tally.id: tally.n for tally in tallies}, k)
-    tasks = _task_results(tallies, k)
+    tasks = task_results(tallies, k)
     groups = {kind: group for kind in KINDS if (group := [task for task in tasks if task.kind == kind])}
     kinds = {kind: KindResult(tasks=len(group), **_totals(group, k)) for kind, group in groups.items()}
     totals = _totals(tasks, k)
@@ -64,14 +71,22 @@ def score(
         tasks=tasks,
         **totals,
     )
-    if baseline is None:
-        return result
+    result = _against(baseline, result, min_pass_k is not None) if baseline else result
+    if (looks := looks_of(result.provenance)) > 1:
+        # Each look is another chance of a false alarm, and of a lucky pass.
+        risk = f", so false alarms may reach {min(5 * looks, 100)}%" if result.comparison else ""
+        note = f"{'a second look' if looks == 2 else f'look {looks}'}: trials were added to a scored run{risk}"
+        return result.model_copy(update={"gate_reason": f"{result.gate_reason} ({note})"})
+    return result
 
+
+def _against(baseline: Result, result: Result, keeps_own_gate: bool) -> Result:
+    decision = gate.Decision(result.gate, result.gate_reason)
     if (old := counterpart(baseline, result.provenance)) is None:
         return result.model_copy(update={"gate_reason": f"{decision.reason} (the baseline has no such variant)"})
     comparison = compare(old, result)
     against_baseline = gate.Decision(comparison.gate, comparison.gate_reason)
-    decision = against_baseline if min_pass_k is None else gate.strictest([decision, against_baseline])
+    decision = gate.strictest([decision, against_baseline]) if keeps_own_gate else against_baseline
     return result.model_copy(update={"gate": decision.gate, "gate_reason": decision.reason, "comparison": comparison})
 
 
@@ -92,7 +107,7 @@ def rescore(result: Result, *, k: int | None = None, baseline: Result | None = N
     return variant_again(result) if isinstance(result, VariantResult) else again(result)
 
 
-def _task_results(tallies: Sequence[Counted], k: int) -> tuple[TaskResult, ...]:
+def task_results(tallies: Sequence[Counted], k: int) -> tuple[TaskResult, ...]:
     @cache  # Most tasks of a large suite have the same few counts.
     def scores(n: int, passed: int, failed: int) -> dict[str, Any]:
         counts = Tally("", "regression", n, passed, failed)
