@@ -2,7 +2,7 @@
 
     python benchmarks/waiting.py [turns] [slow] [tasks]
 
-Each figure is a ratio of two wall times from this run, and needs nothing but replaybox.
+Each figure is a ratio of two times from this run: wall time, unless its row says otherwise. Run it on an idle machine.
 """
 
 import sys
@@ -46,11 +46,11 @@ def own_project():
         yield Path(folder)
 
 
-def seconds(suite, mode, trials, jobs):
-    started = time.perf_counter()
+def seconds(suite, mode, trials, jobs, clock=time.perf_counter):
+    started = clock()
     result = suite.run(mode, trials=trials, jobs=jobs)
     assert result.passed == trials * len(suite.tasks), [task.reason for task in result.tasks]
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def four_turns(folder, shop, *, new_write):
@@ -103,12 +103,11 @@ def tasks():
         with own_project() as folder:
             many = [Task(f"task-{number}", "", lambda outcome: True) for number in range(count)]
             suite = Suite("s", lambda trial: (shop.search("all"), save(trial.task.id)), many, cassettes=folder)
-            return seconds(suite, "record", 1, 8) / count * 1000
+            return seconds(suite, "record", 1, 8, time.process_time) / count * 1000
 
     each_of(20)
     small = each_of(200)
-    for count in (1000, 4000):
-        yield f"Recording {count:,} tasks with no `setup`, for each 1,000", each_of(count), "200 tasks", small
+    yield "CPU time to record 1,000 tasks with no `setup`", each_of(1000), "5 times 200 tasks", small
 
 
 PARTS = {part.__name__: part for part in (turns, slow, tasks)}

@@ -11,7 +11,9 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
+from scripted_model import ScriptedModel
 from support.suites import one_task
 
 from replaybox import SandboxError, Suite, Task, tool
@@ -336,3 +338,44 @@ def test_processes_find_out_what_the_others_did_to_the_backend(project):
     Path("backend.txt").write_text("")
     record("once", "1")
     assert Path("backend.txt").read_text() == "same"
+
+
+def test_a_trial_that_is_played_again_does_not_ask_the_model_again(project):
+    notes, lock = Notes("random"), threading.Lock()
+
+    def agent(trial):
+        turns = []
+        for turn in range(2):
+            body = {"model": "m", "messages": [{"role": "user", "content": f"{trial.index} {turn}"}]}
+            httpx.post(f"{model.openai_url}/chat/completions", json=body).raise_for_status()
+            with lock:
+                turns.append(notes.add(f"{trial.index} {turn}")["text"])
+            time.sleep(0.5)
+        return len(turns) == 2
+
+    with ScriptedModel(lambda chat: "go on") as model:
+        result = one_task(agent, said_true, setup=notes.reset, timeout=9).run("record", trials=2)
+
+    assert (result.passed, len(model.requests)) == (2, 4)
+
+
+def test_a_tool_that_repeats_for_one_job_is_not_trusted_for_another(project):
+    tickets = []
+
+    @tool
+    def run(command, id=None):
+        if command == "open":
+            tickets.append(str(uuid.uuid4()))
+            return {"ticket": tickets[-1]}
+        return {"ok": command == "ping" or id in tickets}
+
+    def agent(trial):
+        for _ in range(2):
+            time.sleep(0.05), run("ping")
+        ticket = run("open")["ticket"]
+        time.sleep(0.1)
+        return run("close", ticket)["ok"]
+
+    tasks = [Task(id, "", said_true) for id in "xyz"]
+    suite = Suite("s", agent, tasks, cassettes=Path("c").absolute(), setup=lambda task: tickets.clear())
+    assert suite.run("record", trials=1).passed == 3

@@ -22,6 +22,8 @@ class Overlap:
     def __init__(self) -> None:
         self.repeatable: dict[Hashable, bool] = {}
         """For each kind of call that was made again after another `setup`, whether its answer was the same."""
+        self.fields: dict[Hashable, set[str]] = {}
+        """The names of the fields in those answers."""
         self.peers: dict[object, Peer] = {}
         self._thinking = 0.0
         self._pauses = 0

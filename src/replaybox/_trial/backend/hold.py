@@ -91,7 +91,7 @@ class BackendHold:
     async def take(self, wait: Waiter, name: Hashable | None = None, kind: Hashable | None = None) -> Found:
         """`name` is that of the state that the trial needs, and `kind` is given if it will only read."""
         lock, held = self._lock, self._turn
-        if self._overlap and self._thinking_since is not None and self._thinking_since < now() - 0.001:
+        if self._overlap and self._thinking_since is not None and self.is_agent_running:
             self._overlap.note_thinking(now() - self._thinking_since)
         self._thinking_since = None
         if held and lock and not lock.resume(held):
@@ -218,6 +218,16 @@ class BackendHold:
         if is_typical or not is_same:
             self._overlap.repeatable[kind] = is_same
         if not is_same:
+            self.keep()
+
+    def note_fields(self, kind: Hashable, names: set[str], *, were_repeated: bool) -> None:
+        """One tool may do many jobs, as `run_sql` does. A field that no repeat has shown may hold a generated value."""
+        assert self._overlap
+        known = self._overlap.fields.setdefault(kind, set())
+        if were_repeated:
+            known |= names
+        elif not names <= known:
+            self._overlap.repeatable.pop(kind, None)
             self.keep()
 
     @contextmanager

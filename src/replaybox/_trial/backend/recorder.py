@@ -24,6 +24,7 @@ from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import STREAM
 from replaybox._trial.tool_call import Step, ToolCall
+from replaybox._values.walk import last_name, leaves
 
 
 class Recorder:
@@ -172,6 +173,9 @@ class Recorder:
                 first = live
                 self.catch_up.lose_backend()
                 continue
+            if kind and not (hold.is_kept or "error" in live):
+                names = {last_name(path) for path, *_ in leaves(live)}
+                hold.note_fields(kind, names, were_repeated=first is not None)
             if first is not None and not hold.is_kept:
                 hold.note_repeat(kind, is_same=checker.agree(query, first, live), is_typical="error" not in live)
                 if query.rules.read_only:

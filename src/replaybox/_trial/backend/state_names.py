@@ -1,5 +1,6 @@
 """Name the states that a trial passes through, so that trials which made the same calls can read one side by side."""
 
+import re
 from collections.abc import Hashable
 from hashlib import blake2b
 
@@ -9,6 +10,7 @@ from replaybox._trial.tool_call import ToolCall
 from replaybox._values import canonical
 
 START_KIND = "the first snapshot"
+_SEGMENT_WITH_DIGIT = re.compile(r"/[^/\d]*\d[^/]*")
 
 
 class StateNames:
@@ -33,13 +35,19 @@ class StateNames:
 
     def kind(self, call: ToolCall, position: int) -> Hashable:
         """A read that repeats at the start may not after a write, since it then shows what the write generated."""
-        return call.tool.name, call.record.write, self._before(position)[1]
+        return _operation(call), call.record.write, self._before(position)[1]
 
     def _before(self, position: int) -> tuple[bytes, frozenset[str]]:
         for call in self._calls[len(self._states) - 1 : position]:
             digest, tools = self._states[-1]
             self._digest.update(repr(call.key).encode() + canonical(call.query.free))
             if call.record.write:
-                digest, tools = self._digest.digest(), tools | {call.tool.name}
+                digest, tools = self._digest.digest(), tools | {_operation(call)}
             self._states.append((digest, tools))
         return self._states[position]
+
+
+def _operation(call: ToolCall) -> str:
+    """All requests to one host may be one tool, so their paths tell them apart."""
+    url = "" if call.tool.rules.source else str(call.query.args.get("url", ""))
+    return call.tool.name + _SEGMENT_WITH_DIGIT.sub("/*", url)
