@@ -59,7 +59,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_reference_names_every_command_and_every_option_of_eval(project):
     reference = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^  (\w+)  ", project.sandbox("--help").stdout.partition("Commands:")[2], re.MULTILINE)
+    commands = re.findall(r"^  (\w+)  ", project.sandbox("--help").stdout, re.MULTILINE)
     options = re.findall(r"^  (--?[\w-]+)", project.sandbox("eval", "--help").stdout, re.MULTILINE)
     assert len(commands) > 10 < len(options)
     assert [name for name in commands + options if f"`{name}" not in reference] == ["-h"]

@@ -42,6 +42,15 @@ def test_the_version_is_the_package_s():
     assert command("--version") == f"replaybox {version('replaybox')}\n"
 
 
+def test_help_lists_each_command_once_under_when_it_is_needed():
+    sections = [each.splitlines() for each in command("--help").partition("Options:")[2].split("\n\n")[1:]]
+    groups = {heading: [line.split()[0] for line in lines] for heading, *lines in sections}
+
+    assert next(iter(groups.items())) == ("To start:", ["init", "record", "eval"])
+    assert "repro" in groups["To read a run:"]
+    assert [name for names in groups.values() for name in names] == list(COMMANDS)
+
+
 def test_a_mistyped_command_gets_the_nearest():
     assert "Did you mean 'report'?" in command("raport", code=2)
 

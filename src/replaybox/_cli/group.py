@@ -17,27 +17,40 @@ lazy from replaybox._reports.terminal import printable
 lazy from replaybox._running.grading import user_traceback
 lazy from replaybox._validation import suggestion
 
-# Each command's module and summary. The summaries are here so that --help imports no command.
-COMMANDS = {
-    "init": ("suites", "Write a small suite to start from."),
-    "record": ("suites", "Record the tools' answers to cassettes."),
-    "eval": ("suites", "Run trials, report pass^k and apply the gate."),
-    "repro": ("suites", "Run a stored trial again, model and all, offline."),
-    "runs": ("stored_runs", "List stored runs."),
-    "show": ("stored_runs", "Print a run, a task, a trial or a cassette."),
-    "report": ("stored_runs", "Write a run as HTML, Markdown, JUnit, CSV or JSON."),
-    "compare": ("stored_runs", "Test whether pass^k has dropped between two runs."),
-    "merge": ("stored_runs", "Join the shards of a run."),
-    "regrade": ("grading", "Grade a stored run with today's graders."),
-    "label": ("grading", "Give your own verdicts on a sample of trials."),
-    "calibrate": ("grading", "Measure the graders against your verdicts."),
-    "check": ("simulators", "Check simulators against the recordings."),
-    "verify": ("cassettes", "Check cassettes against the live backend."),
-    "confirm": ("confirming", "Check a run's trials against the live backend."),
-    "prune": ("cassettes", "Find cassettes and calls that nothing uses."),
-    "mcp": ("cassettes", "Stand in for an MCP server."),
-    "schema": ("suites", "Print the JSON Schema of task files."),
+# Each command's module and summary, by when it is needed. The summaries are here so that --help imports no command.
+_GROUPS = {
+    "To start": {
+        "init": ("suites", "Write a small suite to start from."),
+        "record": ("suites", "Record the tools' answers to cassettes."),
+        "eval": ("suites", "Run trials, report pass^k and apply the gate."),
+    },
+    "To read a run": {
+        "runs": ("stored_runs", "List stored runs."),
+        "show": ("stored_runs", "Print a run, a task, a trial or a cassette."),
+        "report": ("stored_runs", "Write a run as HTML, Markdown, JUnit, CSV or JSON."),
+        "repro": ("suites", "Run a stored trial again, model and all, offline."),
+    },
+    "To gate a change in CI": {
+        "compare": ("stored_runs", "Test whether pass^k has dropped between two runs."),
+        "merge": ("stored_runs", "Join the shards of a run."),
+    },
+    "When a grader changes or is in doubt": {
+        "regrade": ("grading", "Grade a stored run with today's graders."),
+        "label": ("grading", "Give your own verdicts on a sample of trials."),
+        "calibrate": ("grading", "Measure the graders against your verdicts."),
+    },
+    "To keep recordings and simulators true": {
+        "check": ("simulators", "Check simulators against the recordings."),
+        "verify": ("cassettes", "Check cassettes against the live backend."),
+        "confirm": ("confirming", "Check a run's trials against the live backend."),
+        "prune": ("cassettes", "Find cassettes and calls that nothing uses."),
+    },
+    "To connect other tools": {
+        "mcp": ("cassettes", "Stand in for an MCP server."),
+        "schema": ("suites", "Print the JSON Schema of task files."),
+    },
 }
+COMMANDS = {name: command for group in _GROUPS.values() for name, command in group.items()}
 _PATH_PARAMETERS = ("suite", "run", "runs", "old", "new", "baseline", "resume")
 """These are often paths, though not always, so the shell offers files for them."""
 _TERMS = {
@@ -64,6 +77,12 @@ class _LazyGroup(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, group in _GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in group.items()])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, click.Command | None, list[str]]:
         name, *rest = args
