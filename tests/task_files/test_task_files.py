@@ -317,3 +317,53 @@ def test_a_grader_that_would_check_less_than_it_says_is_refused(project, grader,
     for path, line in ((as_yaml, 4), (as_csv, 2)):
         with pytest.raises(SandboxError, match=f"line {line}: .*{cause}"):
             load_tasks(path)
+
+
+def test_extra_columns_are_kept_as_metadata(load):
+    header = "id,prompt,graders,Notes,Status,Title,Ticket URL,No.,metadata"
+    first, second = load("t.csv", f"{header}\na,p,never: x,see: this,open,T,u,007,owner: me\nb,p,never: x")
+
+    notes = {"notes": "see: this", "status": "open", "title": "T", "ticket_url": "u", "no.": "007", "owner": "me"}
+    assert (first.metadata, second.metadata) == (notes, {})
+
+
+@pytest.mark.parametrize(
+    ("column", "meant"),
+    [("Grader", "graders"), ("knid", "kind"), ("tag", "tags"), ("trails", "trials"), ("stat.user", "state")],
+)
+def test_a_near_miss_of_a_key_is_not_taken_for_a_note(load, column, meant):
+    with pytest.raises(SandboxError, match=rf"line 1: .* Did you mean '{meant}'\? .* 'metadata.{column.lower()}'"):
+        load("t.csv", f"id,prompt,graders,{column}\na,p,never: x,1")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((each, "2024-05-01") for each in ("2024/05/01", "2024.5.1", "1 May 2024", "May 1st, 2024", "01-MAY-2024")),
+        *((each, "2024-08-13") for each in ("13/08/2024", "8/13/2024", "13.08.2024", "13 August 2024")),
+        ("05/05/2024", "2024-05-05"),
+        ("2024/05/01 9:30", "2024-05-01T09:30"),
+        ("2024/05/01T09:30:00Z", "2024-05-01T09:30Z"),
+        ("5/13/2024 12:05:09 AM", "2024-05-13T00:05:09"),
+        ("1 May 2024, 21:30 +02:00", "2024-05-01T21:30+02:00"),
+        ("2024-05-01 09:30:00 UTC", "2024-05-01T09:30Z"),
+    ],
+)
+def test_a_date_with_one_reading_is_accepted(load, written, meant):
+    [task] = load("t.csv", f'id,prompt,graders,clock\na,p,never: x,"{written}"')
+
+    assert task.clock.isoformat() == Task("a", "p", bool, clock=meant).clock.isoformat()
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ("01/05/2024", "could be 2024-01-05 or 2024-05-01"),
+        ("1.5.2024 9:30", "could be 2024-01-05 or 2024-05-01"),
+        *((each, "is not a date") for each in ("1 May 24", "May 2024", "45413", "2024/13/01", "31 April 2024")),
+        ("1 May 2024 9:30 CST", "is not a date"),
+    ],
+)
+def test_a_date_is_never_guessed(load, written, message):
+    with pytest.raises(SandboxError, match=f"line 2: the clock '{written}' {message}"):
+        load("t.csv", f"id,prompt,graders,clock\na,p,never: x,{written}")

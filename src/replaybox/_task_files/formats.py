@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 from replaybox._errors import SandboxError
@@ -16,6 +17,8 @@ _STRUCTURED_CELLS = dict.fromkeys(("state", "metadata", "files"), r"^\{|:\s") | 
     "tags": r"^[\[{]|^- ",
 }
 """For each CSV column that may hold YAML or JSON, what shows that a cell does."""
+_NEAR_MISS = 0.75
+"""One wrong letter in four is a slip, while `status` and `title` are not slips for `state` and `files`."""
 
 
 def task_nodes(path: Path) -> Iterator[Node]:
@@ -75,14 +78,24 @@ def _in_document(document: Node) -> Iterator[Node]:
 def _csv(path: Path) -> Iterator[Node]:
     header_line, rows = read_table(path, ("id", "prompt"))
     columns = rows[0][1] if rows else {}
-    plain = [name for name in columns if not name.startswith(("state.", "metadata."))]
-    check_keys(Node({name: Node(None, header_line) for name in plain}, header_line), TASK_KEYS)
+    places = {name: _place_of(name, header_line) for name in columns if name not in TASK_KEYS}
     for line, row in rows:
-        task = {name: _cell(name, row[name], line) for name in plain if row[name]}
-        for name, text in row.items():
-            if text and name not in task:
-                _put(task, name, Node(text, line, text))
+        task = {name: _cell(name, text, line) for name, text in row.items() if text and name not in places}
+        for name, place in places.items():
+            if row[name]:
+                _put(task, place, name, Node(row[name], line, row[name]))
         yield Node(task, line)
+
+
+def _place_of(column: str, line: int) -> list[str]:
+    """The keys under which a column that is not itself a task's key goes."""
+    if column.startswith(("state.", "metadata.")):
+        return column.split(".", MAX_DEPTH)
+    # A misspelt `graders` or `kind` that was kept as a note would weaken the gate unseen.
+    if near := get_close_matches(column.partition(".")[0], TASK_KEYS, n=1, cutoff=_NEAR_MISS):
+        advice = f"To keep the column as a note, name it 'metadata.{column}'."
+        raise Problem(line, f"unknown key {column!r}. Did you mean {near[0]!r}? {advice}")
+    return ["metadata", column]
 
 
 def _cell(column: str, text: str, line: int) -> Node:
@@ -94,14 +107,14 @@ def _cell(column: str, text: str, line: int) -> Node:
     return documents[0]
 
 
-def _put(fields: dict[str, Node], dotted: str, node: Node) -> None:
-    *parents, last = dotted.split(".", MAX_DEPTH)
+def _put(fields: dict[str, Node], place: list[str], column: str, node: Node) -> None:
+    *parents, last = place
     for parent in parents:
         fields = fields.setdefault(parent, Node({}, node.line)).value
         if not isinstance(fields, dict):
             break
     if not isinstance(fields, dict) or last in fields:
-        raise Problem(node.line, f"the column {dotted!r} sets a value that another column sets too.")
+        raise Problem(node.line, f"the column {column!r} sets a value that another column sets too.")
     fields[last] = node
 
 

@@ -4,12 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from replaybox._data.task import Task
 from replaybox._errors import SandboxError
 from replaybox._scores.result import KINDS
+from replaybox._task_files.dates import readings
 from replaybox._task_files.formats import TASK_KEYS, check_keys, task_nodes
 from replaybox._task_files.named_graders import GraderBuilder
 from replaybox._task_files.nodes import Node, Problem
@@ -97,6 +99,18 @@ def _trials(key: str, node: Node) -> int:
     return int(whole[1])
 
 
+def _clock(key: str, node: Node) -> datetime:
+    match readings(text := _name(key, node)):
+        case [moment]:
+            return moment
+        case []:
+            advice = "Write it as 2024-05-01 or 2024-05-01T09:00:00Z."
+            raise Problem(node.line, f"the clock {text!r} is not a date with a day, a month and a full year. {advice}")
+        case moments:
+            days = " or ".join(each.date().isoformat() for each in moments)
+            raise Problem(node.line, f"the clock {text!r} could be {days}. Write the one that you mean.")
+
+
 def _mapping(key: str, node: Node) -> dict[str, Any]:
     if not isinstance(node.value, dict):
         raise Problem(node.line, f'{key} must be a mapping, such as {{"name": "value"}}.')
@@ -117,7 +131,7 @@ _READERS: dict[str, Callable[[str, Node], Any]] = {
     "tags": _tags,
     "world": _name,
     "trials": _trials,
-    "clock": _name,
+    "clock": _clock,
     "state": _mapping,
     "files": _files,
     "metadata": _mapping,

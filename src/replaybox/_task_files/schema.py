@@ -17,7 +17,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "tags": {"description": "For --tag.", "type": ["array", *_TEXT], "items": {"type": _TEXT}},
     "world": {"description": "Tasks that start in one state share the cassette of this name.", "type": _TEXT},
     "trials": {"description": "How many trials this task gets.", "type": "integer", "minimum": 1},
-    "clock": {"description": "The frozen time, in ISO 8601.", "type": "string"},
+    "clock": {"description": "The frozen time, such as 2024-05-01T09:00Z.", "type": "string"},
     "state": {"description": "Copied into trial.state for each trial.", "type": "object"},
     "files": {
         "description": "Copied into trial.dir: a folder beside this file, or file names with their contents.",
