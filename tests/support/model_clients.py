@@ -22,7 +22,7 @@ CHAT = {"model": "m", "messages": HELLO}
 
 def gpt(model, retries=0):
     return openai.OpenAI(
-        base_url=model.openai_url, api_key=KEY, max_retries=retries, http_client=httpx2.Client(verify=False)
+        base_url=model.openai_url, api_key=KEY, max_retries=retries, http_client=openai.DefaultHttpxClient(verify=False)
     )
 
 

@@ -144,7 +144,7 @@ def test_a_miss_in_the_middle_of_a_stream_is_resumed_from_the_whole_answer(backe
 
 def test_parallel_requests_play_back_in_any_order_and_one_that_failed_is_still_an_outage():
     async def agent(trial):
-        http = httpx2.AsyncClient(verify=False)
+        http = openai.DefaultAsyncHttpxClient(verify=False)
         async with openai.AsyncOpenAI(
             base_url=model.openai_url, api_key=KEY, max_retries=0, http_client=http
         ) as client:
