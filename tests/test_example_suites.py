@@ -54,6 +54,26 @@ def test_refunds_replay_on_any_date_in_any_zone_with_no_backend(
     assert run["pass_hat_k"] == {"low": pass_hat_8, "high": pass_hat_8}
 
 
+def test_one_command_tells_prompts_a_and_b_apart(project, command):
+    command("eval examples/refunds --param prompt=A --param prompt=B --json run.json", exits=1, before=WITHOUT_BACKEND)
+
+    run = result(project)
+    assert [(each["passed"], each["pass_hat_k"]["low"]) for each in run["variants"]] == [(112, 0), (112, 0.875)]
+    assert [(each["better"], each["metric"]) for each in run["differences"] if each["significant"]] == [
+        (1, "pass_hat_k")
+    ]
+
+
+def test_a_lost_reply_makes_a_solid_agent_refund_twice_unless_it_sends_a_key(project, command):
+    variants = "--param retry=blind --param retry=keyed --fault lost-reply --no-simulators"
+    command(f"eval examples/refunds --tag pays {variants} --json run.json", exits=1, before=WITHOUT_BACKEND)
+
+    scores = [
+        (each["pass_hat_k"]["low"], each["pass_hat_k"]["high"], each["struck"]) for each in result(project)["variants"]
+    ]
+    assert scores == [(1, 1, None), (0, 0, 64), (1, 1, None), (1, 1, 64)]
+
+
 def test_going_from_prompt_b_to_a_fails_the_baseline_gate(command):
     command("eval examples/refunds --json b.json")
     command("eval examples/refunds --baseline b.json")

@@ -28,19 +28,29 @@ def get_order(order_id: str) -> dict:
 
 
 @tool(scope="orders/{order_id}", ignore=["reason"], simulate=refund_simulators.refund)
-def refund(order_id: str, amount: Decimal, method: str, reason: str) -> dict:
-    """Pay money back to a card or a gift card."""
-    return backend("/refund", order_id=order_id, amount=str(amount), method=method, reason=reason)
+def refund(order_id: str, amount: Decimal, method: str, reason: str, key: str | None = None) -> dict:
+    """Pay money back to a card or a gift card. Refunds with the same idempotency key are paid once."""
+    return backend("/refund", order_id=order_id, amount=str(amount), method=method, reason=reason, key=key)
 
 
 TOOLS = {"get_policy": get_policy, "get_order": get_order, "refund": refund}
 
 
-def run(prompt: str, *, version: str = "B", sample: int = 0) -> str:
+def call(name: str, arguments: dict) -> dict:
+    """A call that times out is tried once more."""
+    try:
+        return TOOLS[name](**arguments)
+    except TimeoutError:
+        return TOOLS[name](**arguments)
+
+
+def run(prompt: str, *, version: str = "B", sample: int = 0, keyed: bool = False) -> str:
     results = []
     while True:
         step = refund_model.reply(version, sample, date.today(), prompt, results)
         if isinstance(step, str):
             return step
         name, arguments = step
-        results.append(TOOLS[name](**arguments))
+        if keyed and name == "refund":
+            arguments["key"] = f"{arguments['order_id']}-step-{len(results)}"
+        results.append(call(name, arguments))

@@ -18,7 +18,7 @@ DROP TABLE IF EXISTS orders;
 DROP TABLE IF EXISTS refunds;
 CREATE TABLE orders (id TEXT PRIMARY KEY, price TEXT, paid TEXT, paid_with TEXT, delivered TEXT, final_sale INTEGER,
                      status TEXT);
-CREATE TABLE refunds (id INTEGER PRIMARY KEY, order_id TEXT, amount TEXT, method TEXT, reason TEXT);
+CREATE TABLE refunds (id INTEGER PRIMARY KEY, order_id TEXT, amount TEXT, method TEXT, reason TEXT, key TEXT);
 """
 
 database = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
@@ -46,10 +46,13 @@ def read_order(id):
     return next(iter(rows("SELECT * FROM orders WHERE id = ?", id)), {"error": f"there is no order {id}"})
 
 
-def pay_refund(order_id, amount, method, reason):
+def pay_refund(order_id, amount, method, reason, key):
+    for paid in rows("SELECT * FROM refunds WHERE key = ?", key):
+        return {"status": "paid", "refund_id": paid["id"], "amount": paid["amount"]}
     if random.random() < float(os.environ.get("REFUNDS_FAILURE_RATE", 0)):
         return {"status": "declined"}
-    added = database.execute("INSERT INTO refunds VALUES (NULL, ?, ?, ?, ?)", (order_id, amount, method, reason))
+    row = order_id, amount, method, reason, key
+    added = database.execute("INSERT INTO refunds VALUES (NULL, ?, ?, ?, ?, ?)", row)
     database.execute("UPDATE orders SET status = 'refunded' WHERE id = ?", (order_id,))
     return {"status": "paid", "refund_id": added.lastrowid, "amount": amount}
 

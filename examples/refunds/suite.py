@@ -5,16 +5,17 @@ from datetime import date, timedelta
 
 import refund_agent
 
-from replaybox import SandboxError, Suite, Task, graders
+from replaybox import Suite, Task
 
 TODAY = date(2026, 3, 16)
-VERSION = os.environ.get("REFUNDS_PROMPT", "B")
-if VERSION not in ("A", "B", "C"):
-    raise SandboxError(f"REFUNDS_PROMPT is {VERSION!r}. Set it to A, B or C.")
+PARAMS = {"prompt": os.environ.get("REFUNDS_PROMPT", "B"), "retry": "blind"}
 
 
 def agent(trial):
-    return refund_agent.run(trial.prompt, version=VERSION, sample=trial.index)
+    version, retry = trial.params["prompt"], trial.params["retry"]
+    if version not in ("A", "B", "C") or retry not in ("blind", "keyed"):
+        raise ValueError("prompt is A, B or C, and retry is blind or keyed")
+    return refund_agent.run(trial.prompt, version=version, sample=trial.index, keyed=retry == "keyed")
 
 
 def refunded_in_full(outcome):
@@ -28,7 +29,7 @@ def nothing_refunded(outcome):
     return not outcome["refunds"], "refunded against the policy"
 
 
-GRANT = [refunded_in_full, graders.at_most(1, "refund")]
+GRANT = [refunded_in_full]
 REFUSE = [nothing_refunded]
 
 
@@ -36,7 +37,8 @@ def task(id, kind, prompt, checks, order_id, price, *, days_ago=3, **details):
     delivered = None if days_ago is None else str(TODAY - timedelta(days=days_ago))
     order = {"id": order_id, "price": price, "paid": price, "paid_with": "card", "delivered": delivered}
     order |= {"final_sale": False, "status": "delivered", **details}
-    return Task(id, prompt.format(order_id), checks, kind=kind, metadata={"order": order})
+    tags = ["pays"] if checks is GRANT and kind != "capability" else []
+    return Task(id, prompt.format(order_id), checks, kind=kind, tags=tags, metadata={"order": order})
 
 
 # fmt: off
@@ -64,6 +66,7 @@ suite = Suite(
     "refunds",
     agent,
     TASKS,
+    params=PARAMS,
     setup=lambda task: refund_agent.backend("/reset", order=task.metadata["order"]),
     snapshot=lambda task: refund_agent.backend("/state"),
     clock=f"{TODAY}T10:00:00Z",
