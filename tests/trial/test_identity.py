@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +14,9 @@ from pathlib import Path
 import pytest
 from agents import RunContextWrapper
 from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_config
+from langgraph.graph import StateGraph
+from langgraph.runtime import get_runtime
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
 
@@ -103,7 +107,30 @@ def in_a_variable(user, **options):
     return call
 
 
+def in_a_dict_that_was_built_for_it(user, **options):
+    headers = {"Accept": "text/plain", "X-User": user}
+    return tool(lambda: orders_of([*headers.values()][-1]), name="orders", **options)
+
+
+def in_a_graph(orders, *config, **context):
+    graph = StateGraph(dict).add_node("ask", lambda state: {"answer": orders()}).set_entry_point("ask").compile()
+    return lambda: graph.invoke({}, *config, **context)["answer"]
+
+
+def in_a_graphs_config(user, **options):
+    orders = tool(lambda: orders_of(get_config()["configurable"]["user"]), name="orders", **options)
+    return in_a_graph(orders, {"configurable": {"user": user, "thread_id": id(object())}})
+
+
+def in_a_graphs_runtime(user, **options):
+    orders = tool(lambda: orders_of(get_runtime().context.user), name="orders", **options)
+    return in_a_graph(orders, context=Session(user))
+
+
 HOLDERS = {
+    in_a_dict_that_was_built_for_it: "headers.X-User",
+    in_a_graphs_config: "config.configurable.user",
+    in_a_graphs_runtime: "config.configurable.__pregel_runtime.context.user",
     in_a_closure: "user",
     in_an_object_in_a_closure: "session.user",
     in_a_helpers_closure: "who.user",
@@ -215,6 +242,40 @@ def test_handles_counters_logs_caches_and_keys_are_no_part_of_a_call(cassette):
 
     assert ask(cassette, "record", lambda: both(Client(0))) == (100, None, 99)
     assert ask(cassette, "replay", lambda: both(Client(7))) == (100, None, 99)
+
+
+def test_a_value_that_is_only_logged_is_no_part_of_a_call(cassette):
+    def make(request_id, user):
+        @tool(read_only=True)
+        def orders():
+            logging.getLogger("shop").info("%s for %s by %s", request_id, user, SIGNED_IN.get())
+            return orders_of(user)
+
+        return orders
+
+    with SIGNED_IN.set("clerk-1"):
+        ask(cassette, "record", make("r1", "alice"))
+
+    with SIGNED_IN.set("clerk-2"):
+        assert ask(cassette, "replay", make("r2", "alice")) == "orders of alice"
+        with pytest.raises(CassetteMiss, match="with this `user`"):
+            ask(cassette, "replay", make("r2", "bob"))
+
+
+def test_a_test_servers_address_and_a_temporary_database_are_no_part_of_a_call(cassette, tmp_path_factory):
+    def make(server):
+        address, uri = server.getsockname(), f"file:{tmp_path_factory.mktemp('data')}/shop.db?mode=ro"
+        number = address[1]
+
+        @tool(read_only=True)
+        def ping():
+            with socket.create_connection((address[0], number)):
+                return bool(uri)
+
+        return ping
+
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        assert ask(cassette, "record", make(first)) and ask(cassette, "replay", make(second))
 
 
 def test_an_objects_own_switches_and_amounts_are_state_but_whoever_signs_in_is_not(cassette):

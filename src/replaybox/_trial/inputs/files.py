@@ -1,4 +1,4 @@
-"""See which files a trial's agent writes, and which files its real tools read."""
+"""See which files a trial's agent writes, and which files and ports its real tools use."""
 
 import os
 import sys
@@ -12,7 +12,13 @@ from replaybox._isolation.control import TrialControl
 
 ANY_FILE = "*"
 """Stands for what a child process read, which cannot be seen."""
-_EVENTS = frozenset({"open", "os.rename", "os.remove", "sqlite3.connect", "subprocess.Popen", "os.system"})
+_EVENTS = frozenset(
+    {"open", "os.rename", "os.remove", "sqlite3.connect", "subprocess.Popen", "os.system", "socket.connect"}
+)
+_LOWEST_CHOSEN_PORT = 1024
+
+ports: set[int] = set()
+"""Those that the backend's code has connected to. A test's server has another in each run."""
 
 written: WeakKeyDictionary[TrialControl, dict[str, bool]] = WeakKeyDictionary()
 """For each trial that is watched, its agent's files, and whether it only appended to them as it would to a log."""
@@ -30,6 +36,10 @@ def _install() -> None:
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or (here := caller.get()) is None:
+        return
+    if event == "socket.connect":
+        if isinstance(here, Unintercepted) and isinstance(args[1], tuple):
+            ports.update(port for port in args[1][1:2] if type(port) is int and port >= _LOWEST_CHOSEN_PORT)
         return
     if event in ("subprocess.Popen", "os.system"):
         if isinstance(here, Unintercepted) and here.live_call:

@@ -3,6 +3,7 @@
 Each has a dotted name that leads from the function to it, such as `user`, `self.tenant` or `context.deps.user`.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextvars import ContextVar
 from dataclasses import is_dataclass
@@ -14,12 +15,15 @@ from typing import Any
 from pydantic import BaseModel
 
 from replaybox._redaction.names import words_of
+from replaybox._trial.inputs.module_variables import ModuleVariable, is_switch_or_amount
 from replaybox._trial.inputs.plain import is_plain
-from replaybox._trial.inputs.reach import Reach, cells_of, is_users_class
+from replaybox._trial.inputs.reach import Reach, cells_of, is_users_class, reach_of
 from replaybox._trial.inputs.source import is_users, starting_values
+from replaybox._trial.tool import find_tool, tool_names
 
 ABSENT = sentinel("ABSENT")
 _DEEPEST = 5
+_PLAIN_HOLDERS = (SimpleNamespace, threading.local)
 _USERS_PART = ("deps", "context", "config", "state")
 """Where the frameworks' contexts keep what the user gave them. The rest describes the run."""
 
@@ -58,6 +62,8 @@ def value_at(roots: Mapping[str, Any], name: str) -> Any:
 
 
 def _opened(value: Any) -> Any:
+    if type(value) is ModuleVariable:
+        value = value.get()
     return value.get(None) if type(value) is ContextVar else value
 
 
@@ -73,6 +79,12 @@ def _part(value: Any, name: str) -> Any:
     if isinstance(shared, MemberDescriptorType) or (isinstance(value, tuple) and name in getattr(value, "_fields", ())):
         return getattr(value, name, ABSENT)
     return ABSENT if hasattr(shared, "__get__") else shared
+
+
+def _is_set_by_a_tool(name: str) -> bool:
+    """A tool in any module may be the one that signs in, and it does not run in replay."""
+    tools = (tool for tool in map(find_tool, tool_names()) if tool and tool.recorded)
+    return any(not reach_of(*tool.functions).changed.isdisjoint(name.split(".")) for tool in tools)
 
 
 class Search:
@@ -94,6 +106,9 @@ class Search:
             if name in contexts and not isinstance(value, dict):
                 for part in self._reach.named.intersection(_USERS_PART):
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
+            elif type(value) is ModuleVariable:
+                below = self._below(name, value.get(), True, ()) if value.assigned() else ()
+                found.update(each for each in below if value.selects_answer(*each) and not _is_set_by_a_tool(each[0]))
             else:
                 is_given = name in contexts or name in self._reach.parameters or isinstance(value, ContextVar)
                 found.update(self._below(name, value, is_given, ()))
@@ -107,33 +122,36 @@ class Search:
             value, is_given = _opened(value), True
         if value is ABSENT or last in self._changed or id(value) in way or len(way) > _DEEPEST:
             return
+        if last in self._reach.only_logged:
+            return
         is_list = is_given and type(value) in (list, set) and value and all(map(is_plain, value))
         if is_list or (is_plain(value) and not hasattr(value, "_fields")):
             if words_of(last)[-1:] != ("port",) and not self._is_secret(last, value):
                 yield name, value
             return
         is_function = isinstance(value, FunctionType | MethodType | partial)
-        for part in self._parts(value, is_given):
+        for part in self._parts(last, value, is_given):
             if "." not in part:
                 is_passed = not is_function or part in self._reach.parameters
                 yield from self._below(f"{name}.{part}", _part(value, part), is_passed, (*way, id(value)))
 
-    def _parts(self, value: Any, is_given: bool) -> Set[str]:
+    def _parts(self, name: str, value: Any, is_given: bool) -> Set[str]:
         named = self._reach.named
         if isinstance(value, FunctionType | MethodType | partial):
             # Another tool's holdings matter too, since it runs as part of this one.
             return holdings(value).keys()
         if isinstance(value, dict | frozendict):
-            return {key for key in named if key in value} if is_given else set()
+            keys = {key for holder, key in self._reach.given_keys if holder == name} | (named if is_given else set())
+            return {key for key in keys if key in value}
+        if name == "__pregel_runtime":
+            return named.intersection(_USERS_PART)
         is_record = is_dataclass(value) or isinstance(value, BaseModel | SimpleNamespace | tuple)
-        if isinstance(value, type) or not (is_users_class(type(value)) or isinstance(value, SimpleNamespace)):
+        if isinstance(value, type) or not (is_users_class(type(value)) or isinstance(value, _PLAIN_HOLDERS)):
             return set()
         own = {*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), *getattr(value, "_fields", ())}
         if code := getattr(type(value).__init__, "__code__", None):
-            # What an object always starts with is its own state, unless it is blank and waits for someone to sign in.
-            for name, start in starting_values(code).items():
-                is_switch_or_amount = type(start) is bool or (start and type(start) in (int, float))
-                if is_switch_or_amount or (id(value) in self._backends and start not in (None, "")):
-                    own.discard(name)
+            for attribute, start in starting_values(code).items():
+                if is_switch_or_amount(start) or (id(value) in self._backends and start not in (None, "")):
+                    own.discard(attribute)
         # A record of which no field is mentioned is used whole.
         return own if is_record and own.isdisjoint(named) else own & named

@@ -26,6 +26,7 @@ from replaybox._isolation.control import TrialControl
 from replaybox._trial.inputs import files
 from replaybox._trial.inputs.fingerprints import Fingerprints
 from replaybox._trial.inputs.held import ABSENT, holdings, value_at
+from replaybox._trial.inputs.module_variables import variables_of
 from replaybox._trial.inputs.plain import digest_of, portable
 from replaybox._trial.inputs.reach import digest, reach_of
 from replaybox._trial.inputs.source import is_users, source_of
@@ -140,6 +141,8 @@ class Identities:
         code = reach_of(*call.tool.functions).digest if held.digests else ""
         found: Given = {name: None if (code, name) in _state else now for name, now in held.digests.items()}
         found |= dict.fromkeys(seen.changed_values)
+        ports = set(map(digest_of, list(files.ports))) if found else ()
+        found = {name: None if now in ports else now for name, now in found.items()}
         if not seen.read_folder:
             found |= self._files_read(held, seen.files_read)
         found = {name: now for name, now in found.items() if not _is_ignored(name, call.tool)}
@@ -235,7 +238,7 @@ def can_ignore(name: str, function: object) -> bool:
     """Whether a name that is no argument could be that of a value which the function holds."""
     first, reach = name.partition(".")[0], reach_of(function)
     is_variable = first.lower() in (each.replace(".", "_").lower() for each in reach.variables)
-    is_held = first in holdings(function) or first in reach.attributes
+    is_held = first in holdings(function) or first in reach.attributes or first in variables_of(reach)
     return is_variable or is_held or name == MODULE or name.startswith(FILE)
 
 
@@ -249,7 +252,9 @@ def _roots(call: ToolCall) -> dict[str, Any]:
     if not tool.functions:
         return {}
     if tool.variables is None:
-        tool.variables = {name.replace(".", "_"): each for name, each in reach_of(*tool.functions).variables.items()}
+        reach = reach_of(*tool.functions)
+        of_modules = {name: each for name, each in variables_of(reach).items() if type(each.get()) is not ContextVar}
+        tool.variables = of_modules | {name.replace(".", "_"): each for name, each in reach.variables.items()}
     held = holdings(tool.functions[0])
     # A keyword of a partial is an argument already.
     roots = tool.variables | {name: value for name, value in held.items() if name not in call.arguments}

@@ -19,8 +19,8 @@ from replaybox._files import project_root
 from replaybox._trial.inputs.reach import digest
 
 _SCALARS = (type(None), str, bytes, int, float, Decimal, Fraction, date, time, timedelta, UUID, Enum, PurePath)
-_LOOPBACK_PORT = re.compile(r"(localhost|127\.0\.0\.1|\[::1\]):\d+")
-_ABSOLUTE_PATH = re.compile(r"(^|=|:///)((?:/|[A-Za-z]:[\\/])[^\n]*)")
+_LOOPBACK_PORT = re.compile(r"(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):\d+")
+_ABSOLUTE_PATH = re.compile(r"(^|^file:(?://)?|=|:///)((?:/|[A-Za-z]:[\\/])[^\n]*)")
 
 
 def is_plain(value: object) -> bool:
@@ -45,6 +45,8 @@ def _text(value: object, depth: int = 20) -> str:
         return value.name
     if isinstance(value, str | PurePath):
         return repr(portable(str(value)))
+    if type(value) is tuple and len(value) == 2 and _LOOPBACK_PORT.fullmatch(f"{value[0]}:{value[1]}"):
+        return "localhost"
     if isinstance(value, _SCALARS):
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
     if is_dataclass(value) and not isinstance(value, type):

@@ -19,9 +19,11 @@ from typing import Any, NamedTuple
 from replaybox._trial.inputs.source import (
     CONSTRUCTORS,
     FUNCTIONS,
+    MUTATORS,
     Function,
     Source,
     is_users,
+    last_name,
     meaning,
     module_file,
     parameters_of,
@@ -30,11 +32,13 @@ from replaybox._trial.inputs.source import (
 
 _DEEPEST = 5
 _MOST_CACHED = 2048
-_MUTATORS = frozenset(
-    name
-    for mutable, frozen in ((list, tuple), (set, frozenset), (dict, frozendict))
-    for name in set(dir(mutable)) - set(dir(frozen)) - {"copy"}
-)
+_LOG_CALLS = frozenset({"print", "debug", "info", "warning", "error", "exception", "critical"})
+_CONFIG_READERS = {
+    ("langchain_core.runnables.config", "ensure_config"): (),
+    ("langgraph.config", "get_config"): (),
+    ("langgraph.runtime", "get_runtime"): ("configurable", "__pregel_runtime"),
+}
+"""The functions that read LangChain's context variable, each with the keys that it follows there."""
 
 _cache: dict[tuple[object, ...], Reach] = {}
 _rebound: dict[CodeType | type, frozenset[str]] = {}
@@ -129,6 +133,11 @@ class Reach:
         """The attributes, keys and outer variables that it assigns to or changes in place."""
         self.parameters: set[str] = set()
         """The closed-over variables that were arguments of the function around it."""
+        self.given_keys: set[tuple[str, str]] = set()
+        """See `Source.given_keys`."""
+        self._mentions: dict[bool, set[str]] = {False: set(), True: set()}
+        """The names of all kinds that it uses, by whether that is in a statement which only logs."""
+        self._is_logging = False
         self.variables: dict[str, ContextVar[Any]] = {}
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._kept = [getattr(root, "__code__", root) for root in roots]  # The cache knows them by their ids.
@@ -145,6 +154,11 @@ class Reach:
         while self._add_mentioned():
             pass
         self.attributes = frozenset(self.named)
+        self.used = self._mentions[False]
+        self.only_logged = self._mentions[True] - self.used
+        names = [(name, each) for namespace, name in self.globals if type(each := namespace.get(name)) is ContextVar]
+        for variable in {each for _, each in names} - {each for name, each in names if name not in self.only_logged}:
+            self.variables.pop(variable.name, None)
         self.digest = self._prefix + digest("\n".join(sorted(self._texts))) if self._texts else ""
         """Empty for a library's code. Code with no source is known only under one Python, named before a colon."""
 
@@ -202,21 +216,26 @@ class Reach:
             return
         self._seen.add((id(node), is_type))
         self._kept.append(node)
+        self.given_keys |= module.source.given_keys
+        was_logging, self._is_logging = self._is_logging, False
         if isinstance(node, ast.ClassDef):
             self._add_members(node, module, is_type)
         elif is_type or _defines_tasks(node):
-            return
+            pass
         elif isinstance(node, FUNCTIONS):
             self._add_function(node, module, outer)
         else:
             self._texts.add(meaning(node))
             self._scan(node, module, outer, notes_changes=False)
+        self._is_logging = was_logging
 
     def _add_function(self, node: Function, module: _Module, outer: frozenset[str]) -> None:
         self._texts.add(meaning([node.args, node.body]))
         parts = list(ast.walk(node))
         own = {each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
-        own -= {name for each in parts if isinstance(each, ast.Global) for name in each.names}
+        shared = own & {name for each in parts if isinstance(each, ast.Global) for name in each.names}
+        self.changed |= shared
+        own -= shared
         local, name = outer | own | parameters_of(node), getattr(node, "name", "")
         for part in (node.args, *(node.body if isinstance(node.body, list) else [node.body])):
             self._scan(part, module, local, notes_changes=name not in CONSTRUCTORS or name in self.named)
@@ -252,7 +271,12 @@ class Reach:
     ) -> None:
         if notes_changes:
             self.changed.update(_changed_by(node))
+        if not is_type and not isinstance(getattr(node, "ctx", None), ast.Store):
+            self._mentions[self._is_logging].add(str(node.value) if isinstance(node, ast.Constant) else last_name(node))
+        was_logging = self._is_logging
         match node:
+            case ast.Expr(value=ast.Call(func=called, keywords=keywords)) if last_name(called) in _LOG_CALLS:
+                self._is_logging = all(each.arg != "file" for each in keywords)
             case ast.Name(id=name) if name not in local:
                 self._look_up(name, module, is_type)
             case ast.Attribute(attr=name, ctx=ast.Load()) | ast.Constant(value=str(name)) if not is_type:
@@ -267,6 +291,7 @@ class Reach:
                 if isinstance(child, ast.AST):
                     is_hint = is_type or field == "annotation"
                     self._scan(child, module, local, notes_changes=notes_changes, is_type=is_hint)
+        self._is_logging = was_logging
 
     def _look_up(self, name: str, module: _Module, is_type: bool) -> None:
         self._note_variable(module.namespace.get(name))
@@ -307,12 +332,15 @@ class Reach:
     def _note_variable(self, value: object) -> None:
         if isinstance(value, ContextVar):
             self.variables[value.name] = value
+        elif isinstance(value, FunctionType) and (reader := (value.__module__, value.__name__)) in _CONFIG_READERS:
+            self.variables["config"] = sys.modules["langchain_core.runnables.config"].var_child_runnable_config
+            self.named.update(_CONFIG_READERS[reader])
 
 
 def _defines_tasks(node: ast.AST) -> bool:
     """Such a statement holds prompts and graders. What is read of a task is watched while recording."""
     calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
-    return not isinstance(node, FUNCTIONS) and any(_last_name(each) in ("Task", "Suite") for each in calls)
+    return not isinstance(node, FUNCTIONS) and any(last_name(each) in ("Task", "Suite") for each in calls)
 
 
 def _attribute_set_by(statement: ast.stmt) -> str:
@@ -329,14 +357,7 @@ def _changed_by(node: ast.AST) -> list[str]:
         case ast.Attribute(attr=name, ctx=ast.Store() | ast.Del()):
             return [name]
         case ast.Subscript(ctx=ast.Store() | ast.Del()):
-            return [_last_name(node) or _last_name(node.value)]
-        case ast.Call(func=ast.Attribute(attr=method, value=owner)) if method in _MUTATORS:
-            return [_last_name(owner)]
+            return [last_name(node) or last_name(node.value)]
+        case ast.Call(func=ast.Attribute(attr=method, value=owner)) if method in MUTATORS:
+            return [last_name(owner)]
     return []
-
-
-def _last_name(node: ast.AST) -> str:
-    match node:
-        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
-            return name
-    return ""

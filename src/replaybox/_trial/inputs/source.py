@@ -14,6 +14,11 @@ type Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 CONSTRUCTORS = ("__init__", "__post_init__")
+MUTATORS = frozenset(
+    name
+    for mutable, frozen in ((list, tuple), (set, frozenset), (dict, frozendict))
+    for name in set(dir(mutable)) - set(dir(frozen)) - {"copy"}
+)
 _LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
 _WITHOUT_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "decorator_list", "simple"}
 
@@ -38,6 +43,10 @@ class Source:
                 self.definitions.setdefault(name, []).append(statement)
         self.rebound: set[str] = set()
         """The variables and attributes that are given another value after they were made."""
+        self.assigned: set[str] = set()
+        """The globals, attributes and keys to which a function gives a value from outside their object."""
+        self.given_keys: set[tuple[str, str]] = set()
+        """Each dict that a function builds, with a key whose value comes from that function's arguments."""
         self.function_names: set[str] = set()
         self._functions: dict[int, list[tuple[Function, frozenset[str]]]] = {}
         self._read(tree, frozenset(), "")
@@ -66,7 +75,36 @@ class Source:
                 self.rebound.update(node.names)
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and inside not in CONSTRUCTORS:
                 self.rebound.add(node.attr)
+            if inside:
+                self._note_assignment(node, outer, inside)
             self._read(node, outer, inside)
+
+    def _note_assignment(self, node: ast.AST, parameters: frozenset[str], inside: str) -> None:
+        match node:
+            case ast.Global(names=names):
+                self.assigned.update(names)
+            case ast.Call(func=called, args=[_, ast.Constant(value=str(name)), _]) if last_name(called) == "setattr":
+                self.assigned.add(name)
+            case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+                is_own = getattr(getattr(target, "value", None), "id", "") == "self"
+                is_passed_in = _mentions(value, parameters) and inside not in CONSTRUCTORS
+                if not isinstance(target, ast.Name) and (is_passed_in or not is_own):
+                    self.assigned.add(last_name(target))
+                if isinstance(value, ast.Dict):
+                    for key, each in zip(value.keys, value.values, strict=True):
+                        if isinstance(key, ast.Constant) and _mentions(each, parameters):
+                            self.given_keys.add((last_name(target), str(key.value)))
+
+
+def _mentions(node: ast.AST, parameters: frozenset[str]) -> bool:
+    return any(isinstance(each, ast.Name) and each.id in parameters and each.id != "self" for each in ast.walk(node))
+
+
+def last_name(node: ast.AST) -> str:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+    return ""
 
 
 def source_of(file: str) -> Source | None:
@@ -154,5 +192,7 @@ def _names_defined(statement: ast.stmt) -> list[str]:
         case ast.Assign(targets=targets):
             return [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
         case ast.AnnAssign(target=ast.Name(id=name)) | ast.AugAssign(target=ast.Name(id=name)):
+            return [name]
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method))) if method in MUTATORS:
             return [name]
     return []
