@@ -78,8 +78,7 @@ def test_a_snapshot_shows_that_an_earlier_write_was_undone(cassette, staging):
         assert staging.status("A") == "paid"
 
 
-def test_a_checked_simulator_takes_a_trial_past_an_unknown_write(cassette, request):
-    request.addfinalizer(Staging)  # Later suites would find a tool with a simulator, and have no snapshot for it.
+def test_a_checked_simulator_takes_a_trial_past_an_unknown_write(cassette):
     staging = Staging(simulates=True)
     hooks = {"setup": staging.setup, "snapshot": lambda: staging.orders}
     with pytest.raises(CassetteMiss, match="no recording checks"), Sandbox(cassette, mode="record-reads", **hooks):

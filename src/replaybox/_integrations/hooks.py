@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from replaybox._cassette.rules import Query, Rules
 from replaybox._data.settings import Settings
-from replaybox._integrations import http, mcp
+from replaybox._integrations import child_attempts, http, mcp
 from replaybox._integrations.http import attempts
 from replaybox._integrations.http.endpoints import endpoints_of, rekey
 from replaybox._integrations.unrecorded import processes, sqlite_writes
@@ -38,6 +38,7 @@ def _install() -> None:
     http.install()
     mcp.install()
     attempts.install()
+    child_attempts.install()
     deadlines.install()
     pydantic_dates.install()
     written_files.install()

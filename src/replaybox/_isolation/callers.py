@@ -24,9 +24,11 @@ class Attempts:
     """The lines that failed, and with None the functions. To run one again is another attempt."""
     overcome: deque[BaseException] = field(default_factory=lambda: deque(maxlen=32))
     """The exceptions of earlier attempts."""
+    earlier_responses: deque[object] = field(default_factory=lambda: deque(maxlen=64))
 
     def begin(self) -> None:
         self.overcome += [each for each in self.endings if isinstance(each, BaseException)]
+        self.earlier_responses += [each for each in self.endings if not isinstance(each, BaseException)]
         self.endings, self.failed_at = [], set()
 
 

@@ -9,20 +9,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation import patches
-from replaybox._isolation.callers import BareThread, LiveCall, caller, recording_call
+from replaybox._isolation.callers import BareThread, LiveCall, Unintercepted, caller, recording_call
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.patches import Patch
 
 _LONGEST_PATH = 1024
+
+_deleted: WeakKeyDictionary[TrialControl, dict[str, str]] = WeakKeyDictionary()
+"""For each trial, the files that a tool deleted while it was recorded, with that tool's name."""
 
 
 def install() -> None:
     patches.register("builtins", lambda builtins: [Patch(builtins, "open", _open)])
     patches.register("io", lambda io: [Patch(io, "open", _open)])
     patches.register("os", lambda os: [Patch(os, name, _move) for name in ("rename", "replace")])
+    patches.register("os", lambda os: [Patch(os, name, _remove) for name in ("remove", "unlink")])
+    patches.register("os", lambda os: [Patch(os.path, name, _look_for) for name in ("exists", "isfile")])
 
 
 @contextmanager
@@ -66,6 +72,8 @@ def _open(original: Callable[..., Any], /, file: Any, mode: Any = "r", *args: An
     if here is not None and isinstance(file, str | bytes | os.PathLike) and isinstance(mode, str):
         trial = here.trial if isinstance(here, BareThread) else here
         if isinstance(trial, TrialControl):
+            if _deleted and "r" in mode:
+                _check_not_deleted(trial, file)
             if trial.files_of_tools:
                 _check_agent(trial, _absolute(file), mode)
         elif mode.strip("rbt") and (seen := recording_call()):
@@ -79,10 +87,38 @@ def _move(original: Callable[..., Any], /, src: Any, dst: Any, **kwargs: Any) ->
     return original(src, dst, **kwargs)
 
 
+def _remove(original: Callable[..., Any], /, path: Any, **kwargs: Any) -> Any:
+    original(path, **kwargs)
+    here, seen = caller.get(), recording_call()
+    if not (seen and isinstance(here, Unintercepted) and here.trial and kwargs.get("dir_fd") is None):
+        return
+    if (deleted := _absolute(path)) not in seen.files:  # Otherwise it is a scratch file of the tool's own.
+        _deleted.setdefault(here.trial, {})[deleted] = seen.tool
+
+
+def _look_for(original: Callable[..., Any], /, path: Any) -> Any:
+    found = original(path)
+    if not found and _deleted and isinstance(trial := caller.get(), TrialControl):
+        _check_not_deleted(trial, path)
+    return found
+
+
+def _check_not_deleted(trial: TrialControl, file: Any) -> None:
+    deleted = _deleted.get(trial) if trial.running and isinstance(file, str | bytes | os.PathLike) else None
+    if deleted and (tool := deleted.get(path := _absolute(file))) and not _version(path):
+        trial.fail(
+            SandboxError(
+                f"The agent looks for {path}, which the tool {tool} deletes. A recorded tool does not run in replay, "
+                f"so the file would still be there. Delete it in the agent or in an always_run tool, and use "
+                f"{how_to.get().record_again}."
+            )
+        )
+
+
 def _check_agent(trial: TrialControl, path: str, mode: str) -> None:
     if "w" in mode:
         trial.files_of_tools.pop(path, None)
-    elif ("r" in mode or "+" in mode) and trial.running and (tool := trial.files_of_tools.get(path)):
+    elif "r" in mode and trial.running and (tool := trial.files_of_tools.get(path)):
         trial.fail(
             SandboxError(
                 f"The agent reads {path}, which the tool {tool} writes. A recorded tool does not run in replay, so the "

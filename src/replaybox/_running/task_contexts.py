@@ -16,10 +16,12 @@ from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.sent_writes import SentWrites
 from replaybox._running.suite_definition import SuiteDefinition
+from replaybox._trial.inputs.held import holdings
+from replaybox._trial.inputs.reach import reach_of
 from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import Check, Checks
 from replaybox._trial.task_context import TaskContext, load_cassette
-from replaybox._trial.tool import simulated_tools
+from replaybox._trial.tool import Tool, simulated_tools
 
 _IN_PLACE = ".in-place"
 """Marks, for workers and for --resume, a task that needs no draft."""
@@ -106,7 +108,7 @@ class TaskContexts:
             each.options.name or each.tool_name(each.method or "GET") for each in settings.http if each.options.simulate
         ]
         # In a process that has imported other suites too, only the cassettes say which functions are this one's.
-        declared += [tool.name for tool in simulated_tools() if self._is_in_project(tool.options.simulate)]
+        declared += [tool.name for tool in simulated_tools() if self._is_own(tool)]
         return self.checks.make(filter(None, (TOOLS.simulator(settings, name, None) for name in declared)))
 
     @property
@@ -114,8 +116,14 @@ class TaskContexts:
         options = (*self.settings.mcp.values(), *(each.options for each in self.settings.http))
         return self.settings.simulators and bool(simulated_tools() or any(each.simulate for each in options))
 
-    def _is_in_project(self, function: object) -> bool:
-        code = getattr(function, "__code__", None)
+    def _is_own(self, tool: Tool) -> bool:
+        """With no `snapshot` a simulator is an error, so the project's other suites must not bring theirs."""
+        if self.settings.snapshot is None:
+            reach = reach_of(self.suite.agent)
+            names = {*reach.named, *holdings(self.suite.agent), *(name for _, name in reach.globals)}
+            is_beside_suite = "<locals>" not in tool.rules.source and tool.file == self.suite.source
+            return is_beside_suite or tool.name in names
+        code = getattr(tool.options.simulate, "__code__", None)
         return bool(self.suite.source and code and Path(code.co_filename).is_relative_to(self.suite.root))
 
     def recorded_tools(self) -> set[str]:

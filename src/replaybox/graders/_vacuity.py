@@ -1,5 +1,6 @@
 """Refuse a verdict that rests on nothing: on a state that nobody took, or on a path that names nothing."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from difflib import get_close_matches
@@ -40,11 +41,29 @@ def check_absence(outcome: Outcome, path: Path) -> None:
     known = list(dict.fromkeys(str(name) for parent in parents for name in entries(parent) or ()))
     # Ids resemble each other, so only a name without digits is taken for a misspelling of its neighbour.
     is_misspelt = not any(map(str.isdigit, key)) and get_close_matches(key, known, 1, _SIMILARITY_OF_A_TYPO)
-    if not depth or is_misspelt or not any(_could_hold(parent, key) for parent in parents):
+    is_mistyped = is_misspelt or _is_mistyped_id(key, known, outcome)
+    if not depth or is_mistyped or not any(_could_hold(parent, key) for parent in parents):
         raise SandboxError(
             f"{title(path[:depth])} has no {key!r} before or after the trial, so not_ has nothing to check. "
             + suggestion(key, known)
         )
+
+
+def _is_mistyped_id(key: str, known: Sequence[str], outcome: Outcome) -> bool:
+    """An id that the trial shows nowhere, and that is one of the prompt's but for a slip of the fingers.
+
+    One changed digit is no such slip: it may be the id that the next row would get.
+    """
+    words = set(re.findall(r"[\w-]+", str(outcome._task.prompt)))
+    named = [each for each in known if each in words]
+    has_slip = any(
+        sorted(each.casefold()) == sorted(key.casefold()) or (len(each) != len(key) and len(each) > 2)
+        for each in get_close_matches(key, named, cutoff=_SIMILARITY_OF_A_TYPO)
+    )
+    if not has_slip or key in words:
+        return False
+    shown = repr([outcome._task.metadata, dict(outcome), dict(outcome.initial), [call.args for call in outcome.calls]])
+    return key not in re.findall(r"[\w-]+", shown)
 
 
 def check_missing_key(outcome: Outcome, error: KeyError) -> None:

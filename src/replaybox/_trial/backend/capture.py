@@ -13,6 +13,7 @@ from replaybox._isolation.written_files import watching_paths
 from replaybox._trial.backend.attempts import failed_attempt, watching_attempts
 from replaybox._trial.backend.held_objects import is_changeable
 from replaybox._trial.backend.outage import causes, outage_in, outage_response
+from replaybox._trial.backend.quoted_failures import quoted_failure
 from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import StateWatch
@@ -159,4 +160,4 @@ def _outage_behind(call: ToolCall, done: ToolResult, seen: LiveCall) -> Outage |
     raised = outage_in(done.error) if done.error else None
     if raised or call.tool.options.reports_outages:
         return raised
-    return outage_response(done.result) or failed_attempt(seen)
+    return outage_response(done.result) or failed_attempt(seen) or quoted_failure(seen.attempts, done.result)

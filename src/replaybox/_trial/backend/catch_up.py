@@ -183,6 +183,7 @@ class CatchUp:
             checker.compare(snapshot, SNAPSHOT, await self._capture.snapshot(wait), self._writes)
         if found:
             self._require_same(entry, call.query, live)
+        checker.note_confirmed(entry, call.tool)
 
     def _require_same(self, entry: Entry, query: Query, live: Data) -> None:
         if found := self.checker.compare(entry, query, live, self._writes):
@@ -219,6 +220,8 @@ class CatchUp:
         if found := checker.compare(entry, call.query, live, self._writes):
             self._session.hold.keep()
             checker.distrust(entry, found, checker.drift(entry, call.query, live, self._writes, found))
+        else:
+            checker.note_confirmed(entry, call.tool)
 
     def _reads_of_this_state(self) -> Iterator[Entry]:
         for entry in list(self._unseen):

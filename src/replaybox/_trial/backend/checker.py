@@ -85,6 +85,11 @@ class Checker:
         else:
             restamp(self._cassette, {entry: fingerprints.stamp(tool)})
 
+    def note_confirmed(self, entry: Entry, tool: Tool | None) -> None:
+        """The backend has just given a line's answer again. If the line has no fingerprint, it gets today's."""
+        if entry.line.code is None and (stamp := self._context.fingerprints.stamp(tool)):
+            restamp(self._cassette, {entry: stamp})
+
     async def ask(self, call: ToolCall, wait: Waiter) -> Captured:
         return await self._capture.answer(call, self.live_arguments(call), wait)
 

@@ -1,0 +1,158 @@
+"""Failures that a tool gets past or leaves to a child process, and other things that recording must notice."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, graders, tool
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def record(cassette, function):
+    with Sandbox(cassette, mode="record"):
+        return tool(function, name="look_up")()
+
+
+@pytest.fixture
+def dead_port():
+    """A port that this test holds, and does not listen on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture
+def client():
+    def answer(request):
+        if request.url.path == "/stock":
+            return httpx.Response(503, json={"error": "try again later"})
+        return httpx.Response(200, json={"price": 5})
+
+    return httpx.Client(transport=httpx.MockTransport(answer), base_url="http://127.0.0.1")
+
+
+@pytest.mark.parametrize("read", [lambda got: got.json(), lambda got: got.text, lambda got: got.json()["error"]])
+def test_an_early_failure_that_the_answer_quotes_is_not_stored(cassette, client, read):
+    with pytest.raises(CassetteMiss, match="503"):
+        record(cassette, lambda: [read(client.get("/stock")), client.get("/price").json()])
+
+    assert "try again" not in cassette.read_text()
+
+
+def test_a_fallback_that_gets_through_is_stored(cassette, client):
+    def look_up():
+        return (first if (first := client.get("/stock")).is_success else client.get("/price")).json()
+
+    assert record(cassette, look_up) == {"price": 5}
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True)
+
+
+def test_a_child_that_could_not_connect_is_an_outage_until_another_succeeds(cassette, dead_port):
+    code = f"import socket; socket.create_connection(('127.0.0.1', {dead_port}))"
+
+    with pytest.raises(CassetteMiss, match="Connection refused"):
+        record(cassette, lambda: python(code).stdout)
+    assert record(cassette.with_stem("retried"), lambda: python(code).stdout or python("print(1)").stdout) == "1\n"
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_a_silent_curl_that_could_not_connect_is_an_outage(cassette, dead_port):
+    command = ["curl", "-s", "--noproxy", "*", f"http://127.0.0.1:{dead_port}"]
+
+    with pytest.raises(CassetteMiss, match="exited with 7"):
+        record(cassette, lambda: subprocess.run(command, capture_output=True).stdout)
+
+
+def test_a_child_that_fails_otherwise_has_given_its_answer(cassette):
+    assert record(cassette, lambda: python("print('Connection', 'refused'); assert 1 == 2").returncode) == 1
+
+
+@pytest.mark.parametrize("look", [Path.exists, Path.is_file, Path.read_text])
+def test_an_agent_may_not_look_for_a_file_that_a_tool_deleted(cassette, look):
+    draft = Path("draft.txt")
+    send = tool(lambda: draft.unlink(), name="send")
+
+    with pytest.raises(SandboxError, match="which the tool send deletes"), Sandbox(cassette, mode="record"):
+        draft.write_text("Hello")
+        send()
+        with suppress(FileNotFoundError):
+            look(draft)
+
+
+def test_an_agent_may_write_a_deleted_file_again_and_append_to_a_tools_log(cassette):
+    draft = Path("draft.txt")
+
+    def log(text):
+        with Path("audit.log").open("a+") as file:
+            file.write(text)
+
+    send = tool(lambda: draft.unlink() or log("sent"), name="send")
+
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            draft.write_text("Hello")
+            send()
+            log("done")
+            draft.write_text("Goodbye")
+            assert draft.exists() and draft.read_text() == "Goodbye"
+
+
+def test_lines_without_a_fingerprint_get_one_when_catching_up_checks_them(cassette):
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        (add := tool(lambda: "added", name="add"))()
+    lines = [json.loads(line) for line in cassette.read_text().splitlines()]
+    cassette.write_text("".join(json.dumps({key: each[key] for key in each if key != "code"}) + "\n" for each in lines))
+
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        assert (add(), tool(lambda: 1, name="count", read_only=True)()) == ("added", 1)
+
+    with pytest.raises(CassetteMiss, match="the code of add"), Sandbox(cassette, mode="replay"):
+        tool(lambda: "lost", name="add")()
+
+
+@pytest.mark.parametrize(("row", "passed"), [("A1000", 0), ("A10", 0), ("a100", 0), ("A101", 1), ("A100", 1)])
+def test_not_does_not_pass_on_a_mistyped_id_from_the_prompt(row, passed):
+    grader = graders.not_(graders.equals(f"orders.{row}.status", "refunded"))
+    task = Task("late", "Refund A100.", grader, state={"orders": {"A100": {"status": "paid"}}})
+
+    result = Suite("shop", lambda trial: "No.", [task]).run(trials=1)
+
+    assert (result.passed, result.unresolved) == (passed, 1 - passed)
+
+
+def test_another_suites_simulator_does_not_make_this_one_need_a_snapshot(project):
+    project.write(
+        "shared.py",
+        """
+        from replaybox import tool
+
+        @tool(read_only=True, simulate=lambda state: state["stock"])
+        def stock(): return 3
+
+        @tool(read_only=True)
+        def greeting(): return "hello"
+        """,
+    )
+    suite = """
+        from replaybox import Suite, Task
+        from shared import greeting, stock
+
+        suite = Suite("desk", lambda trial: {}(), [Task("one", "", lambda outcome: True)])
+    """
+    project.write("plain.py", suite.format("greeting"))
+    project.write("simulated.py", suite.format("stock"))
+    project.sandbox("record", "plain.py", code=0)
+
+    assert "no `snapshot`" in project.sandbox("eval", "simulated.py", code=2).stderr
+    project.sandbox("eval", "plain.py", "-n", 1, code=0)
