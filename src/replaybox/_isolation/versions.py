@@ -37,7 +37,7 @@ class TestedRange(NamedTuple):
 TESTED = {
     "agents": TestedRange("openai-agents", "0.28", "0.31"),
     "aiohttp": TestedRange("aiohttp", "3.13.3", "3.15"),
-    "anthropic": TestedRange("anthropic", "0.108", "3"),
+    "anthropic": TestedRange("anthropic", "1.15", "3"),
     "botocore": TestedRange("botocore", "1.42.24", "2"),
     "freezegun": TestedRange("freezegun", "1.5.5", "2"),
     "google.auth": TestedRange("google-auth", "2.47", "3"),
