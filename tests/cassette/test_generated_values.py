@@ -537,3 +537,15 @@ def test_two_things_that_only_the_arguments_tell_apart_keep_their_own_ids(casset
     with Sandbox(cassette, mode="replay", **options):
         bob, _, ann = user("bob"), touch(), user("ann")
     assert bob["id"] != ann["id"]
+
+
+@pytest.mark.parametrize(
+    "stamp", ["2026-03-{:02}T09:00:{:02}Z".format, lambda day, second: day * 1e8 + 1e9 + second / 64]
+)
+def test_a_new_time_that_starts_like_an_earlier_one_of_today_is_stored_as_it_is(cassette, project, stamp):
+    days, seconds, today = itertools.count(1), itertools.count(1), []
+    create = tool(lambda name: {"created_at": stamp(today[-1], next(seconds))}, name="create", volatile="created_at")
+    made = after_catching_up(
+        cassette, lambda: create("a"), lambda _: create("b"), setup=lambda: today.append(next(days))
+    )
+    assert made == {"created_at": stamp(2, 3)}

@@ -52,7 +52,7 @@ def test_the_exit_code_tells_too_few_trials_from_an_unfit_baseline(project):
 def test_the_command_that_finishes_a_run_keeps_its_baseline(project, example):
     project.sandbox("eval", "suite.py", "--record", "--json", "b.json", code=0)
     env = {"REFUNDS_PROMPT": "A"}
-    output = project.sandbox("eval", "suite.py", "--baseline", "b.json", env=env).stdout
+    output = project.sandbox("eval", "suite.py", "--baseline", "b.json", "--no-simulators", env=env).stdout
     offered = re.search(r"sandbox (eval .*--resume.*)", output)[1]
     assert offered == "eval suite.py --resume last --record --baseline b.json"
     assert "critical tasks dropped" in project.sandbox(*offered.split(), env=env, code=1).stdout

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from replaybox._pytest_plugin.markers import HELP, own_markers
-
 if TYPE_CHECKING:
     from replaybox._running.sandbox import Sandbox
 
 TRIALS_PROPERTY = "trials"
+
+_MARKERS = {
+    "sandbox": "sandbox(path=None, **options): run the test in a replaybox Sandbox with these options.",
+    "trials": "trials(n, k=None, min_pass_k=None): run the test n times, each in a replaybox sandbox; report pass^k.",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for line in HELP.values():
+    for line in _MARKERS.values():
         config.addinivalue_line("markers", line)
     mode = config.getoption("sandbox_mode")
     if config.getoption("sandbox_fresh") and mode not in (None, "record", "record-reads"):
@@ -51,7 +54,12 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        marked = own_markers(item, "sandbox") or own_markers(item, "trials")
+        if not any(map(item.get_closest_marker, _MARKERS)):
+            continue
+        # A `lazy` import would not do: pytest reads every attribute of a plugin.
+        from replaybox._pytest_plugin.markers import own_markers
+
+        marked = any(own_markers(item, name) for name in _MARKERS)
         if marked and isinstance(item, pytest.Function) and "sandbox" not in item.fixturenames:
             # Last, so that the test's other fixtures are set up outside the sandbox.
             item.fixturenames = [*item.fixturenames, "sandbox"]

@@ -7,10 +7,6 @@ import pytest
 
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.,=+@\[\] -]")
 _LONGEST_NAME = 150
-HELP = {
-    "sandbox": "sandbox(path=None, **options): run the test in a replaybox Sandbox with these options.",
-    "trials": "trials(n, k=None, min_pass_k=None): run the test n times, each in a replaybox sandbox; report pass^k.",
-}
 
 
 def is_declared_by_others(config: pytest.Config, name: str) -> bool:

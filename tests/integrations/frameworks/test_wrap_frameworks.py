@@ -174,7 +174,10 @@ def test_an_agent_used_as_a_tool_keeps_its_model_live_and_its_tools_sandboxed(mo
 def test_options_on_an_agent_used_as_a_tool_record_it_whole(model, shop, replayed):
     framework = OpenAIAgents(model)
     clerk = framework.build(shop.tools(), "clerk", instructions="clerk")
-    agent = wrap(framework.build([clerk.as_tool("ask", "Ask the clerk.")]), tools={"ask": {"read_only": True}})
+    agent = wrap(
+        framework.build([clerk.as_tool("ask", "Ask the clerk.")]),
+        tools={"ask": {"read_only": True, "record_model": True}},
+    )
     model.script = lambda chat: steps(LOOK if chat.system else Call("ask", input="Status?"))(chat)
 
     assert replayed(lambda: framework.sync(agent)) == ("A100 is paid", ["ask"])

@@ -77,7 +77,9 @@ class Pairs:
             self.moved.add(text)
             if tokens := TOKEN.findall(text):
                 self._by_token[min(tokens, key=lambda token: len(self._by_token.get(token, ())))].add(text)
-            if is_unmistakable(text) and not text.isdigit() and " " not in text:
+            # Everything that the backend makes today shares the start of today's times.
+            is_just_time = is_time(pair.old) and (self._side == LIVE or type(pair.old) is float)
+            if is_unmistakable(text) and not (text.isdigit() or " " in text or is_just_time):
                 for edge in _edges(_squashed(text)):
                     self._by_edge[edge].add(text)
         return True
