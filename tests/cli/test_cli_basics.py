@@ -20,13 +20,13 @@ main()
 
 
 @pytest.mark.parametrize("folder", [[], ["my evals/first"]])
-def test_the_starter_suite_records_and_passes_by_the_commands_that_init_prints(folder):
+def test_the_starter_suite_passes_by_the_commands_that_init_prints(folder):
     steps = [shlex.split(line)[1:] for line in command("init", *folder).splitlines()[1:]]
 
     runs = [subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS, *s], capture_output=True, text=True) for s in steps]
 
     assert [run.returncode for run in runs] == [0, 0], [run.stderr for run in runs]
-    assert runs[1].stdout.count("8/8") == 2 and "Gate passed" in runs[1].stdout
+    assert runs[0].stdout.count("8/8") == 2 and "Gate passed" in runs[0].stdout
 
 
 def test_init_overwrites_nothing():

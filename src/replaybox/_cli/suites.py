@@ -50,7 +50,7 @@ def init_command(folder: Path) -> None:
         except FileExistsError:
             raise SandboxError(f"{path} already exists, and was left as it is. Name another folder.") from None
     suite = shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
-    click.echo(f"Wrote {path}. Next:\n  sandbox record {suite}\n  sandbox eval {suite} --replay")
+    click.echo(f"Wrote {path}. Next:\n  sandbox eval {suite}\n  sandbox report last")
 
 
 @click.command()
