@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
 
 import msgspec
@@ -73,23 +73,25 @@ class CassetteFile:
         with disk_errors("read", self.path), self.path.open("rb") as file:
             self._stamp = _stamp(os.fstat(file.fileno()))
             content = file.read()
-        texts = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
+        # This finds the ends of lines many times faster than `split` does.
+        texts = BytesIO(content.removeprefix(codecs.BOM_UTF8)).readlines()
+        if not texts or texts[-1].endswith(b"\n"):
+            texts.append(b"")
         first = next((number for number, text in enumerate(texts, 1) if text.strip()), 1)
         headers = [self._parse_header(first, texts[first - 1])]
-        if b'\n{"replaybox"' in content:
-            headers += filter(None, map(_header_in, texts[first:]))
+        headers += filter(None, [_header_in(text) for text in texts[first:] if text.startswith(b'{"replaybox"')])
         headers = current(headers)
         self.header, editions = combined(headers), {each.edition for each in headers}
         self._revisions = Revisions(self.header)
         self.size, self._count = len(content), len(texts) - (not texts[-1])
         self._ends_in_newline = not texts[-1]
         self.being_recorded = False
-        lines, paths = [], self._paths if MARK in content else None
-        unpacker = Unpacker(self.damaged)
+        lines, paths = [], self._paths if MARK[:1] in content and MARK in content else None
+        unpacker, is_ascii, has_dropped = Unpacker(self.damaged), content.isascii(), bool(self.header.dropped)
         for number, text in enumerate(texts[first:], first + 1):
             try:
                 line = _parse_line(paths.local(text) if paths else text)
-                if not text.isascii():
+                if not is_ascii:
                     text.decode()  # Answers are parsed only when served, which is too late to find bad bytes.
             except _MALFORMED as error:
                 if self.being_recorded and number == len(texts) and text:
@@ -103,7 +105,7 @@ class CassetteFile:
                 raise self.damaged(number, problem)
             elif (line.state or line.value) and (line := unpacker.take(number, line)) is None:  # type: ignore[assignment]
                 continue
-            elif line.edition in editions and line.revision >= self._revisions.required(line):
+            elif line.edition in editions and (not has_dropped or line.revision >= self._revisions.required(line)):
                 lines.append((number, line))
         lines = unpacker.with_answers(lines)
         self._packer = cache(partial(Packer, unpacker.values, (line for _, line in lines[:])))

@@ -136,7 +136,7 @@ class Cursor:
         is_unseen = line.given != call.matched and source != "live"
         if is_unseen and line.given and (differing := self.identities.differences(call, line.given)):
             trial.stop_with(self.identities.miss(call, differing))
-        if changes := self.changes_behind(entry, call.tool):
+        if line.code and (changes := self.identities.fingerprints.changes(line.code, call.tool)):
             if self._is_recording and self.can_check(entry):
                 return None
             trial.stop_with(misses.stale(entry, changes, self.cassette, can_record=self.can_check(entry)))
@@ -159,7 +159,8 @@ class Cursor:
         if line.files:
             note_written(trial, call.tool.name, line.files)
         self._accept(call, entry)
-        answer = self._for_agent(answer)
+        if self._given_secrets or local.folder.created:
+            answer = self._for_agent(answer)
         try:
             if answer.arguments:
                 _change_arguments(call, value_in(answer.arguments))

@@ -30,7 +30,8 @@ class Fingerprints:
         self._reads: defaultdict[str, set[str]] = defaultdict(set)
         self._of_tools: WeakKeyDictionary[Tool, Stamp] = WeakKeyDictionary()
         self._of_task: Stamp = {}
-        self._latest_unchanged: tuple[Tool | None, Stamp | None] = None, None
+        self._unchanged: dict[str, tuple[Tool | None, Stamp | None]] = {}
+        """By a tool's name, the latest stamp that was found to be today's."""
         self._changed: WeakKeyDictionary[Tool, set[str]] = WeakKeyDictionary()
         self.members: Callable[[], Mapping[str, Line]] = dict
         """The notes of the tasks that were seen to start in the cassette's first state."""
@@ -53,19 +54,19 @@ class Fingerprints:
 
     def changes(self, stamp: Stamp | None, tool: Tool | None) -> list[str]:
         """What is no longer as it was, in words. What cannot be seen today, such as a missing `setup`, is let pass."""
+        if self._is_start_known and tool and self._unchanged.get(tool.name) == (tool, stamp):
+            return []
         return self._changes(stamp, tool) + ([] if self._is_start_known else self._changes_of_start())
 
     def _changes(self, stamp: Stamp | None, tool: Tool | None) -> list[str]:
         found: list[str] = []
-        if (tool, stamp) == self._latest_unchanged:
-            return found
         for name, then in (stamp or {}).items():
             now = self._digest_in_task(name) if name.startswith(_TASK) else self._of_code(tool).get(name, then)
             # Digests of compiled code can be compared only under the Python that they name.
             if name == EARLIER_WRITE or (now != then and now.rpartition(":")[0] == then.rpartition(":")[0]):
                 found.append(f"the code of {tool.name}" if tool and name == "tool" else _subject(name))
-        if not found:
-            self._latest_unchanged = tool, stamp
+        if tool and not found:
+            self._unchanged[tool.name] = tool, stamp
         return found
 
     def stamp_of_start(self) -> Stamp:
