@@ -11,16 +11,18 @@ from rich.console import Console
 
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command, resume_command, run_argument
-from replaybox._reports.comparison import print_comparison
-from replaybox._reports.coverage import ways_to_decide
-from replaybox._reports.divergence import divergence
 from replaybox._reports.numbers import between, count, on_simulators, scores_header, scores_row, span
-from replaybox._reports.ordering import failures_by_blame, worst_first
-from replaybox._reports.recording import print_unseen_model
 from replaybox._reports.terminal import STYLES, Line, line_width, one_line, print_lines, print_table, say, table
-from replaybox._reports.transcript import print_trial
 from replaybox._reports.usage import usage_columns, usage_sentence
-from replaybox._reports.variants import (
+from replaybox._runs.store import Run
+from replaybox._scores.result import Result, TaskResult
+lazy from replaybox._reports.comparison import print_comparison
+lazy from replaybox._reports.coverage import ways_to_decide
+lazy from replaybox._reports.divergence import divergence
+lazy from replaybox._reports.ordering import failures_by_blame, worst_first
+lazy from replaybox._reports.recording import print_unseen_model
+lazy from replaybox._reports.transcript import print_trial
+lazy from replaybox._reports.variants import (
     print_variant_title,
     print_variants,
     strikes,
@@ -28,8 +30,6 @@ from replaybox._reports.variants import (
     with_scores,
     worst_part,
 )
-from replaybox._runs.store import Run
-from replaybox._scores.result import Result, TaskResult
 
 _MOST_SUGGESTIONS = 3
 _MOST_FLAKY_TASKS = 20

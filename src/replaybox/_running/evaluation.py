@@ -24,9 +24,7 @@ from replaybox._listing import some_of
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
 from replaybox._running.crowded_out import second_attempt
-from replaybox._running.fault_tools import refuse_misspelt, refuse_unseen, unknown_tools
 from replaybox._running.late_secrets import hide_late_secrets
-from replaybox._running.more_trials import with_trials
 from replaybox._running.pool import Executor, Pool
 from replaybox._running.provenance import cassettes_digest, provenance
 from replaybox._running.run_options import RunOptions
@@ -47,16 +45,18 @@ from replaybox._running.variants import (
 from replaybox._running.worlds import by_cassette
 from replaybox._runs.folders import find_result, find_run, local_path, note_run, portable_path, start_run
 from replaybox._runs.records import TrialSummary, Verdict, parse_summary
-from replaybox._runs.shards import shard_of
 from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
 from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import refuse
+lazy from replaybox._running.fault_tools import refuse_misspelt, refuse_unseen, unknown_tools
 lazy from replaybox._running.loop_pool import LoopPool
+lazy from replaybox._running.more_trials import with_trials
 lazy from replaybox._running.verifying.stale_lines import check_stale_lines
 lazy from replaybox._running.workers.messages import importable
 lazy from replaybox._running.workers.processes import run_in_workers
+lazy from replaybox._runs.shards import shard_of
 
 NOT_RECORDED = ("miss", "stale", "drift", "outage")
 _ENDED_BADLY = (*NOT_RECORDED, "agent-error", "timeout", "max-calls")

@@ -6,7 +6,7 @@ factor's spread. Without that, a parameter that does nothing would seem to matte
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from statistics import fmean, pvariance
+lazy from statistics import fmean, pvariance
 
 from replaybox._data.params import params_text
 from replaybox._scores.result import VarianceShares, VariantResult

@@ -23,18 +23,11 @@ from replaybox._data.stops import Cause, Stop
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
-from replaybox._trial.answering.backend import BackendAnswerer
 from replaybox._trial.answering.cassette import CassetteAnswerer
-from replaybox._trial.answering.confirming import ConfirmingAnswerer
-from replaybox._trial.answering.fault import FaultAnswerer
-from replaybox._trial.answering.live import LiveAnswerer
-from replaybox._trial.answering.live_turns import LiveTurns
 from replaybox._trial.answering.local import LocalAnswerer
 from replaybox._trial.answering.miss import MissAnswerer, NoCassetteAnswerer
-from replaybox._trial.answering.reads_only import ReadsOnlyAnswerer
 from replaybox._trial.answering.simulator import NeverRunAnswerer, SimulatorAnswerer
 from replaybox._trial.backend.hold import BEHIND_OTHERS, BackendHold
-from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.earlier import Difference, EarlierTrial
 from replaybox._trial.local_effects import LocalEffects
@@ -44,6 +37,13 @@ from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import any_tool_blocks
 from replaybox._trial.tool_call import Answerer, ToolCall
 from replaybox._values import describe
+lazy from replaybox._trial.answering.backend import BackendAnswerer
+lazy from replaybox._trial.answering.confirming import ConfirmingAnswerer
+lazy from replaybox._trial.answering.fault import FaultAnswerer
+lazy from replaybox._trial.answering.live import LiveAnswerer
+lazy from replaybox._trial.answering.live_turns import LiveTurns
+lazy from replaybox._trial.answering.reads_only import ReadsOnlyAnswerer
+lazy from replaybox._trial.backend.session import BackendSession
 
 
 class NoSnapshot(Exception):

@@ -1,12 +1,12 @@
 """Requests and responses as they cross the wire, whichever client made them."""
 
-import gzip
 import re
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
+lazy import gzip
 
 from replaybox._isolation.waiting import Waiter
 

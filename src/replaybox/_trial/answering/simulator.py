@@ -85,7 +85,7 @@ class NeverRunAnswerer:
 
         `is_held_back` picks the other calls that the mode will not send.
         """
-        self._is_held_back = is_held_back or (lambda call: False)
+        self._is_held_back = is_held_back
         self._trial = trial
         self._simulation = simulator.simulation
         self._simulator = simulator
@@ -94,7 +94,8 @@ class NeverRunAnswerer:
         self._take_snapshot = take_snapshot
 
     def offer(self, call: ToolCall) -> Reply | Deferred | None:
-        simulation, never_runs = self._simulation, call.tool.options.never_run or self._is_held_back(call)
+        simulation = self._simulation
+        never_runs = call.tool.options.never_run or (self._is_held_back and self._is_held_back(call))
         if never_runs or simulation.writes:
             call.query = self._query_of(call)
             if never_runs or simulation.is_seen_by(call.query):
@@ -125,7 +126,7 @@ class NeverRunAnswerer:
         if call.tool.options.never_run:
             return Stop("miss", f"no answer to {text}, which is never run\n\n  It was not simulated: {why}.")
         write = next(filter(query.overlaps, self._simulation.writes))
-        if write is query and self._is_held_back(call):
+        if write is query and self._is_held_back and self._is_held_back(call):
             message = f"no answer to {text}, since record-reads sends no write\n\n  It was not simulated: {why}."
             return Stop("miss", message, f"{name} is not sent; with never_run=True its simulator answers unchecked")
         return Stop(
