@@ -49,6 +49,26 @@ def test_reads_are_recorded_and_an_unknown_write_is_a_miss(cassette, staging):
     assert staging.log == ["status A"]
 
 
+def test_no_read_is_recorded_in_the_middle_of_a_recording_that_writes(cassette, staging):
+    has_written, seen = threading.Event(), []
+
+    def read():
+        has_written.wait(10)
+        with Sandbox(cassette.with_stem("reads"), mode="record-reads", setup=staging.setup):
+            seen.append(staging.status("A"))
+
+    reader = threading.Thread(target=read)
+    reader.start()
+    with Sandbox(cassette, mode="record", setup=staging.setup):
+        staging.refund("A")
+        has_written.set()
+        reader.join(0.5)
+        tool(staging.setup, name="undo")()
+    reader.join(10)
+
+    assert seen == ["paid"]
+
+
 def test_after_a_replayed_write_only_what_cannot_see_it_goes_live(cassette, staging):
     with Sandbox(cassette, mode="record", setup=staging.setup):
         staging.refund("A")

@@ -83,11 +83,12 @@ def test_an_agent_may_not_look_for_a_file_that_a_tool_deleted(cassette, look):
     draft = Path("draft.txt")
     send = tool(lambda: draft.unlink(), name="send")
 
-    with pytest.raises(SandboxError, match="which the tool send deletes"), Sandbox(cassette, mode="record"):
-        draft.write_text("Hello")
-        send()
-        with suppress(FileNotFoundError):
-            look(draft)
+    for mode in ("record", "replay"):
+        with pytest.raises(SandboxError, match="which the tool send deletes"), Sandbox(cassette, mode=mode):
+            draft.write_text("Hello")
+            send()
+            with suppress(FileNotFoundError):
+                look(draft)
 
 
 def test_an_agent_may_write_a_deleted_file_again_and_append_to_a_tools_log(cassette):

@@ -5,22 +5,21 @@ A tool's files are noted while it is recorded, and stored with its answer. Those
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
-from weakref import WeakKeyDictionary
+lazy import tempfile
 
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation import patches
-from replaybox._isolation.callers import BareThread, LiveCall, Unintercepted, caller, recording_call
+from replaybox._isolation.callers import BareThread, LiveCall, caller, recording_call
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.patches import Patch
 
 _LONGEST_PATH = 1024
-
-_deleted: WeakKeyDictionary[TrialControl, dict[str, str]] = WeakKeyDictionary()
-"""For each trial, the files that a tool deleted while it was recorded, with that tool's name."""
+_DELETED = " (deleted)"
+"""Follows the name of a file that a tool removed."""
 
 
 def install() -> None:
@@ -41,16 +40,22 @@ def watching_paths(seen: LiveCall, arguments: Iterable[object]) -> Iterator[None
 
 
 def stored_names(seen: LiveCall) -> list[str]:
-    """The files that the tool has left behind, relative to the working folder if they are in it."""
+    """The files that the tool has left behind or deleted, relative to the working folder if they are in it."""
     if not seen.files:
         return []
     here = Path.cwd()
-    paths = (Path(each) for each in sorted(seen.files) if _version(each))
+    paths = (Path(each) for each in sorted(seen.files) if _version(each) or _is_gone(each))
     return [(path.relative_to(here) if path.is_relative_to(here) else path).as_posix() for path in paths]
 
 
 def note_written(trial: TrialControl, tool: str, names: Iterable[str]) -> None:
-    trial.files_of_tools.update(dict.fromkeys(map(_absolute, names), tool))
+    for path in map(_absolute, names):
+        trial.files_of_tools.pop(path + _DELETED, None)
+        trial.files_of_tools[path] = tool
+
+
+def _is_gone(name: str) -> bool:
+    return name.endswith(_DELETED) and not _version(name.removesuffix(_DELETED))
 
 
 def _absolute(path: Any) -> str:
@@ -72,8 +77,6 @@ def _open(original: Callable[..., Any], /, file: Any, mode: Any = "r", *args: An
     if here is not None and isinstance(file, str | bytes | os.PathLike) and isinstance(mode, str):
         trial = here.trial if isinstance(here, BareThread) else here
         if isinstance(trial, TrialControl):
-            if _deleted and "r" in mode:
-                _check_not_deleted(trial, file)
             if trial.files_of_tools:
                 _check_agent(trial, _absolute(file), mode)
         elif mode.strip("rbt") and (seen := recording_call()):
@@ -84,28 +87,30 @@ def _open(original: Callable[..., Any], /, file: Any, mode: Any = "r", *args: An
 def _move(original: Callable[..., Any], /, src: Any, dst: Any, **kwargs: Any) -> Any:
     if seen := recording_call():
         seen.files.add(_absolute(dst))
+    elif isinstance(trial := caller.get(), TrialControl) and trial.files_of_tools:
+        _check_agent(trial, _absolute(dst), "w")
     return original(src, dst, **kwargs)
 
 
 def _remove(original: Callable[..., Any], /, path: Any, **kwargs: Any) -> Any:
     original(path, **kwargs)
-    here, seen = caller.get(), recording_call()
-    if not (seen and isinstance(here, Unintercepted) and here.trial and kwargs.get("dir_fd") is None):
-        return
-    if (deleted := _absolute(path)) not in seen.files:  # Otherwise it is a scratch file of the tool's own.
-        _deleted.setdefault(here.trial, {})[deleted] = seen.tool
+    if (seen := recording_call()) and kwargs.get("dir_fd") is None:
+        deleted = _absolute(path)
+        is_scratch = deleted in seen.files or str(Path(deleted).parent) == _absolute(tempfile.gettempdir())
+        if not is_scratch:
+            seen.files.add(deleted + _DELETED)
 
 
 def _look_for(original: Callable[..., Any], /, path: Any) -> Any:
-    found = original(path)
-    if not found and _deleted and isinstance(trial := caller.get(), TrialControl):
-        _check_not_deleted(trial, path)
+    found, trial = original(path), caller.get()
+    if isinstance(trial, TrialControl) and trial.files_of_tools and not isinstance(path, int):
+        with suppress(ValueError):
+            _check_not_deleted(trial, _absolute(path))
     return found
 
 
-def _check_not_deleted(trial: TrialControl, file: Any) -> None:
-    deleted = _deleted.get(trial) if trial.running and isinstance(file, str | bytes | os.PathLike) else None
-    if deleted and (tool := deleted.get(path := _absolute(file))) and not _version(path):
+def _check_not_deleted(trial: TrialControl, path: str) -> None:
+    if trial.running and (tool := trial.files_of_tools.get(path + _DELETED)):
         trial.fail(
             SandboxError(
                 f"The agent looks for {path}, which the tool {tool} deletes. A recorded tool does not run in replay, "
@@ -116,6 +121,9 @@ def _check_not_deleted(trial: TrialControl, file: Any) -> None:
 
 
 def _check_agent(trial: TrialControl, path: str, mode: str) -> None:
+    if "r" in mode:
+        _check_not_deleted(trial, path)
+    trial.files_of_tools.pop(path + _DELETED, None)
     if "w" in mode:
         trial.files_of_tools.pop(path, None)
     elif "r" in mode and trial.running and (tool := trial.files_of_tools.get(path)):

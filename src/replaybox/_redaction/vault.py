@@ -120,15 +120,17 @@ class Vault:
         return self._placeholders.setdefault(secret, placeholder)
 
     def hide_data(self, data: Json) -> Json:
-        """The stored form of a secret that is not text. A number, a UUID and a date keep their types."""
+        """The stored form of a secret that is not text. A number, a UUID, a date and a datetime keep their types."""
         tagged = {f"${type(data).__name__}": data} if type(data) in (int, float) else data
         tag, content = next(iter(tagged.items())) if type(tagged) is dict else ("", "")
-        if tag not in stand_ins.TAGS:
+        # A named time zone had another offset in the stand-in's century.
+        if tag not in stand_ins.TAGS or "[" in str(content):
             return self.hide_as_text(data)
+        content, offset = stand_ins.split_offset(content) if tag == "$datetime" else (content, "")
         placeholder = placeholders.for_value(str(content))
         self._values[placeholder] = str(content)
         self._notice(str(content))
-        return {tag: placeholder}
+        return {tag: placeholder + offset}
 
     def hide_as_text(self, data: Json) -> str:
         """A placeholder that stands for the whole of a value, with its type."""

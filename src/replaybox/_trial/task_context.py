@@ -124,11 +124,12 @@ class TaskContext:
 
     @property
     def shared_backend(self) -> tuple[Path, str] | None:
-        """Names the backend at which trials take turns. None where each has its own, or none can change it."""
-        if self.only_reads or (self.settings.isolated and (self.setup or self.mode == "live")):
+        """Names the backend at which trials take turns. None where each has its own."""
+        setup = self.settings.setup if self.only_reads else self.setup
+        if self.settings.isolated and (setup or self.mode == "live"):
             return None
         # Any `setup` in the project may reset what another suite is using. With none, only neighbours interfere.
-        return (self._root, "backend") if self.setup else (self._neighbourhood, "unreset")
+        return (self._root, "backend") if setup else (self._neighbourhood, "unreset")
 
     def writes_left(self) -> list[Query]:
         """What recordings have sent to the backend, where nothing undoes it before this task's trials."""

@@ -116,7 +116,9 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "$bytes": str.encode,
     "$complex": complex,
     "$date": stand_ins.date_for,
-    "$datetime": lambda text: _read_moment(dt.datetime, text) if "[" in text else dt.datetime.fromisoformat(text),
+    "$datetime": lambda text: (
+        _read_moment(dt.datetime, text) if "[" in text else dt.datetime.fromisoformat(stand_ins.moment_for(text))
+    ),
     "$decimal": lambda text: Decimal(stand_ins.number_for(text)),
     "$float": stand_ins.float_for,
     "$fraction": lambda parts: fractions.Fraction(*map(int, parts)),

@@ -16,6 +16,7 @@ from replaybox._isolation.control import TrialControl
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial.backend.lock import PATIENCE, BackendState, Blocked, Turn, Unavailable, lock_for
+from replaybox._trial.backend.readers_lock import ReadersLock
 from replaybox._trial.overlap import Overlap, Peer
 from replaybox._trial.task_context import TaskContext
 
@@ -45,7 +46,9 @@ class BackendHold:
         """Only then can the trial have a lock that the backend's holder waits for."""
         self._trial = trial
         self._context = context
-        self._lock = lock_for(*context.shared_backend) if context.shared_backend else None
+        backend = context.shared_backend
+        self._lock = lock_for(*backend) if backend and not context.only_reads else None
+        self._readers_lock = ReadersLock(*backend) if backend and context.only_reads else None
         self._overlap: Overlap | None = None
         self._turn: Turn | None = None
         self._state: BackendState | None = None
@@ -90,6 +93,9 @@ class BackendHold:
 
     async def take(self, wait: Waiter, name: Hashable | None = None, kind: Hashable | None = None) -> Found:
         """`name` is that of the state that the trial needs, and `kind` is given if it will only read."""
+        if self._readers_lock:
+            with self._trial.waiting():
+                await self._readers_lock.take(wait, self._trial.check)
         lock, held = self._lock, self._turn
         if self._overlap and self._thinking_since is not None and self.is_agent_running:
             self._overlap.note_thinking(now() - self._thinking_since)
@@ -169,6 +175,8 @@ class BackendHold:
             turn.abandoned_at = now()
 
     def leave(self) -> None:
+        if self._readers_lock:
+            self._readers_lock.release()
         if self._overlap:
             self._overlap.peers.pop(self, None)
         if self._state and self._state.last_look == self.last_look:
