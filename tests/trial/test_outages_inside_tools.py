@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import json
 import sqlite3
 import sys
@@ -227,6 +228,7 @@ def test_the_interpreter_is_watched_only_while_a_tool_is_recorded(cassette, proj
     def watchers():
         return [sys.monitoring.get_tool(each) for each in range(6)].count("replaybox")
 
+    gc.collect()  # What an earlier test left running holds the patches until it is collected.
     assert (recorded(cassette, watchers), watchers()) == (1, 0)
 
 

@@ -54,6 +54,16 @@ def test_a_fallback_that_gets_through_is_stored(cassette, client):
     assert record(cassette, look_up) == {"price": 5}
 
 
+def test_a_tool_may_repeat_a_failure_that_the_agent_reports_to_it(cassette):
+    escalate = tool(lambda problem: f"Escalated: {problem}", name="escalate")
+
+    with Sandbox(cassette, mode="record"):
+        try:
+            raise TimeoutError("the planner took too long")
+        except TimeoutError as error:
+            assert escalate(str(error)) == "Escalated: the planner took too long"
+
+
 def python(code):
     return subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True)
 

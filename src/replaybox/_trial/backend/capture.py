@@ -160,4 +160,4 @@ def _outage_behind(call: ToolCall, done: ToolResult, seen: LiveCall) -> Outage |
     raised = outage_in(done.error) if done.error else None
     if raised or call.tool.options.reports_outages:
         return raised
-    return outage_response(done.result) or failed_attempt(seen) or quoted_failure(seen.attempts, done.result)
+    return outage_response(done.result) or failed_attempt(seen) or quoted_failure(seen.attempts, call, done)

@@ -64,7 +64,7 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
 def _is_ours(frame: FrameType | None) -> bool:
     """Whether this package is writing, to a cassette or a lock, while it works for the agent."""
     while frame:
-        name = frame.f_globals.get("__name__", "")
+        name: str = frame.f_globals.get("__name__", "")
         # The patches in `_isolation` only pass the agent's own calls on.
         if name.partition(".")[0] not in sys.stdlib_module_names and not name.startswith("replaybox._isolation"):
             return name.startswith(("replaybox.", "filelock"))

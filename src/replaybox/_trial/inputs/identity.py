@@ -90,7 +90,8 @@ class Identities:
 
     def differences(self, call: ToolCall, given: Given) -> Given:
         """Today's digests of the values that are not as a line was given them."""
-        tool, found, roots = call.tool, {}, None
+        tool, roots = call.tool, None
+        found: Given = {}
         for name, then in given.items():
             if name == MODULE:
                 now = _module_of(tool.file)

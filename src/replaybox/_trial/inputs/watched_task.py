@@ -13,7 +13,8 @@ def watched(task: Task, reads: set[str]) -> Task:
     """A copy that adds to `reads` each field that is read, as `prompt` or `metadata.days`."""
     metadata = _Metadata(_own_copy(task.metadata))
     metadata.reads = reads
-    copy = _WatchedTask.model_construct(**vars(task) | {"metadata": metadata, "state": _own_copy(task.state)})
+    fields: dict[str, Any] = {**vars(task), "metadata": metadata, "state": _own_copy(task.state)}
+    copy = _WatchedTask.model_construct(**fields)
     object.__setattr__(copy, "_reads", reads)
     return copy
 
@@ -45,7 +46,7 @@ class _WatchedTask(Task):
 
     def __getattribute__(self, name: str) -> Any:
         if name in _FIELDS or name in ("model_dump", "model_dump_json", "model_copy"):
-            reads = getattr(self, "_reads", set())
+            reads: set[str] = getattr(self, "_reads", set())
             reads.update(["metadata?" if name == "metadata" else name] if name in _FIELDS else _FIELDS)
         return super().__getattribute__(name)
 
