@@ -7,6 +7,7 @@ import asyncio
 import json
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import agents
@@ -57,10 +58,13 @@ async def call_langchain(tools):
     return tools[0].ainvoke
 
 
-async def call_langgraph(graph):
+async def call_langgraph(graph, together=1):
     def call(arguments):
-        message = AIMessage("", tool_calls=[{"name": "get_order", "args": arguments, "id": "1"}])
-        return graph.ainvoke({"messages": [message]})
+        calls = [
+            {"name": "get_order", "args": {"order_id": f"{arguments['order_id']}-{at}"}, "id": str(at)}
+            for at in range(together)
+        ]
+        return graph.ainvoke({"messages": [AIMessage("", tool_calls=calls)]})
 
     return call
 
@@ -74,6 +78,7 @@ def targets():
         ("Pydantic AI", pydantic_ai.Agent(tools=[get_order]), call_pydantic_ai),
         ("LangChain tool", [langchain_tool(get_order)], call_langchain),
         ("LangGraph graph", graph, call_langgraph),
+        ("LangGraph graph, a turn of 4 parallel calls", graph, partial(call_langgraph, together=4)),
     ]
 
 
@@ -94,7 +99,7 @@ async def compare(target, caller, cassette):
         theirs.append(await seconds_per_call(alone))
         async with Sandbox(cassette, mode="replay") as box:
             ours.append(await seconds_per_call(wrapped))
-        assert len(box.outcome.calls) == CALLS, "the calls did not go through the sandbox"
+        assert len(box.outcome.calls) >= CALLS, "the calls did not go through the sandbox"
     return min(ours), min(theirs)
 
 

@@ -2,7 +2,7 @@
 
 Figures are the CPU time of the whole client, httpx included. Each tool runs in a process of its own, so that none
 pays for another's patches, and the server runs in this one. They take turns round by round, so that a busy machine
-slows them alike. Imports are not timed.
+slows them alike. Imports are not timed. The bare client asks the server beside recording, and a mock beside replay.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -22,7 +22,7 @@ REQUESTS = 1000
 SHAPES = ("flat", "nested")
 CASES = ("record", "open and replay")
 PEERS = ("cassetter", "vcrpy")
-REPEATS = {"replaybox": 9, "cassetter": 9, "vcrpy": 1}
+REPEATS = {"replaybox": 9, "cassetter": 9, "bare": 9, "vcrpy": 1}
 """The best is kept. One round of vcrpy takes longer than all the others together."""
 
 
@@ -58,6 +58,8 @@ def opener(tool: str) -> Callable[[Path, bool], AbstractContextManager[object]]:
         from replaybox import Sandbox
 
         return lambda path, record: Sandbox(path.with_suffix(".jsonl"), mode="record" if record else "replay")
+    if tool == "bare":
+        return lambda path, record: nullcontext()
     if tool == "cassetter":
         from cassetter import use_cassette
     else:
@@ -69,9 +71,17 @@ def run_rounds(tool: str, url: str) -> None:
     """For each line of input, which names a case and a cassette, print the seconds that it takes."""
     import httpx
 
-    open_cassette, client = opener(tool), httpx.Client()
+    open_cassette, real = opener(tool), httpx.Client()
+    bodies = [json.dumps(answer(url.rpartition("/")[2], number)).encode() for number in range(REQUESTS)]
+
+    def from_memory(request: httpx.Request) -> httpx.Response:
+        body = bodies[int(request.url.path.rpartition("/")[2])]
+        return httpx.Response(200, content=body, headers={"Content-Type": "application/json"})
+
+    offline = httpx.Client(transport=httpx.MockTransport(from_memory))
 
     def session(path: Path, record: bool, requests: int) -> float:
+        client = offline if tool == "bare" and not record else real
         start = time.process_time()
         with open_cassette(path, record):
             ids = [client.get(f"{url}/{number}").json()["id"] for number in range(requests)]
@@ -112,6 +122,9 @@ def measure() -> list[tuple[str, float, str, float]]:
                 for case in CASES
                 for peer in PEERS
             ]
+            for case in CASES:
+                ours, theirs = (best[tool, case] - best["bare", case] for tool in ("replaybox", "cassetter"))
+                rows.append((f"HTTP: added to the bare client, {case}, {shape}", ours, "cassetter", theirs))
         server.shutdown()
     return rows
 

@@ -1,8 +1,8 @@
 """Measure replaybox beside its peers, in one run.
 
-    python benchmarks/speed.py [adapter] [command] [function] [harness] [http] [mcp] [report]
+    python benchmarks/speed.py [adapter] [command] [function] [harness] [http] [mcp] [report] [size]
 
-Needs the `test` and `benchmark` dependency groups, and `chromium` on PATH. Times are CPU time unless a row
+Needs the `benchmark` dependency group, and `chromium` on PATH. Times are CPU time unless a row
 says otherwise.
 """
 
@@ -20,7 +20,7 @@ def measure(part):
 
 def amount(name, value):
     if "MB" in name:
-        return f"{value:.0f} MB"
+        return f"{value:.3g} MB"
     return f"{value:.2f} s" if value >= 1 else f"{value * 1e3:.2f} ms" if value >= 1e-3 else f"{value * 1e6:.1f} µs"
 
 

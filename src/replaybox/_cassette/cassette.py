@@ -1,6 +1,5 @@
 """A cassette in use: its file, and its index under the rules of today's tools. A task's trials share one."""
 
-import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +19,7 @@ from replaybox._errors import SandboxError, how_to
 from replaybox._files import read_if_present, shown
 from replaybox._redaction.secrets import MARK, Secrets
 from replaybox._values import Json
+from replaybox._values.collector import collector_paused
 
 CurrentRules = Callable[[str, Rules | None], Rules | None]
 """From a tool's name and the rules that it was recorded under, to today's rules if they are known."""
@@ -47,19 +47,6 @@ def replace_cassette(path: Path, draft: Path) -> None:
 
 def _always_writes(rules: Rules) -> bool:
     return not (rules.read_only or "read_only" in rules.computed)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes no garbage, and the collector would walk a large cassette again and again as it grows."""
-    if not gc.isenabled():  # Perhaps by another thread's load, which will switch it on again.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 class Cassette:
@@ -157,7 +144,7 @@ class Cassette:
             self.rewrite(self.file.header, [Line(recording=True), *self.lines()], is_in_use=True)
             self._load()
 
-    @_collector_paused()
+    @collector_paused()
     def _load(self) -> None:
         self._lines = self.file.read()
         self.recorded_rules = {line.tool: line.options for _, line in self._lines if line.options is not None}

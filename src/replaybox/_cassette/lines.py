@@ -10,6 +10,7 @@ from msgspec import Raw
 from replaybox._cassette.project_paths import without_roots
 from replaybox._cassette.rules import Rules
 from replaybox._values import Json, canonical, decode
+from replaybox._values.collector import collector_paused
 
 FORMAT_VERSION = 2
 NOTHING = Raw()
@@ -19,6 +20,7 @@ MODULE, FILE = "<module>", "file:"
 """In `given`, the name of the tool's own file, and the start of the name of a file that it read."""
 EARLIER_WRITE = "write"
 """In `code`, this says that a write before the line has been checked with other code, and the line has not."""
+_LARGE = 100_000
 _PARTS = ("result", "yields", "error", "snapshot", "arguments")
 
 type Stamp = dict[str, str]
@@ -169,9 +171,13 @@ def storable_text(text: str) -> str:
 
 def value_in(raw: Raw, *, lenient: bool = False) -> Any:
     """A new copy of the value that one part of an answer holds."""
+    if len(text := bytes(raw)) < _LARGE:
+        data = from_json(text)
+    else:
+        with collector_paused():
+            data = from_json(text)
     # Most answers are plain JSON, which has no tag to look for.
-    is_tagged = b"$" in (text := bytes(raw)) and b'"$' in text
-    return decode(from_json(raw), lenient=lenient) if is_tagged else from_json(raw)
+    return decode(data, lenient=lenient) if b"$" in text and b'"$' in text else data
 
 
 def without_variant(args: dict[str, Json]) -> dict[str, Json]:

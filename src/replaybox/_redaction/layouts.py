@@ -26,6 +26,16 @@ _MOST_COLUMNS = 500
 _ROLES = {"value": _VALUE, "locator": _LOCATOR, "label": _LABEL, "flag": _FLAG}
 
 
+def may_name_values(data: dict[str, Json]) -> bool:
+    """False only if `in_mapping` would find nothing. It is several times quicker, and large answers are mostly such."""
+    containers = 0
+    for key, item in data.items():
+        if key == "kind" or (len(data) < 40 and type(key) is str and _role_of(key) == "value"):
+            return True
+        containers += type(item) is list or (type(item) is dict and "$tuple" in item)
+    return containers > 1
+
+
 def in_mapping(data: dict[str, Json], rule_for: RuleFor) -> Iterator[Named]:
     roles = [(key, role) for key in data if type(key) is str and (role := _role_of(key))] if len(data) < 40 else []
     for key, role in roles:

@@ -252,7 +252,10 @@ class Secrets:
         return text
 
     def _conceal_list(self, items: Json, rule: Rule, plain: set[str]) -> Json:
-        items = self._conceal_command(self._conceal_named(items, layouts.in_list(items, self._text.rule_for), plain))
+        if items and type(items[0]) is str:
+            items = self._conceal_command(items)
+        else:
+            items = self._conceal_named(items, layouts.in_list(items, self._text.rule_for), plain)
         changed = None
         for index, item in enumerate(items):
             own = rule
@@ -276,7 +279,8 @@ class Secrets:
         """Hide the password in a command that is given as a list of words."""
         if not (1 < len(words) < 100 and all(type(word) is str for word in words)):
             return words
-        line = " ".join(words)
+        if not commands.has_hint(line := " ".join(words)):
+            return words
         for secret in {line[start:end] for start, end in commands.passwords(line)}:
             for position, word in enumerate(words):
                 if word == secret or word.endswith((f":{secret}", f"-p{secret}")):
@@ -293,7 +297,7 @@ class Secrets:
         return self._text.rule_for(name)
 
     def _conceal_mapping(self, data: Json, rule: Rule, plain: set[str]) -> Json:
-        if len(data) > 1:
+        if len(data) > 1 and layouts.may_name_values(data):
             data = self._conceal_named(data, layouts.in_mapping(data, self._text.rule_for), plain)
         changes = {}
         for key, item in data.items():

@@ -79,6 +79,21 @@ def _is_simple(item: object) -> bool:
     return item is None or type(item) is bool or (type(item) is float and isfinite(item))
 
 
+def _size_if_flat(container: Any) -> int:
+    """What a list or a dict counts towards the limit, if it is its own encoded form. Otherwise 0."""
+    size, is_dict = _CONTAINER_SIZE + _ITEM_SIZE * len(container), type(container) is dict
+    for item in container.values() if is_dict else container:
+        if type(item) is str and item.isascii():
+            size += len(item)
+        elif not (-INT_LIMIT <= item < INT_LIMIT if type(item) is int else _is_simple(item)):
+            return 0
+    for key in container if is_dict else ():
+        if type(key) is not str or "$" in key or not key.isascii():
+            return 0
+        size += len(key)
+    return size
+
+
 class _Encoder:
     """The `Writer` of one value. It counts the size so far, and knows which containers it is inside."""
 
@@ -160,6 +175,10 @@ class _Encoder:
         return data
 
     def _compound(self, value: Any, kind: type) -> Json:
+        # Most containers hold only plain values, and so cannot hold themselves.
+        if (kind is dict or kind is list) and len(self._open) < MAX_DEPTH and (size := _size_if_flat(value)):
+            self._spend(size)
+            return value.copy()
         identity = id(value)
         if identity in self._open:
             raise Refusal(f"a {kind.__name__} that contains itself", _FLATTER)
