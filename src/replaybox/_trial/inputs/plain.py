@@ -42,7 +42,7 @@ def _digest_of_simple(value: object) -> str:
 
 def _text(value: object, depth: int = 20) -> str:
     if isinstance(value, Enum):
-        return value.name
+        return value.name or str(value.value)  # An empty flag has no name.
     if isinstance(value, str | PurePath):
         return repr(portable(str(value)))
     if type(value) is tuple and len(value) == 2 and _LOOPBACK_PORT.fullmatch(f"{value[0]}:{value[1]}"):
