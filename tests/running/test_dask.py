@@ -174,3 +174,19 @@ def test_a_malformed_address_gets_one_message(project):
     project.write("suite.py", SHOP, 'suite = Suite("s", print, [Task("t", "Go.", [bool], state={})])')
     refusal = project.sandbox("eval", "suite.py", "--dask", "bogus://127.0.0.1", code=2).stderr
     assert "Cannot reach a Dask scheduler" in refusal and "Traceback" not in refusal
+
+
+def test_variants_and_the_places_of_their_faults_are_the_same_on_a_cluster(project, cluster):
+    project.write("evals/suite.py", SHOP, SEEDED)
+    options = ("evals", "-n", 2, "--fault", "timeout")
+    project.sandbox("record", *options, code=0)
+    project.sandbox("eval", *options, "--out", "here", code=1)
+    project.sandbox("eval", *options, "--dask", cluster.address, "--out", "there", code=1)
+
+    for variant in ("variant-1", "variant-2"):
+        # A traceback names the folder that the project was unpacked in.
+        here, there = (
+            [each | {"detail": ""} for each in trials(project.root / run / variant)] for run in ("here", "there")
+        )
+        assert there == here
+    assert scores(project.root / "there")["variants"][1]["struck"] > 0
