@@ -30,7 +30,7 @@ def test_files_of_format_1_can_be_resumed_verified_and_pruned(project):
     trials.write_text("".join(trials.read_text().splitlines(keepends=True)[:-1]))
     assert counts(project, "eval", ".", "--resume", "run") == [2, 1, 0]
     assert (version(project.root / "run/run.json"), version(cassette)) == (2, 1)
-    project.sandbox("verify", ".", code=0)
+    project.sandbox("verify", ".", code=3)  # One line needs a secret that only the agent knows.
     project.sandbox("eval", ".", "-n", 1, "--out", "one", code=0)
     project.sandbox("prune", ".", "--run", "one", "--write", code=0)
     assert version(cassette) == 2

@@ -178,7 +178,7 @@ class Packer:
 
     def _note(self, line: Line) -> None:
         if line.id:
-            if nearest := self._nearest.get(line.after):
+            if nearest := (line.same_as and self._nearest.get(line.same_as)) or self._nearest.get(line.after):
                 self._nearest.setdefault(line.id, nearest)
         elif stored := stored_snapshot(line):
             self._written[stored.name] = stored
