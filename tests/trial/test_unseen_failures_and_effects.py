@@ -113,6 +113,7 @@ def test_an_agent_may_write_a_deleted_file_again_and_append_to_a_tools_log(casse
     for mode in ("record", "replay"):
         with Sandbox(cassette, mode=mode):
             draft.write_text("Hello")
+            log("sending")
             send()
             log("done")
             draft.write_text("Goodbye")

@@ -53,7 +53,7 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
     except OSError:  # The working folder is gone.
         return
     if isinstance(here, Unintercepted):
-        if here.live_call and not flags & (os.O_WRONLY | os.O_TRUNC) and event != "os.remove":
+        if here.live_call and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND) and event != "os.remove":
             here.live_call.files_read.add(path)
     elif flags & (os.O_WRONLY | os.O_RDWR) and event != "sqlite3.connect" and "__pycache__" not in path:
         files = written.get(here.trial if isinstance(here, BareThread) else here)
