@@ -63,3 +63,9 @@ class Project:
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
+
+
+@pytest.fixture
+def no_known_tools(monkeypatch):
+    """As in a new process, where no other test has defined a tool."""
+    monkeypatch.setattr("replaybox._trial.tool._registry", {})

@@ -11,6 +11,7 @@ lazy from replaybox._integrations.frameworks import wrap
 lazy from replaybox._integrations.functions.decorator import tool
 lazy from replaybox._isolation.clock import real_time
 lazy from replaybox._mcp_proxy import mcp_config
+lazy from replaybox._running.loading import load_suite
 lazy from replaybox._running.sandbox import Sandbox
 lazy from replaybox._running.suite import Suite
 lazy from replaybox._scores.statistics import pass_at_k, pass_hat_k
@@ -30,6 +31,7 @@ __all__ = [
     "Trial",
     "current_trial",
     "graders",
+    "load_suite",
     "load_tasks",
     "mcp_config",
     "pass_at_k",

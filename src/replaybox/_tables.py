@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from replaybox._errors import SandboxError
 
-_MAX_BYTES = 10_000_000
+MAX_BYTES = 10_000_000
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 
@@ -27,8 +27,8 @@ class Table(NamedTuple):
 def read_text(path: Path) -> str:
     """The file's UTF-8 text, without a byte-order mark and with every line ending as a newline."""
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise SandboxError(f"{path} is larger than {_MAX_BYTES // 1_000_000} MB. Split it into several files.")
+        if path.stat().st_size > MAX_BYTES:
+            raise SandboxError(f"{path} is larger than {MAX_BYTES // 1_000_000} MB. Split it into several files.")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SandboxError(f"Cannot read {path}: {error.strerror}.") from None

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from replaybox._cassette.dropped_lines import next_edition
 from replaybox._cassette.echoes.retelling import Echoes
 from replaybox._cassette.file import CassetteFile, Numbered
+from replaybox._cassette.imported import ImportedStart
 from replaybox._cassette.index import Index
 from replaybox._cassette.late_secrets import concealed
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
@@ -75,6 +76,8 @@ class Cassette:
         self._mutex = threading.RLock()
         self._appended = False
         self._secrets_sought = 0
+        self.imported_start = ImportedStart()
+        self._retypers: dict[str, Callable[[Line], None]] = {}
         self._load()
 
     def use(self, tool: str, rules: Rules) -> None:
@@ -88,6 +91,26 @@ class Cassette:
                 self._build()
             self._rules[tool] = self.in_use[tool] = rules
             self.index.declare(rules)
+
+    def retype(self, tool: str, retyper: Callable[[Line], None]) -> None:
+        """Complete the lines that were imported before this tool was known. `retyper` may raise ValueError."""
+        with self._mutex:
+            if tool not in self._retypers:
+                self._retypers[tool] = retyper
+                if self._retype_lines():
+                    self._build()
+
+    def _retype_lines(self) -> bool:
+        untyped = [pair for pair in self._lines if pair[1].traced is not None and pair[1].tool in self._retypers]
+        for number, line in untyped:
+            try:
+                self._retypers[line.tool](line)
+            except ValueError as error:
+                raise SandboxError(
+                    f"{shown(self.file.path)} line {number}: this call of {line.tool} was imported, and {error}. "
+                    "Edit the line, or import the trace again with --suite, which leaves such calls out."
+                ) from None
+        return bool(untyped)
 
     def refresh(self) -> None:
         """Take in what other processes have recorded."""
@@ -147,6 +170,8 @@ class Cassette:
     @collector_paused()
     def _load(self) -> None:
         self._lines = self.file.read()
+        if self._retypers:
+            self._retype_lines()
         self.recorded_rules = {line.tool: line.options for _, line in self._lines if line.options is not None}
         if MARK.encode() in to_json([line.args for _, line in self._lines]):
             for _, line in self._lines:

@@ -38,6 +38,8 @@ class Index:
         """Writes and changes, by id."""
         self.writes: dict[Identity, Query] = {}
         """Every write that reached the backend, answered or not."""
+        self.imported_writes: set[Identity] = set()
+        """Those of them that a trace made, on a backend that may have been another."""
         self.worded: dict[str, list[Entry]] = {}
         """By tool, the answers that have ignored values behind them."""
         self.sampled: dict[str, list[Entry]] = {}
@@ -82,6 +84,8 @@ class Index:
             if "read_only" in query.rules.computed and not query.rules.functions:
                 # Until the tool is defined, the line itself says what its call was taken for.
                 query = Query(query.tool, query.args, replace(query.rules, read_only=line.changed or not line.id))
+            if line.span and not query.rules.read_only:
+                self.imported_writes.add(query.identity)
             if line.started:
                 if not query.rules.read_only:
                     self.writes[query.identity] = query

@@ -38,6 +38,15 @@ else:
     Moment = Annotated[next(each for each in datetime.__mro__ if each.__module__ == "datetime"), msgspec.Meta(tz=True)]
 
 
+class Origin(msgspec.Struct, forbid_unknown_fields=True):
+    """Where an imported cassette came from."""
+
+    file: str
+    trace: str
+    digest: str
+    """Of its lines as they were imported."""
+
+
 class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The first line of a cassette."""
 
@@ -52,6 +61,7 @@ class Header(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The editions before this one."""
     dropped: dict[str, int] = {}
     """The names of the lines that were dropped or replaced, each with the revision that did so."""
+    imported: Origin | None = None
 
 
 class Answer(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -124,6 +134,10 @@ class Line(Answer, forbid_unknown_fields=True):
     """With `edition`, this tells the line from a dropped one that a merge has brought back. See `dropped_lines`."""
     given: Given | None = None
     code: Stamp | None = None
+    span: str = ""
+    """Its place in the trace that it was imported from."""
+    traced: str | None = None
+    """Its tool was not known then, so it lacks defaults and types. This is the text that its result was read from."""
     options: Rules | None = None
     member: str = ""
     """This task of a world was seen to start in the cassette's first state."""

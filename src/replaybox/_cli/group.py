@@ -46,6 +46,7 @@ _GROUPS = {
         "prune": ("cassettes", "Find cassettes and calls that nothing uses."),
     },
     "To connect other tools": {
+        "import": ("importing", "Make tasks of production traces or vcrpy cassettes."),
         "mcp": ("cassettes", "Stand in for an MCP server."),
         "schema": ("suites", "Print the JSON Schema of task files."),
     },

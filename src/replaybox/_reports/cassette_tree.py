@@ -47,6 +47,8 @@ def cassette_lines(path: Path, *, width: int | None, ascii_only: bool = False) -
     yield (shown(path), "bold"), (f": {count(reads, 'read')}, {count(writes, 'write')}", "")
     unfinished = "" if header.finished else "; its first recording never finished"
     yield [(f"clock {header.clock.isoformat()}, recorded {header.recorded:%Y-%m-%d}{unfinished}", "")]
+    if origin := header.imported:
+        yield [(one_line(f"imported from {origin.file}, trace {origin.trace}"), "")]
     for tool, rules in {line.tool: line.options for _, line in stored if line.options is not None}.items():
         yield [(f"  {one_line(tool)}: {_options(rules)}", "dim")]
     yield []

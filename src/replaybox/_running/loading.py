@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import re
 import sys
 import traceback
@@ -19,8 +20,9 @@ from replaybox._runs.store import Run
 _WITH_ATTRIBUTE = re.compile(r"(.+):([A-Za-z_]\w*)")
 
 
-def load_suite(argument: str, name: str | None = None) -> Suite:
-    """`name` picks among several suites in one module."""
+def load_suite(source: str | os.PathLike[str], name: str | None = None) -> Suite:
+    """The suite in a file, a folder or `module:attribute`. `name` picks among several in one module."""
+    argument = os.fspath(source)
     parts = None if Path(argument).exists() else _WITH_ATTRIBUTE.fullmatch(argument)
     target, attribute = parts.groups() if parts else (argument, None)
     path = Path(target).resolve()

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from replaybox._data.faults import Fault, check_faults
 from replaybox._data.params import check_params
@@ -52,17 +52,29 @@ class SuiteDefinition:
         self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label)
         self.tasks = placed(_checked(tasks, label), world, self.settings, label)
         self.cassettes = Path(cassettes)
-        file = sys._getframe(1).f_globals.get("__file__")
-        self.source = str(Path(file).resolve()) if file else ""
-        """The suite argument that loads it."""
-        self.root = project_root(Path(self.source).parent if file else Path.cwd())
+        self.source, self.root = _origin()
+        """The suite argument that loads it, and the root of its project."""
 
     def __repr__(self) -> str:
         return f"<Suite {self.name!r} of {len(self.tasks)} tasks>"
 
+    def with_tasks(self, name: str, tasks: Iterable[Task], *, cassettes: str | os.PathLike[str] = "cassettes") -> Self:
+        """A suite with this one's agent and options, and with tasks and cassettes of its own."""
+        other = type(self)(name, self.agent, tasks, cassettes=cassettes, params=self.params, faults=self.faults)
+        other.settings = self.settings
+        other.tasks = placed(other.tasks, None, self.settings, f"Suite {name!r}")
+        other.source, other.root = _origin()
+        return other
+
     def cassette_folder(self, cassettes: Path | None = None) -> Path:
         """The folder that holds a cassette for each world, and for each task that has none."""
         return (cassettes.absolute() if cassettes else self.root / self.cassettes) / file_name(self.name)
+
+
+def _origin() -> tuple[str, Path]:
+    """The file whose code is making a suite, and its project's root."""
+    file = sys._getframe(2).f_globals.get("__file__")
+    return str(Path(file).resolve()) if file else "", project_root(Path(file).resolve().parent if file else Path.cwd())
 
 
 def _checked(tasks: Iterable[Task], label: str) -> tuple[Task, ...]:

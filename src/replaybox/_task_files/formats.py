@@ -10,7 +10,20 @@ from replaybox._tables import read_table, read_text
 from replaybox._task_files.nodes import MAX_ALIASED_VALUES, MAX_DEPTH, Node, Problem, parse_json, parse_yaml
 from replaybox._validation import suggestion
 
-TASK_KEYS = ("id", "prompt", "graders", "kind", "tags", "world", "trials", "clock", "state", "files", "metadata")
+TASK_KEYS = (
+    "id",
+    "prompt",
+    "graders",
+    "draft",
+    "kind",
+    "tags",
+    "world",
+    "trials",
+    "clock",
+    "state",
+    "files",
+    "metadata",
+)
 FILE_KEYS = ("tasks", "defaults", "$schema")
 _STRUCTURED_CELLS = dict.fromkeys(("state", "metadata", "files"), r"^\{|:\s") | {
     "graders": r"^[\[{]|^- |:\s",

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from replaybox._task_files.named_graders import GraderBuilder
 from replaybox._task_files.nodes import Node, Problem
 from replaybox._validation import suggestion
 
+awaited_file: ContextVar[tuple[Path, list[Path]] | None] = ContextVar("replaybox_awaited_file", default=None)
+"""The task file that `sandbox import` is about to write, and a list in which to note that a suite reads it."""
+
 
 def load_tasks(path: str | os.PathLike[str], *, graders: Sequence[Callable[..., Any]] = ()) -> list[Task]:
     """The tasks in a `.yaml`, `.json`, `.jsonl` or `.csv` file, in order.
@@ -25,7 +29,11 @@ def load_tasks(path: str | os.PathLike[str], *, graders: Sequence[Callable[..., 
         path: The file. A relative path that is not in the working folder is looked for beside the calling file.
         graders: Added to each task's own.
     """
-    file = _locate(Path(path))
+    places = _places(Path(path))
+    if (awaited := awaited_file.get()) and awaited[0] in (each.resolve() for each in places):
+        awaited[1].append(awaited[0])
+        return [Task("(to be imported)", "", [lambda outcome: False])]
+    file = next(filter(Path.exists, places), places[0])
     builder = GraderBuilder(file.absolute().parent)
     tasks: list[Task] = []
     first_lines: dict[str, int] = {}
@@ -43,10 +51,9 @@ def load_tasks(path: str | os.PathLike[str], *, graders: Sequence[Callable[..., 
     return tasks
 
 
-def _locate(path: Path) -> Path:
+def _places(path: Path) -> tuple[Path, ...]:
     caller = sys._getframe(2).f_globals.get("__file__")
-    beside = Path(caller).parent / path if caller else path
-    return beside if not path.exists() and beside.exists() else path
+    return (path, Path(caller).parent / path) if caller else (path,)
 
 
 def _task(node: Node, folder: Path, builder: GraderBuilder, shared_graders: Sequence[Callable[..., Any]]) -> Task:
@@ -59,6 +66,8 @@ def _task(node: Node, folder: Path, builder: GraderBuilder, shared_graders: Sequ
             raise Problem(node.line, f"this task has no {key}.")
     own_graders = builder.build(given.pop("graders")) if "graders" in given else []
     fields = {key: _READERS[key](key, child) for key, child in given.items()}
+    if fields.pop("draft", False):
+        fields["kind"] = "capability"
     if isinstance(fields.get("files"), str):
         fields["files"] = folder / fields["files"]
     try:
@@ -83,6 +92,12 @@ def _kind(key: str, node: Node) -> str:
     if kind not in KINDS:
         raise Problem(node.line, f"unknown kind {node.text!r}. {suggestion(kind, KINDS)}")
     return kind
+
+
+def _flag(key: str, node: Node) -> bool:
+    if (word := _name(key, node).lower()) not in ("true", "false"):
+        raise Problem(node.line, f"{key} must be true or false, not {node.text!r}.")
+    return word == "true"
 
 
 def _tags(key: str, node: Node) -> list[str]:
@@ -127,6 +142,7 @@ def _files(key: str, node: Node) -> str | dict[str, str]:
 _READERS: dict[str, Callable[[str, Node], Any]] = {
     "id": _name,
     "prompt": lambda key, node: node.as_typed(),
+    "draft": _flag,
     "kind": _kind,
     "tags": _tags,
     "world": _name,

@@ -13,6 +13,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     "id": {"description": "Names the task and its cassette. Kept as typed.", "type": _TEXT},
     "prompt": {"description": "What the agent is asked: text, or a structure of your own."},
     "graders": {"description": "What a trial must satisfy to pass.", **_GRADERS},
+    "draft": {"description": "Nobody has checked its graders yet, so it never gates.", "type": "boolean"},
     "kind": {"description": "How the gate treats the task.", "enum": list(KINDS), "default": "regression"},
     "tags": {"description": "For --tag.", "type": ["array", *_TEXT], "items": {"type": _TEXT}},
     "world": {"description": "Tasks that start in one state share the cassette of this name.", "type": _TEXT},

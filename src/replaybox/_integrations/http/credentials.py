@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -64,18 +64,24 @@ def without_earlier_session(request: Request, trial: RunningTrial) -> Request:
 
 def note_unnamed_keys(arguments: Mapping[str, Any], trial: RunningTrial) -> None:
     """Show redaction the credentials that it would take for data by their name, as in `?key=`."""
+    for value, is_certain in unnamed_keys(arguments):
+        judged = _JUDGED.of(trial)
+        # What an answer has spelled out is the key of a record, and must read the same in later answers.
+        if is_certain or (value not in judged and value not in _answers_so_far(trial)):
+            trial.secrets.conceal({"api_key": value})
+        judged.add(value)
+
+
+def unnamed_keys(arguments: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Each value that may be one, and whether that is certain."""
     if in_path := _IN_PATH.search(arguments["url"]):
-        trial.secrets.conceal({"api_key": in_path[1]})
+        yield in_path[1], True
     for part in ("query", "headers", "form"):
         for name, value in arguments.get(part, {}).items():
             is_oauth_code = name == "code" and "grant_type" in arguments[part]
             may_be_key = is_oauth_code or _PLAIN_NAMES.fullmatch(name)
             if may_be_key and isinstance(value, str) and _LOOKS_GENERATED.match(value):
-                judged = _JUDGED.of(trial)
-                # What an answer has spelled out is the key of a record, and must read the same in later answers.
-                if value not in judged and value not in _answers_so_far(trial):
-                    trial.secrets.conceal({"api_key": value})
-                judged.add(value)
+                yield value, False
 
 
 def _answers_so_far(trial: RunningTrial) -> str:

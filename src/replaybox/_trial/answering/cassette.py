@@ -1,9 +1,12 @@
 """Answer a call from the cassette, if it was recorded after the writes that this trial has made."""
 
+from functools import partial
+
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.tool import Tool, find_tool, refuse_namesakes
 from replaybox._trial.tool_call import Reply, ToolCall, encode_arguments
+lazy from replaybox._trial.declared_types import retype
 
 
 class CassetteAnswerer:
@@ -30,6 +33,8 @@ class CassetteAnswerer:
             other = find_tool(tool.name, recorded)
             if other and other.rules.source == recorded.source and other.owner not in ("", tool.owner):
                 refuse_namesakes(other, tool)
+        if cassette.file.header.imported:
+            cassette.retype(tool.name, partial(retype, tool))
         if cassette.in_use.get(tool.name) != tool.rules:
             cassette.use(tool.name, tool.rules)
         self._met[tool.name] = tool

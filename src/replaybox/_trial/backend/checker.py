@@ -96,6 +96,8 @@ class Checker:
     def live_arguments(self, call: ToolCall) -> Arguments:
         """The arguments as the agent gave them, but with today's generated values and the real secrets."""
         query, given, secrets = call.query, call.record.encoded_args, self._trial.secrets
+        if why := self._cassette.imported_start.objection(self._cassette.index, query):
+            raise CannotGoOn(_unproven_start(query.tool, why, has_setup=bool(self._context.setup)))
         given = secrets.without_stand_ins(given)
         for values, stop in self._stale:
             if value := staleness.carried(given, values):
@@ -125,7 +127,9 @@ class Checker:
             recorded, live = secrets.reconcile(recorded, live)
         recorded, live = without_wording(recorded, changes), without_wording(live, changes)
         found = self.generated.compare(query, recorded, live, self._cassette.index.tolerance(query.rules))
-        return beyond_wording(found, changes)
+        found = beyond_wording(found, changes)
+        self._cassette.imported_start.note(entry, not found)
+        return found
 
     def agree(self, query: Query, first: Data, second: Data) -> bool:
         """Whether two answers differ at most in generated values that are sure to be translated."""
@@ -161,3 +165,12 @@ def poll_pauses() -> Iterator[float]:
     while now() < give_up_at:
         pause = min(pause * 1.5, 1)
         yield pause
+
+
+def _unproven_start(tool: str, why: str, *, has_setup: bool) -> Stop:
+    reason = f"`setup` is not shown to reach the trace's start: {why}" if has_setup else "the suite has no `setup`"
+    return Stop(
+        "miss",
+        f"{tool} is a write from an imported trace, and was not sent again\n\n  That is because {reason}.\n"
+        "  Have `setup` make the state that the trace read, or record the task with --fresh on a backend for tests.",
+    )

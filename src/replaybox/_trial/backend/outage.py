@@ -49,6 +49,11 @@ def outage_of(error: BaseException) -> Outage | None:
     return None
 
 
+def is_outage_name(name: str) -> bool:
+    """For an exception of which only the name of its class is known."""
+    return any(name in names for names in _TRANSPORT_ERRORS.values()) or name.endswith(("Timeout", "ConnectError"))
+
+
 def outage_response(value: object) -> Outage | None:
     """The failure that an HTTP response returned by a tool stands for, if any."""
     if type(value).__name__.endswith(("Response", "addinfourl")) and hasattr(value, "headers"):

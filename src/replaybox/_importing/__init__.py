@@ -1,0 +1,1 @@
+"""Make tasks and cassettes of traces, for `sandbox import`. Reading traces is in `_integrations/traces`."""

@@ -1,0 +1,132 @@
+"""Make the calls of a trace fit to store: typed, in order, with no secret, and with no answer that is not one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from replaybox._cassette.rules import Query, Rules
+from replaybox._data.settings import Settings
+from replaybox._errors import SandboxError
+from replaybox._integrations.http import answers, credentials
+from replaybox._integrations.http.arguments import describe_request
+from replaybox._integrations.http.endpoints import endpoints_of
+from replaybox._integrations.traces.assembly import in_order_of_effect
+from replaybox._integrations.traces.failures import is_outage, reports_outage, stored_error
+from replaybox._integrations.traces.model import Trace, TracedCall, TracedRequest
+from replaybox._redaction.secrets import Secrets
+from replaybox._trial.declared_types import Misfit, typed_arguments, typed_result
+from replaybox._trial.tool import Tool, find_tool
+from replaybox._trial.tool_call import encode_arguments
+from replaybox._values import Json, encode
+
+_OUTAGE = "it failed with an outage, which is no answer"
+_JUDGED_PARTS = ("url", "query", "json", "form")
+
+
+@dataclass
+class ImportedCall:
+    """A call as a cassette and a grader need it."""
+
+    name: str
+    place: str
+    tool: Tool | None
+    """None if the suite does not define it. It then counts as a write."""
+    args: dict[str, Json] | None = None
+    plain_args: dict[str, Any] | None = None
+    """Those that the agent chose, as a task file can spell them."""
+    answer: dict[str, Json] | None = None
+    text: str = ""
+    """The result as the trace has it, for when its tool's type is known."""
+    gap: str = ""
+    """Why it has no answer."""
+    has_failed: bool = False
+
+    @property
+    def rules(self) -> Rules:
+        if self.tool is None:
+            return Rules()
+        return self.tool.rules if self.args is None else Query(self.name, self.args, self.tool.rules).rules
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.tool is None or (self.tool.recorded and not self.tool.options.never_run)
+
+
+def imported_calls(trace: Trace, settings: Settings, secrets: Secrets) -> list[ImportedCall]:
+    """`secrets` learns what the calls show to be secret."""
+    functions = map(_function_call, in_order_of_effect(list(_outermost(trace.calls))))
+    calls = [*filter(None, functions), *_requests(trace.requests, settings, secrets)]
+    for call in calls:
+        if isinstance(result := (call.answer or {}).get("result"), str):
+            secrets.note_bare_answer(call.name, result)
+    # One call may show what is secret in another, so they are concealed together.
+    concealed = secrets.conceal([[call.args, call.plain_args, call.answer, call.text] for call in calls])
+    for call, (args, plain_args, answer, text) in zip(calls, concealed, strict=True):
+        # Text does not name its fields, so it may still hold what was hidden in the answer.
+        call.text = text if answer == call.answer else ""
+        call.args, call.plain_args, call.answer = args, plain_args, answer
+    return calls
+
+
+def _outermost(calls: list[TracedCall]) -> Iterator[TracedCall]:
+    """A recorded tool answers for all that it calls. A sub-agent runs again in every trial, and so do its calls."""
+    for call in calls:
+        tool = find_tool(call.tool)
+        is_sub_agent = call.asks_model and not (tool and tool.options.record_model)
+        if is_sub_agent or (tool and tool.options.always_run):
+            yield from _outermost(call.inner)
+        else:
+            yield call
+
+
+def _function_call(traced: TracedCall) -> ImportedCall | None:
+    tool = find_tool(traced.tool)
+    call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=traced.failure is not None)
+    if (given := traced.arguments) is None:
+        return call
+    try:
+        try:
+            arguments = typed_arguments(tool, given, strictly=call.has_failed) if tool else given
+        except Misfit:
+            if call.has_failed:
+                return None  # The framework refused it, and will again.
+            raise
+        call.args = encode_arguments(tool, arguments) if tool else encode(arguments)
+        chosen = {name: arguments.get(name, value) for name, value in given.items()}
+        call.plain_args = to_jsonable_python(chosen, fallback=str, inf_nan_mode="strings") if tool else given
+        if (traced.failure and is_outage(traced.failure)) or (traced.result and _is_outage_told(traced, tool)):
+            call.gap, call.has_failed = _OUTAGE, True
+        elif traced.failure:
+            call.answer = {"error": stored_error(traced.failure)}
+        elif result := traced.result:
+            call.answer = {"result": encode(typed_result(tool, *result) if tool else result.value)}
+            call.text = "" if result.text == result.value else result.text
+    except (SandboxError, ValueError) as error:
+        call.gap = str(error).rstrip(".")
+    return call
+
+
+def _is_outage_told(traced: TracedCall, tool: Tool | None) -> bool:
+    return bool(traced.result and reports_outage(traced.result)) and not (tool and tool.options.reports_outages)
+
+
+def _requests(requests: list[TracedRequest], settings: Settings, secrets: Secrets) -> Iterator[ImportedCall]:
+    heard = ""
+    for place, request, response in requests:
+        described = describe_request(request)
+        for key, is_certain in credentials.unnamed_keys(described):
+            if is_certain or key not in heard:
+                secrets.conceal({"api_key": key})
+        tool, arguments = endpoints_of(settings).call_for(described)
+        call = ImportedCall(tool.name, place, tool, encode_arguments(tool, arguments))
+        call.plain_args = {part: arguments[part] for part in _JUDGED_PARTS if arguments.get(part)}
+        if response is None:
+            call.gap = "the cassette lacks its body, or part of it. Record it again with vcrpy"
+        elif answers.outage_of(answer := answers.describe_response(response)):
+            call.gap, call.has_failed = _OUTAGE, True
+        else:
+            call.answer = {"result": encode(answer)}
+            heard += str(answer)
+        yield call

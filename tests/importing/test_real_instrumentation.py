@@ -1,0 +1,150 @@
+"""What real frameworks and vcrpy write is imported, and replays under the same agent."""
+
+import datetime
+import enum
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import agents
+import httpx
+import pydantic
+import pydantic_ai
+import pytest
+import requests
+import vcr
+from google.protobuf.json_format import MessageToJson
+from openinference.instrumentation.langchain import LangChainInstrumentor
+from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai.models.instrumented import InstrumentationSettings
+from scripted_model import Call, ScriptedModel, steps
+from support.framework_drivers import PROMPT, LangChain, OpenAIAgents, PydanticAI
+from support.model_clients import ask, gpt
+from support.traces import files, run_import
+
+from replaybox import Suite, load_tasks, wrap
+from replaybox._runs.folders import find_run
+
+pytestmark = pytest.mark.usefixtures("project", "no_known_tools")
+SCRIPT = steps(
+    [Call("find_order", order_id="A100"), Call("read_policy", topic="7")],
+    Call("pay_back", order_id="A100", amount="42.50", on="2026-03-17"),
+    Call("close_ticket"),
+    Call("find_order", order_id="A100"),
+    "Refunded.",
+)
+
+
+class Status(enum.Enum):
+    PAID = "paid"
+    REFUNDED = "refunded"
+
+
+class Order(pydantic.BaseModel):
+    status: Status
+    total: Decimal
+    placed: datetime.date
+    note: str
+
+
+def shop_tools(live):
+    def find_order(order_id: str, detail: bool = False) -> Order:
+        """Look an order up."""
+        live.append("find_order")
+        status = Status.REFUNDED if "pay_back" in live else Status.PAID
+        return Order(status=status, total=Decimal("42.50"), placed=datetime.date(2026, 3, 1), note="it's a=b")
+
+    def read_policy(topic: str) -> dict[str, int]:
+        """Read the policy."""
+        live.append("read_policy")
+        return {"days": 30}
+
+    def pay_back(order_id: str, amount: Decimal, on: datetime.date) -> str:
+        """Refund an order."""
+        live.append("pay_back")
+        return "1042"
+
+    def close_ticket() -> None:
+        """Close the ticket."""
+        live.append("close_ticket")
+
+    return [find_order, read_policy, pay_back, close_ticket]
+
+
+def traced(run):
+    """The spans of a run, with all three instrumented."""
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    instrumentors = [LangChainInstrumentor(), OpenAIAgentsInstrumentor()]
+    for each in instrumentors:
+        each.instrument(tracer_provider=provider)  # This also takes the place of OpenAI's own exporter.
+    pydantic_ai.Agent.instrument_all(InstrumentationSettings(tracer_provider=provider))
+    agents.set_tracing_disabled(False)
+    try:
+        run()
+    finally:
+        agents.set_tracing_disabled(True)
+        pydantic_ai.Agent.instrument_all(False)
+        for each in instrumentors:
+            each.uninstrument()
+    return exporter.get_finished_spans()
+
+
+def replay(agent, **options):
+    suite = Suite("imported", agent, load_tasks("in/tasks.yaml"), cassettes=Path("in/cassettes").absolute(), **options)
+    suite.root = Path.cwd()
+    result = suite.run(trials=1)
+    return result, next(find_run("last").trials())
+
+
+@pytest.mark.parametrize("knows_tools", [True, False])
+@pytest.mark.parametrize("driver", [PydanticAI, OpenAIAgents, LangChain])
+def test_a_frameworks_trace_replays_and_the_model_is_told_the_same(driver, knows_tools):
+    live = []
+    with ScriptedModel(SCRIPT) as model:
+        framework = driver(model)
+        agent = framework.build(shop_tools(live))
+        spans = traced(lambda: framework.sync(agent))
+        Path("t.json").write_text(
+            MessageToJson(encode_spans(spans)) if knows_tools else "\n".join(each.to_json() for each in spans)
+        )
+        told, live[:] = model.requests[-1], []
+        reads = {"find_order": {"read_only": True}, "read_policy": {"read_only": True}}
+        wrapped = wrap(agent, tools=reads) if knows_tools else None
+
+        run_import("t.json")
+        wrapped = wrapped or wrap(agent)
+        result, trial = replay(lambda trial: framework.sync(wrapped))
+
+    assert (trial.reason, result.passed, live) == ("", 1, [])
+    assert [call.source for call in trial.calls] == ["cassette"] * 5
+    assert model.requests[-1] == told
+    assert load_tasks("in/tasks.yaml")[0].prompt == PROMPT
+
+
+@pytest.mark.parametrize("serializer", ["yaml", "json"])
+@pytest.mark.parametrize("client", [requests, httpx])
+def test_a_vcrpy_cassette_replays_while_its_model_stays_live(client, serializer):
+    key = "Zq81xT7mW4pL0vB3Zq81"
+    with ScriptedModel(lambda chat: "Go on.") as model, ScriptedModel(lambda chat: "") as backend:
+        backend._answer = lambda path, request: (200, "application/json", json.dumps({"n": next(numbers)}))
+        numbers, llm = iter(range(9)), gpt(model)
+
+        def agent(trial=None):
+            ask(llm, PROMPT)
+            options = {"json": {"order": "A100"}, "headers": {"Authorization": f"Bearer {key}"}}
+            return [client.post(f"{backend.url}/refunds?page=1", **options).json()["n"] for _ in range(2)]
+
+        with vcr.use_cassette("tape", serializer=serializer):
+            assert agent() == [0, 1]
+
+        run_import("tape")
+        result, trial = replay(agent)
+
+    assert (trial.reason, result.passed, trial.output, next(numbers)) == ("", 1, [0, 1], 2)
+    assert (len(model.requests), load_tasks("in/tasks.yaml")[0].prompt) == (2, PROMPT)
+    assert key.encode() not in b"".join(files().values())
