@@ -76,6 +76,15 @@ def test_the_tutorial_ends_at_a_gate_that_passes_and_catches_a_drop(project):
         project.sandbox("eval", "suite.py", "--baseline", "baseline.json", env=env, code=1)
 
 
+def test_the_guides_production_failure_gates_once_it_is_no_draft(project):
+    page = ROOT / "docs/guide-production-failure.md"
+    project.write("trace.json", *blocks(page, "json"))
+    assert [each.returncode for each in follow(page, project)] == [0, 0]
+
+    project.write("incidents/tasks.yaml", Path("incidents/tasks.yaml").read_text().replace("  draft: true\n", ""))
+    assert "[cassette]" in project.sandbox("eval", "incidents", code=1).stdout
+
+
 def test_the_example_for_any_server_grades_what_its_model_does(project):
     def script(chat):  # It turns the kitchen's light on, whatever is asked.
         return json.dumps({"room": "kitchen", "action": "done" if chat.turn else "turn_on"})
