@@ -123,7 +123,7 @@ def test_a_tasks_view_leaves_out_the_turns_that_repeat_the_prompt_and_the_output
     views = [command(f"show last redirect-openai {option}") for option in ("", "--full")]
 
     brief, full = ({line.split()[0] for line in view.splitlines() if line} for view in views)
-    assert full - brief == {"user", "assistant"} and {"prompt", "output"} <= brief
+    assert full - brief == {"user", "assistant", "took"} and {"prompt", "output"} <= brief
 
 
 def test_staging_is_gated_with_no_write_sent(project, command):

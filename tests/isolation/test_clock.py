@@ -226,7 +226,7 @@ def test_32_threads_and_200_tasks_never_see_one_anothers_answers_state_or_clock(
     threads, tasks = 32, 200
     live = []
 
-    @tool(read_only=True)
+    @tool(read_only=True, ignore="number")  # Here the cassette selects the answer, not the closure.
     def whoami():
         live.append(number)
         return number
