@@ -41,7 +41,7 @@ def kind_rows(comparison: Comparison) -> list[tuple[str, ...]]:
 
 def moved_rows(comparison: Comparison, most: int | None = _MOST_TASKS) -> list[tuple[str, ...]]:
     rows = [
-        (task.id, task.kind, _passes(task.old), _passes(task.new), f"DROPPED (p={task.p:.2g})" if task.dropped else "")
+        (task.id, task.kind, passes(task.old), passes(task.new), f"DROPPED (p={task.p:.2g})" if task.dropped else "")
         for task in sorted(comparison.moved, key=lambda task: not task.dropped)[:most]
     ]
     return [("moved", "kind", "old", "new", ""), *rows]
@@ -52,8 +52,8 @@ def variance_rows(comparison: Comparison) -> list[tuple[str, ...]]:
         (
             task.id,
             text,
-            _passes(task.live),
-            _passes(task.replayed) + (" (could be chance)" if task.could_be_chance else ""),
+            passes(task.live),
+            passes(task.replayed) + (" (could be chance)" if task.could_be_chance else ""),
         )
         for source, text in _SOURCES.items()
         for task in comparison.variance or ()
@@ -87,7 +87,7 @@ def _p(kind: KindComparison) -> str:
     return "" if kind.p is None else " to ".join(dict.fromkeys(f"{p:.2g}" for p in (kind.p.low, kind.p.high)))
 
 
-def _passes(task: TaskResult) -> str:
+def passes(task: TaskResult) -> str:
     return f"{task.passed}/{task.n}" + (f" ({task.unresolved} unresolved)" if task.unresolved else "")
 
 
