@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
+from contextlib import suppress
 from typing import Any, Protocol
 lazy import asyncio
 
@@ -74,8 +75,25 @@ class Awaiting:
         return await value if inspect.isawaitable(value) else value
 
     async def until(self, signal: Signal, timeout: float | None = None) -> None:
-        if not signal.done():
-            await asyncio.wait([asyncio.wrap_future(signal)], timeout=timeout)
+        if signal.done():
+            return
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: Signal) -> None:
+            # `wrap_future` would go through the loop's socket even from its own thread, as parallel calls mostly are.
+            if running_loop() is loop:
+                woken.set()
+            else:
+                with suppress(RuntimeError):  # The wait has timed out, and its loop has closed since.
+                    loop.call_soon_threadsafe(woken.set)
+
+        signal.add_done_callback(wake)
+        timer = None if timeout is None else loop.call_later(timeout, woken.set)
+        try:
+            await woken.wait()
+        finally:
+            if timer:
+                timer.cancel()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
