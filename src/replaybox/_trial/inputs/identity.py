@@ -240,6 +240,9 @@ def can_ignore(name: str, function: object) -> bool:
     first, reach = name.partition(".")[0], reach_of(function)
     is_variable = first.lower() in (each.replace(".", "_").lower() for each in reach.variables)
     is_held = first in holdings(function) or first in reach.attributes or first in variables_of(reach)
+    # A closure's variable may get its first value only after the tool has been defined.
+    if first in getattr(getattr(function, "__code__", None), "co_freevars", ()):
+        return True
     return is_variable or is_held or name == MODULE or name.startswith(FILE)
 
 
