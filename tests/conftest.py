@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.shop import Shop
 
+from replaybox._integrations.unrecorded.hosted_tools import accepted_by_wrap
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -17,6 +19,12 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     OPENAI_AGENTS_DISABLE_TRACING="1",
 )
+
+
+@pytest.fixture(autouse=True)
+def no_accepted_hosted_tools():
+    """`wrap` accepts a hosted tool for the whole process, and so would for later tests."""
+    accepted_by_wrap.clear()
 
 
 @pytest.fixture
