@@ -181,14 +181,16 @@ class Cassette:
 
     def index_under(self, change: Callable[[Query], Query]) -> Index:
         """A new index, in which each call is read as `change` has it. This is how an option is tried out."""
-        rules = [self._suite_rules, *map(self._rules_of, self.recorded_rules)]
-        index = Index(self.file, lambda tool, args: change(self._read(tool, args)), rules)
+        return self._indexed(lambda tool, args: change(self._read(tool, args)))
+
+    def _indexed(self, read: Callable[[str, dict[str, Json]], Query]) -> Index:
+        index = Index(self.file, read, [self._suite_rules, *map(self._rules_of, self.recorded_rules)])
         index.add(self._lines)
         return index
 
     def _build(self) -> None:
         declared = [(number, line.tool, line.options) for number, line in self._lines if line.options is not None]
-        index = self.index_under(lambda query: query)
+        index = self._indexed(self._read)
         self.echoes = Echoes(index, lambda: (each.echoes for each in self.neighbours()))
         former = [(entry.number, entry.query.tool) for entry in filter(None, [index.former_read])]
         former += [(n, tool) for n, tool, rules in declared if rules.read_only and _always_writes(self._rules_of(tool))]
@@ -214,7 +216,7 @@ class Cassette:
         return None
 
     def _read(self, tool: str, args: dict[str, Json]) -> Query:
-        return self._reread(tool, args) or Query(tool, args, self._rules_of(tool))
+        return self._reread(tool, args) or Query(tool, args, self._rules.get(tool) or self._rules_of(tool))
 
     def _rules_of(self, tool: str) -> Rules:
         if (rules := self._rules.get(tool)) is None:

@@ -52,10 +52,12 @@ class Ledger:
 class History:
     """What one trial has done so far, as far as keys go."""
 
-    __slots__ = ("_changes", "_first_uses", "_own_changes", "_repeats", "writes")
+    __slots__ = ("_changes", "_first_uses", "_own_changes", "_repeats", "has_changes", "writes")
 
     def __init__(self) -> None:
         self.writes = Ledger()
+        self.has_changes = False
+        """Whether a read may see more than the writes."""
         self._changes = Ledger()
         self._own_changes: dict[Identity, int] = {}
         self._first_uses: dict[tuple[str, str, bytes], int] = {}
@@ -63,15 +65,16 @@ class History:
 
     def seen(self, query: Query) -> int:
         seen = self.writes.seen(query.scopes)
-        if self._own_changes:
+        if self.has_changes:
             # A poll does not see its own changes: they are the later answers under one key.
             seen += self._changes.seen(query.scopes) - self._own_changes.get(query.identity, 0)
         return seen
 
     def next_read(self, query: Query) -> ReadKey:
-        asked = (query.identity, self.seen(query))
+        seen = self.seen(query) if self.has_changes else self.writes.seen(query.scopes)
+        asked = (query.identity, seen)
         repeat = self._repeats[asked] = self._repeats.get(asked, -1) + 1
-        return (asked[0], asked[1], repeat)
+        return (query.identity, seen, repeat)
 
     def forget_read(self, key: ReadKey) -> None:
         """Take back the latest read under `key`, which was cancelled before it had an answer."""
@@ -93,6 +96,7 @@ class History:
     def add_change(self, query: Query, repeat: int) -> None:
         """A repeated read answered differently, so the world has moved as if written to."""
         key = _digest(query.identity, self.seen(query), b"changed at %d" % repeat)
+        self.has_changes = True
         before = self._changes.seen(query.scopes)
         self._changes.add(query.scopes, key)
         own = self._own_changes.get(query.identity, 0)

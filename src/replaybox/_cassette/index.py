@@ -77,7 +77,7 @@ class Index:
             if line.sample_of:
                 self._add_sample(number, line)
                 continue
-            if not twins.adapt(line):
+            if self.left_out and not twins.adapt(line):
                 self.left_out.add(number)
                 continue
             query = SNAPSHOT if line.args is None else self._read(line.tool, line.args)
@@ -97,7 +97,14 @@ class Index:
                 history = self._cursors.pop(after) if after in self._cursors else self.history_at(parent)
             entry = Entry(number, line, query, parent)
             if line.given:
-                self._add_variant(query, line)
+                # Most lines of a tool were given the same, and sharing that saves comparing it again for each call.
+                usual = self._usual.get(query.tool)
+                if usual and usual[""] == line.given and VARIANT not in query.args:
+                    line.given = usual[""]
+                    if self.variants.setdefault(query.identity, usual) is not usual:
+                        self._add_variant(query, line)
+                else:
+                    self._add_variant(query, line)
             if entry.worded and query is not SNAPSHOT:
                 entry.sees_writes = bool(history.writes.seen(query.scopes))
             if not line.id:
@@ -153,11 +160,6 @@ class Index:
 
     def _add_variant(self, query: Query, line: Line) -> None:
         name, given = query.args.get(VARIANT, ""), line.given or {}
-        # Most lines of a tool were given the same, and sharing that saves comparing it again for each call.
-        if not name and (usual := self._usual.get(query.tool)) and usual[""] == given:
-            line.given = usual[""]
-            if self.variants.setdefault(query.identity, usual) is usual:
-                return
         if name:
             query = Query(query.tool, without_variant(query.args), query.rules)
         variants = self.variants.get(query.identity, {})

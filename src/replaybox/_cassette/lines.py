@@ -158,6 +158,8 @@ class Line(Answer, forbid_unknown_fields=True):
 
     def problem(self) -> str | None:
         """What is wrong with a line whose fields each have the right type."""
+        if self.result and self.tool and self.args is not None and not (self.snapshot or self.state or self.value):
+            return "this step needs an `id`" if not self.id and (self.same_as or self.changed or self.started) else None
         if self.edits or self.base:
             is_whole = self.edits and self.base and self.state and not self.snapshot and self.args is None
             return None if is_whole else "`edits` go with `state` and `base`, in place of a `snapshot`"

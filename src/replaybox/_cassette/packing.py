@@ -124,10 +124,11 @@ class Unpacker:
 
     def with_answers(self, lines: list[tuple[int, Line]]) -> list[tuple[int, Line]]:
         """Fill in shared answers. A call whose answer a merge has dropped goes too, with all that follows it."""
-        for _, line in lines:
-            if line.shared and (value := line.result or self.values.get(line.shared)):
+        sharing = [line for _, line in lines if line.shared]
+        for line in sharing:
+            if value := line.result or self.values.get(line.shared):
                 line.result, line.shared = value, ""
-        if not any(line.shared for _, line in lines):
+        if not any(line.shared for line in sharing):
             return lines
         answered = {line.id for _, line in lines if not (line.shared or line.started)}
         lost: set[str] = set()

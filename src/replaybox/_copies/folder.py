@@ -154,18 +154,15 @@ def digest_of_path(path: Path) -> str | None:
 class TrialFolder:
     """A temporary copy of a task's files, made only if the trial asks for it."""
 
-    __slots__ = ("_files", "_initial", "_initial_signatures", "_lock", "_path", "_removed")
+    __slots__ = ("_files", "_initial", "_initial_signatures", "_lock", "_path", "_removed", "created")
 
     def __init__(self, files: Files) -> None:
         self._files = files
         self._path: Path | None = None
+        self.created = False
         self._initial: Capture | None = None
         self._lock = threading.Lock()
         self._removed = False
-
-    @property
-    def created(self) -> bool:
-        return self._path is not None
 
     @property
     def path(self) -> Path:
@@ -173,7 +170,7 @@ class TrialFolder:
             if self._path is None:
                 if self._removed:
                     raise SandboxError("trial.dir is gone, because the trial is over. Read outcome.files instead.")
-                self._path = self._create()
+                self._path, self.created = self._create(), True
             return self._path
 
     def _create(self) -> Path:

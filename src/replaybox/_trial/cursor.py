@@ -224,8 +224,9 @@ class Cursor:
     def _note_read(self, call: ToolCall, entry: Entry) -> None:
         query, key = call.query, call.key
         assert type(key) is tuple and len(key) == 3
-        self._last_under_key[key[:2]] = entry
-        since = (query.identity, self.history.writes.seen(query.scopes))
+        self._last_under_key[since := key[:2]] = entry
+        if call.after is not self.tip or self.history.has_changes:
+            since = (query.identity, self.history.writes.seen(query.scopes))
         has_settled = entry.line.settled and since not in self._last_since_write
         before = self._last_since_write.setdefault(since, entry)
         if entry.line.moved and query.identity not in self.polled:

@@ -84,7 +84,8 @@ class ToolCall:
         self.arguments = arguments
         self.invoke = invoke
         self.awaited = awaited
-        self.record = Call(tool.name, encoded, "miss", tool.is_write(arguments))
+        is_write = tool.is_write(arguments) if tool.rules.computed else not tool.rules.read_only
+        self.record = Call(tool.name, encoded, "miss", is_write)
         """What the transcript holds of it."""
         self.entry: Entry | None = None
         """The cassette line that answered it, if one did."""

@@ -104,7 +104,8 @@ class NeverRunAnswerer:
                     return self._answer(call)
                 simulation.claim(call)
                 return partial(self._answer_from_snapshot, call)
-        simulation.known.note_passing(call)
+        if call.record.write:
+            simulation.known.note_write(call)
         return None
 
     async def _answer_from_snapshot(self, call: ToolCall, wait: Waiter) -> Reply:

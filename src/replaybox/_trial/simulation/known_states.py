@@ -27,8 +27,8 @@ class KnownStates(Protocol):
 
     def progress(self, *, wants_state: bool) -> Progress: ...
 
-    def note_passing(self, call: ToolCall) -> None:
-        """A call is on its way to the cassette or the backend."""
+    def note_write(self, call: ToolCall) -> None:
+        """A write is on its way to the cassette or the backend."""
 
 
 class RecordedStates:
@@ -39,7 +39,7 @@ class RecordedStates:
         self._seen: Step | None = None
         self._has_begun = False
 
-    def note_passing(self, call: ToolCall) -> None:
+    def note_write(self, call: ToolCall) -> None:
         """The cursor keeps the trial's steps."""
 
     def progress(self, *, wants_state: bool) -> Progress:
@@ -75,9 +75,8 @@ class LiveStates:
         self._latest = latest
         self._writes: list[ToolCall] = []
 
-    def note_passing(self, call: ToolCall) -> None:
-        if call.record.write:
-            self._writes.append(call)
+    def note_write(self, call: ToolCall) -> None:
+        self._writes.append(call)
 
     def progress(self, *, wants_state: bool) -> Progress:
         writes, self._writes = self._writes, []
