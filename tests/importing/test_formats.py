@@ -264,3 +264,10 @@ def test_memory_does_not_grow_with_the_file():
 
     peak(1)
     assert peak(300) < 1.5 * peak(60)
+
+
+def test_more_tasks_than_a_task_file_may_hold_are_refused(monkeypatch):
+    monkeypatch.setattr("replaybox._importing.importer.MAX_BYTES", 200)
+
+    assert "Pick traces with --trace" in run_import(write("t.json", OPENAI), code=2)
+    assert not Path("in").exists()

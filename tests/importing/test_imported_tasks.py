@@ -123,3 +123,9 @@ def test_a_write_that_no_read_came_before_is_never_sent_again(project, shop, has
     project.sandbox("record", "in", "--json", "r.json", code=3)
 
     assert "refund" not in sent() and json.loads(Path("r.json").read_text())["unresolved"] == 1
+
+
+def test_a_terminal_gets_a_progress_bar(project, shop):
+    output = project.sandbox("import", "t.json", "--into", "in", env={"FORCE_COLOR": "1", "TERM": "xterm"}, code=0)
+
+    assert "importing" in output.stderr and "100%" in output.stderr

@@ -1,12 +1,18 @@
 """What real frameworks and vcrpy write is imported, and replays under the same agent."""
 
+import asyncio
 import datetime
 import enum
+import gzip
 import json
+import threading
+import urllib.request
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import agents
+import aiohttp
 import httpx
 import pydantic
 import pydantic_ai
@@ -148,3 +154,75 @@ def test_a_vcrpy_cassette_replays_while_its_model_stays_live(client, serializer)
     assert (trial.reason, result.passed, trial.output, next(numbers)) == ("", 1, [0, 1], 2)
     assert (len(model.requests), load_tasks("in/tasks.yaml")[0].prompt) == (2, PROMPT)
     assert key.encode() not in b"".join(files().values())
+
+
+class NoSuchInvoice(LookupError):
+    pass
+
+
+def test_a_sub_agents_calls_and_errors_replay_while_its_model_stays_live():
+    live = []
+
+    def find_invoice(number: int) -> str:
+        live.append(number)
+        if number == 1:
+            raise pydantic_ai.ModelRetry("Numbers have four digits.")
+        raise NoSuchInvoice(f"no invoice {number}")
+
+    lookups = steps(Call("find_invoice", number=1), Call("find_invoice", number=1042))
+    with ScriptedModel(steps(Call("ask_billing"), "Done.")) as model, ScriptedModel(lookups) as inner_model:
+        billing = PydanticAI(inner_model).build([find_invoice])
+
+        async def ask_billing() -> str:
+            try:
+                return (await billing.run("Find the invoice.")).output
+            except NoSuchInvoice as error:
+                return str(error)
+
+        framework = PydanticAI(model)
+        agent = framework.build([ask_billing])
+        Path("t.json").write_text(MessageToJson(encode_spans(traced(lambda: framework.sync(agent)))))
+        run_import("t.json")
+        billing, agent = wrap(billing), wrap(agent, tools={"ask_billing": {"always_run": True}})
+        _, trial = replay(lambda trial: framework.sync(agent))
+
+    assert (trial.finished, live) == (True, [1, 1042]), trial.detail
+    assert (model.requests[2:], inner_model.requests[2:]) == (model.requests[:2], inner_model.requests[:2])
+    assert load_tasks("in/tasks.yaml")[0].prompt == PROMPT
+
+
+async def _get_with_aiohttp(url):
+    async with aiohttp.ClientSession() as session, session.get(url) as response:
+        return await response.json()
+
+
+GETTERS = {
+    "requests": lambda url: requests.get(url).json(),
+    "httpx": lambda url: httpx.get(url).json(),
+    "aiohttp": lambda url: asyncio.run(_get_with_aiohttp(url)),
+    "urllib": lambda url: json.loads(gzip.decompress(urllib.request.urlopen(url).read())),
+}
+
+
+@pytest.mark.parametrize("get", GETTERS.values(), ids=GETTERS)
+def test_a_compressed_poll_in_a_vcrpy_cassette_replays_with_its_server_gone(get):
+    states = iter(["running", "done"])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = gzip.compress(json.dumps({"job": next(states)}).encode())
+            self.send_response(200)
+            for name, value in {"Type": "application/json", "Encoding": "gzip", "Length": len(body)}.items():
+                self.send_header(f"Content-{name}", str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, vcr.use_cassette("tape.yaml"):
+        threading.Thread(target=lambda: [server.handle_request() for _ in range(2)], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/jobs/1"
+        recorded = [get(url), get(url)]
+
+    run_import("tape.yaml")
+    _, trial = replay(lambda trial: [get(url), get(url)])
+
+    assert (trial.reason, trial.output) == ("", recorded) and recorded[1] == {"job": "done"}

@@ -177,3 +177,27 @@ def test_added_trials_keep_the_first_ones_and_are_marked_as_a_second_look():
     with pytest.raises(SandboxError, match="-n 4 is fewer than the 10 trials"):
         suite.run(resume="last", trials=4)
     assert find_run("last").score().n == 20
+
+
+def test_workers_keep_to_the_budget_and_a_regrade_prices_its_own_judges(project, model):
+    project.write(
+        "suite.py",
+        f"""
+        import json, os, urllib.request
+        from replaybox import Suite, Task
+
+        def ask(_):
+            body = json.dumps({{"model": os.environ["MODEL"], "messages": {HELLO}}}).encode()
+            return bool(urllib.request.urlopen("{model.openai_url}/chat/completions", body).read())
+
+        suite = Suite("s", ask, [Task("t", "Hi", [ask], state={{}})])
+        """,
+    )
+
+    project.sandbox("eval", "suite.py", "--workers", 1, "--max-cost", 3, env={"MODEL": "gpt-4o"}, code=3)
+
+    assert len(model.requests) == 4
+    output = project.sandbox("regrade", "last", "--html", "r.html", env={"MODEL": "gpt-4o-mini"}, code=3).stdout
+    for report in (output, Path("r.html").read_text()):
+        assert "agent $2.00 ($1.00 a trial), judges $0.120" in report
+    assert "agent $1.00, judges $0.0600" in project.sandbox("show", "last", "t", 0, code=0).stdout

@@ -1,5 +1,6 @@
 """One import from start to end. Nothing is written to the project until every file has been read."""
 
+import io
 import os
 import re
 import sqlite3
@@ -118,7 +119,10 @@ class Importer:
             return None
         secrets = Secrets(self._settings.redact)
         secrets.conceal(trace.prompt)
-        calls = imported_calls(trace, self._settings, secrets)
+        try:
+            calls = imported_calls(trace, self._settings, secrets)
+        except SandboxError as error:
+            raise SandboxError(f"{trace.file}, trace {id}: {error}") from None
         prompt, file = secrets.conceal([storable_text(trace.prompt or ""), storable_text(trace.file)])
         task = task_text(id, prompt, trace.time, calls, failed=self._failed, own_world=self._has_worlds)
         old = read_if_present(cassette_path(done.cassettes, id))
@@ -154,9 +158,13 @@ class Importer:
             )
 
     def _write(self, staged: sqlite3.Connection, task_file: TaskFile) -> None:
-        added = "".join(task for (task,) in staged.execute("select task from staged order by rowid"))
-        tasks = (task_file.start(has_additions=bool(added)) + added).encode()
-        if len(tasks) > MAX_BYTES:
+        added = self._done.tasks["new"]
+        tasks = io.BytesIO()
+        tasks.write(task_file.start(has_additions=bool(added)).encode())
+        for (task,) in staged.execute("select task from staged order by rowid"):
+            if tasks.tell() <= MAX_BYTES:
+                tasks.write(task.encode())
+        if tasks.tell() > MAX_BYTES:
             raise SandboxError(
                 f"{shown(self._tasks_path)} would be larger than the {MAX_BYTES // 1_000_000} MB that a task file may "
                 "have. Pick traces with --trace, or import fewer files into each folder."
@@ -171,7 +179,8 @@ class Importer:
                 _put(self._suite_path, self._starter.encode(), created)
                 self._done.wrote_starter = True
             if added or task_file.replacements:
-                replace_file(self._tasks_path, tasks)  # It is last, so that no task is ever without its cassette.
+                # It is last, so that no task is ever without its cassette.
+                replace_file(self._tasks_path, tasks.getvalue())
             undo.pop_all()
 
 

@@ -75,7 +75,7 @@ class Conversation:
 
     def _note_call(self, id: str, tool: str, arguments: Any, met: Counter[Any], place: str) -> AskedCall:
         # Some providers give no ids, and some give the same one in every reply.
-        met[identity := (id, tool, json.dumps(arguments, sort_keys=True))] += 1
+        met[identity := (id, tool, json.dumps(arguments or {}, sort_keys=True))] += 1
         key = (*identity, met[identity])
         if key not in self._known:
             self._known[key] = AskedCall(id, tool, arguments, (self._replies, len(self.calls)), place)

@@ -48,6 +48,8 @@ class Traces:
                 is_json = start.lstrip()[:1] in ("{", "[")
                 if _VCR.match(start) if is_json else _VCR.search(start):
                     self._add(self._cassette(path).id, "vcr", path, "", None)
+                elif not start.strip():
+                    raise Damaged(1, "the file is empty")
                 elif not is_json:
                     raise Damaged(1, f"this is not a trace that `sandbox import` knows. {_FORMATS[:-1]}")
                 elif not self._read_json(path, file, on_read):

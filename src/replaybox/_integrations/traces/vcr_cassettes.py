@@ -23,7 +23,9 @@ def read_cassette(path: Path, text: str, live_hosts: tuple[str, ...]) -> Trace:
     requests, responses, *_ = deserialize(text, jsonserializer if text.lstrip()[:1] == "{" else yamlserializer)
     conversation, found, times, urls = Conversation(), [], [], []
     for number, (recorded, answer) in enumerate(zip(requests, responses, strict=True), 1):
-        request = Request(recorded.method, *split_url(recorded.uri), _pairs(recorded.headers), _bytes(recorded.body))
+        request = Request(
+            recorded.method.upper(), *split_url(recorded.uri), _pairs(recorded.headers), _bytes(recorded.body)
+        )
         response = _response(answer)
         times += _date(response) if response else []
         urls.append(f"{request.method} {request.address}")
