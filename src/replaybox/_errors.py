@@ -8,7 +8,7 @@ class HowTo(NamedTuple):
     """The options that a message advises, as the user would type them. pytest has its own."""
 
     record: str = 'mode="record"'
-    record_first: str = '`sandbox record`, or with mode="record"'
+    record_first: str = '`sandbox record SUITE`, or with mode="record"'
     record_again: str = "--fresh"
 
 

@@ -42,6 +42,9 @@ class SuiteDefinition:
             raise SandboxError(f"{label}: the name {error}.") from None
         if not (callable(agent) and takes_one_argument(agent)):
             raise SandboxError(f"{label}: `agent` must be a function that takes one argument, the trial.")
+        for option, hook in (("setup", setup), ("snapshot", snapshot)):
+            if callable(hook) and not takes_one_argument(hook):
+                raise SandboxError(f"{label}: `{option}` must be a function that takes one argument, the task.")
         if "record_model" in options:
             raise SandboxError(
                 f"{label}: `record_model` is for a Sandbox. A replayed model would fake a perfect pass^k."

@@ -107,6 +107,7 @@ class TaskContext:
         if hooks_take_task:
             self.setup = self.setup and self._with_task("setup", self.setup)
             self.snapshot = self.snapshot and self._with_task("snapshot", self.snapshot)
+        self._is_in_suite = hooks_take_task
         self._root = root
         self._neighbourhood = neighbourhood
         pinned = task.clock or settings.clock
@@ -140,10 +141,17 @@ class TaskContext:
         return [write for each in cassettes for write in [*each.index.writes.values()]]
 
     def no_cassette(self) -> SandboxError:
-        return SandboxError(
+        message = (
             f"There is no cassette at {shown(self.path)} to replay. Record it with {how_to.get().record_first} "
             "(when CI is set, a Sandbox only replays), and commit it."
         )
+        if self._is_in_suite and not self.settings.setup:
+            message += (
+                "\nRecording sends real writes, and nothing would undo them. If the backend can be reset, first give "
+                "the suite `setup=lambda task: ...`, and a `snapshot` for graders. If not, use "
+                "`sandbox eval SUITE --record-reads`, which sends none."
+            )
+        return SandboxError(message)
 
     def has_local_world(self) -> bool:
         return any(each is not None for each in (self.task.state, self.task.files, self.database))

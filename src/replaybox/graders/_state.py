@@ -64,7 +64,7 @@ def close_to(
         found = _find(outcome, keys)
         if (amount := _amount(found)) is not None and abs(amount - target) <= allowed:
             return True, ""
-        return False, f"{title(keys)}: expected {target} +/- {allowed}, found {shown(found)}"
+        return False, f"{title(keys)}: expected {target} +/- {allowed}, found {_seen(outcome, keys, found)}"
 
     return grade
 
@@ -173,7 +173,26 @@ def _against_state(outcome: Outcome, disagreements: Iterable[_Difference]) -> Ve
     for path, _, got in found:
         if got is MISSING:
             check_absence(outcome, path)
-    return _against(found)
+    return verdict([f"{title(at)}: expected {shown(want)}, found {_seen(outcome, at, got)}" for at, want, got in found])
+
+
+def _seen(outcome: Outcome, path: Path, found: Any) -> str:
+    """What was found. A path that leads past the last of some rows has probably named one by its id."""
+    if found is MISSING:
+        for depth in range(1, len(path)):
+            if find(outcome, path[: depth + 1]) is MISSING:
+                if _is_listed_by_position(outcome, path[:depth]) and str(path[depth]).isdecimal():
+                    return f"{shown(found)} (the rows of {title(path[:depth])} go by position, from 0)"
+                break
+    return shown(found)
+
+
+def _is_listed_by_position(outcome: Outcome, path: Path) -> bool:
+    # A PostgreSQL table is asked for its key first, since it may be too large to read whole.
+    if outcome._rows_by_key(title(path)) is not None:
+        return False
+    rows = find(outcome, path)
+    return isinstance(rows, list) and bool(rows) and all(isinstance(row, Mapping) for row in rows)
 
 
 def _against(disagreements: Iterable[_Difference]) -> Verdict:

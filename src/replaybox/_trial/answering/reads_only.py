@@ -43,7 +43,8 @@ class ReadsOnlyAnswerer:
                 call,
                 f"It can see {_text(sent)}, which an earlier recording sent, and no snapshot can show\n"
                 "  that this was undone. Narrow their scopes, or put the backend right and record with "
-                f"{how_to.get().record_again}.",
+                f"{how_to.get().record_again}.\n"
+                "  If the backend can be reset, give the suite a `setup` and use --record: record-reads runs none.",
             )
         return None
 
