@@ -49,6 +49,29 @@ def leaves(data: Json, path: Path = (), row: Json = None, *, keys: bool = False)
         yield path, data, row
 
 
+def texts_in(data: Json) -> set[str]:
+    """The text of each key, string and number among the `leaves`. Without their paths this is several times quicker."""
+    found: set[str] = set()
+    pending = [data]
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            if parsed := json_in(value):
+                pending.append(parsed)
+            else:
+                found.add(value)
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                if key[:1] != "$":
+                    found.add(key)
+                if key != "$class":
+                    pending.append(item)
+        elif isinstance(value, list):
+            pending += value
+        elif not (value is None or isinstance(value, bool)):
+            found.add(str(value))
+    return found
+
+
 def replaced(data: Json, changes: Mapping[Path, Json]) -> Json:
     """A copy with a new part at each path. What does not change is shared, and JSON text keeps its layout."""
     if not changes or () in changes:

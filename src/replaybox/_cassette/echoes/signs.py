@@ -63,10 +63,14 @@ class Signs:
 
     def sightings(self, parts: Mapping[Path, Json]) -> Iterator[Sighting]:
         near: list[_Text] | None = None
+        unmarked: set[tuple[str, bool]] = set()  # The rows of a large answer repeat their keys and many values.
         for path, value in parts.items():
+            is_name = is_key(path)
+            if type(value) is str and (value, is_name) in unmarked:
+                continue
             verbatim = list(self._exact.get(canonical(value), ()))
-            derived = [] if is_key(path) else list(self._derived.get(str(value), ()))
-            if type(value) is str and not (verbatim or is_key(path)):
+            derived = [] if is_name else list(self._derived.get(str(value), ()))
+            if type(value) is str and not (verbatim or is_name):
                 if near is None:
                     near, scalars = self._near(parts.values()), set(map(str, parts.values()))
                 inside = [each for each in near if each.text in value and _is_inside(each, value)]
@@ -78,6 +82,8 @@ class Signs:
                     derived += self._behind(value, near, scalars)
             if verbatim or derived:
                 yield Sighting(path, verbatim, derived)
+            elif type(value) is str:
+                unmarked.add((value, is_name))
 
     def _behind(self, text: str, near: list[_Text], scalars: set[str]) -> Iterator[Source]:
         """The sources of which a text has a measure, a digest or another spelling."""
@@ -87,7 +93,7 @@ class Signs:
 
     def _near(self, values: Iterable[Json]) -> list[_Text]:
         """The texts whose start or end is somewhere in the answer. The rest need no closer look."""
-        everything = "".join(_squashed(_with_unquoted(str(value))) for value in values)
+        everything = "".join(TOKEN.findall(" ".join(map(_with_unquoted, map(str, values))))).casefold()
         positions = {at for edge in self._by_edge if edge in everything for at in self._by_edge[edge]}
         return [self._texts[at] for at in sorted(positions)]
 

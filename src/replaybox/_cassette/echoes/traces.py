@@ -66,11 +66,12 @@ class Recording:
         found = {
             path: (value, row) for path, value, row in leaves(data, keys=True) if len(path) > 1 or not is_key(path)
         }
-        found = {
-            path: part
-            for path, part in found.items()
-            if not (path[1:2] and path[1] in incidental and not self._is_link(part[0]))
-        }
+        if incidental:
+            found = {
+                path: part
+                for path, part in found.items()
+                if not (path[1:2] and path[1] in incidental and not self._is_link(part[0]))
+            }
         if containers := {canonical(each.value) for each in self.sources if isinstance(each.value, dict | list)}:
             for path, value in _containers(data, (), containers):
                 found = {at: part for at, part in found.items() if at[: len(path)] != path} | {path: (value, None)}

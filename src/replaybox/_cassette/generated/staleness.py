@@ -10,7 +10,7 @@ from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.generated.shapes import DIGIT, TOKEN, is_time, is_value, whole
 from replaybox._values import Json
 from replaybox._values.diff import MISSING, Path
-from replaybox._values.walk import JSON_TEXT, is_key, json_in, leaves
+from replaybox._values.walk import JSON_TEXT, is_key, json_in, leaves, texts_in
 
 _SHORTEST_PREFIX = 4
 
@@ -72,7 +72,7 @@ def _other_columns(data: Json, path: Path) -> Iterator[str]:
 
 
 def words_of(data: Json) -> set[str]:
-    return {word for _, value, _ in leaves(data, keys=True) if is_value(value) for word in TOKEN.findall(str(value))}
+    return set(TOKEN.findall("\n".join(texts_in(data))))
 
 
 def carried(args: Json, values: set[str]) -> str | None:
