@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -203,7 +204,7 @@ class Cassette:
 
     def _contradicted_match(self, index: Index) -> str | None:
         """A `match` that is wrong about two recordings cannot be trusted with any other value."""
-        for entry in index.entries:
+        for entry in filter(attrgetter("rival"), index.entries):
             rival, rules = entry.rival, entry.query.rules
             if rival and rules.functions and rival.line.after == entry.line.after:
                 exact = replace(rules, functions=None)

@@ -20,6 +20,8 @@ MODULE, FILE = "<module>", "file:"
 """In `given`, the name of the tool's own file, and the start of the name of a file that it read."""
 EARLIER_WRITE = "write"
 """In `code`, this says that a write before the line has been checked with other code, and the line has not."""
+_DOLLAR = ord("$")
+"""Looking for a number in bytes is several times quicker than looking for bytes."""
 _LARGE = 100_000
 _PARTS = ("result", "yields", "error", "snapshot", "arguments")
 
@@ -193,7 +195,7 @@ def value_in(raw: Raw, *, lenient: bool = False) -> Any:
         with collector_paused():
             data = from_json(text)
     # Most answers are plain JSON, which has no tag to look for.
-    return decode(data, lenient=lenient) if b"$" in text and b'"$' in text else data
+    return decode(data, lenient=lenient) if _DOLLAR in text and b'"$' in text else data
 
 
 def without_variant(args: dict[str, Json]) -> dict[str, Json]:

@@ -164,6 +164,8 @@ class Cursor:
         try:
             if answer.arguments:
                 _change_arguments(call, value_in(answer.arguments))
+            if answer.result and not (answer.error or answer.yields):
+                return Reply(source, answer, value_in(answer.result), None)
             return Reply(source, answer, *open_answer(answer))
         except (SandboxError, ValueError, TypeError, RecursionError) as error:
             where = f"{shown(self.cassette.file.path)} line {entry.number}"

@@ -8,17 +8,15 @@ from replaybox._values.scalars import PYDANTIC_ZONE, write_big_int
 
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 _ONE_SPELLING = frozenset({str, int, bool, type(None)})
+_DOLLAR = ord("$")
 _UNORDERED = ("$set", "$frozenset", "$dict")
 
 
 def canonical(data: Json) -> bytes:
     """Bytes that are equal for equal arguments: 42 is 42.0 and order is nothing to a mapping, but True is not 1."""
-    if type(data) is dict:
-        for key, item in data.items():
-            if type(item) not in _ONE_SPELLING or "$" in key:
-                break
-        else:
-            return _sorted_json(data)
+    is_flat = type(data) is dict and _ONE_SPELLING.issuperset(map(type, data.values()))
+    if is_flat and _DOLLAR not in (text := _sorted_json(data)):
+        return text
     return _sorted_json(_normal(data))
 
 
