@@ -168,12 +168,9 @@ class Attempt:
         return script.unretraced(made, trial.rules_in_use)
 
     def _note_traffic(self) -> None:
-        trial, record = self.trial, self.record
-        record.transcript, record.exchanges = list(trial.transcript), list(MODEL_TRAFFIC.of(trial).exchanges)
-        record.model, record.input_tokens, record.output_tokens = (
-            MODEL_TRAFFIC.of(trial).model_name,
-            *MODEL_TRAFFIC.of(trial).tokens.values(),
-        )
+        trial, record, traffic = self.trial, self.record, MODEL_TRAFFIC.of(self.trial)
+        record.transcript, record.exchanges = list(trial.transcript), list(traffic.exchanges)
+        record.model, record.input_tokens, record.output_tokens = traffic.model_name, *traffic.tokens.values()
         record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
         record.struck = bool(trial.answering.fault and trial.answering.fault.has_struck)
         record.simulated = trial.answering.rests_on_simulators
@@ -184,7 +181,7 @@ class Attempt:
             record.notices = [*trial.secrets.notices(), *trial.answering.notices]
             record.new_calls = trial.answering.new_calls
             record.reused_calls = sum(call.effective.source == "cassette" for call in record.calls)
-        if MODEL_TRAFFIC.of(trial).exchanges:
+        if traffic.exchanges:
             system = (each.text for each in record.transcript if isinstance(each, Message) and each.role == "system")
             record.instructions = hashlib.sha256(next(system, "").encode(errors="replace")).hexdigest()[:12]
 

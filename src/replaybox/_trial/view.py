@@ -64,6 +64,9 @@ class Trial:
 
     @property
     def prompt(self) -> Any:
+        # Text needs no copy, and only what a live tool reads of the task is watched.
+        if type(self._task.prompt) is str and self._task_copy is None and not isinstance(caller.get(), Unintercepted):
+            return self._task.prompt
         return self.task.prompt
 
     @property
