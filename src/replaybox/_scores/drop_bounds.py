@@ -66,7 +66,7 @@ def _permutation_bound(pairs: Sequence[OpenPair], k: int, upper: bool) -> float:
 
 @lru_cache(maxsize=1 << 12)
 def _excess_bound(pair: OpenPair, k: int, steps: int, upper: bool) -> Distribution:
-    """By how much the fall that chance deals exceeds the observed one: at least, or at most, as much as in any ending."""
+    """By how much the fall that chance deals exceeds the observed one: a bound that holds for every ending."""
     tails = []
     for old in {pair.old_fewest} if upper else {pair.old_fewest, pair.old_most}:
         for new in range(pair.new_fewest, pair.new_most + 1):
