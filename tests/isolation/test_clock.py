@@ -327,7 +327,7 @@ def errors(**stay):
 
 schema = Booking.model_json_schema()
 from replaybox import Sandbox
-with Sandbox("c.jsonl", clock="2020-07-01T23:30:00Z", timezone="Asia/Tokyo"):
+with Sandbox("c.jsonl", mode="record", clock="2020-07-01T23:30:00Z", timezone="Asia/Tokyo"):
     assert errors(arrival="2020-07-03", paid="2020-07-02T08:29") is None
     assert errors(arrival="2020-07-02", paid="2020-07-01T23:31Z") == ["date_future", "datetime_past"]
     assert pydantic.TypeAdapter(pydantic.FutureDatetime).validate_python("2020-07-02T00:00Z")

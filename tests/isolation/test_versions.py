@@ -113,7 +113,7 @@ def test_an_error_in_a_hook_ends_the_run_even_if_the_agent_catches_it(project, m
     suite = Suite("shop", agent, [Task(id="order", prompt="", graders=[lambda outcome: False])], **STUBBED)
 
     with pytest.raises(SandboxError, match="no verdict on the agent: TypeError"):
-        suite.run("record", trials=1)
+        suite.run("record", cassettes="cassettes", trials=1)
 
 
 def test_the_agents_own_mistakes_and_a_tools_errors_stay_theirs(cassette, url):
