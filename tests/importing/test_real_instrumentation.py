@@ -20,8 +20,6 @@ import pytest
 import requests
 import vcr
 from google.protobuf.json_format import MessageToJson
-from openinference.instrumentation.langchain import LangChainInstrumentor
-from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -85,7 +83,11 @@ def traced(run):
     """The spans of a run, with all three instrumented."""
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    instrumentors = [LangChainInstrumentor(), OpenAIAgentsInstrumentor()]
+    why = "needs: pip install --ignore-requires-python --group tracing"
+    instrumentors = [
+        pytest.importorskip("openinference.instrumentation.langchain", reason=why).LangChainInstrumentor(),
+        pytest.importorskip("openinference.instrumentation.openai_agents", reason=why).OpenAIAgentsInstrumentor(),
+    ]
     for each in instrumentors:
         each.instrument(tracer_provider=provider)  # This also takes the place of OpenAI's own exporter.
     pydantic_ai.Agent.instrument_all(InstrumentationSettings(tracer_provider=provider))
