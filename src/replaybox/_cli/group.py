@@ -126,7 +126,7 @@ def sandbox() -> None:
 
 def main() -> None:
     # By default the collector walks young objects so often that it takes half the time of reading a large answer.
-    gc.set_threshold(50_000, 3, 3)
+    gc.set_threshold(150_000, 3, 3)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -83,7 +83,7 @@ async def grade(
             grades += [each for each in paid if each.grader == name]
             continue
         # On the shared loop, a grader that waits for a model or the backend would hold up every trial.
-        in_thread = not is_async(grader) and (may_go_live or getattr(grader, "slow", False))
+        in_thread = (may_go_live or getattr(grader, "slow", False)) and not is_async(grader)
         grades.append(await _grade(name, grader, outcome, wait, in_thread, bill))
         discard_changes(grader, outcome)
     return grades

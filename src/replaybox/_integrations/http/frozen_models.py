@@ -58,15 +58,16 @@ def refuse_inside_tool(method: str, read_request: Callable[[], Request]) -> None
 
 def refuse_recorded_agent(trial: RunningTrial) -> None:
     """In a finished trial that asked no known model, an endpoint that was sent the task's prompt may be the model."""
+    calls = [each for each in list(trial.transcript) if isinstance(each, Call) and "url" in each.encoded_args]
+    if not calls:
+        return
     prompt = trial.view.prompt
     if trial.mode == "live" or not isinstance(prompt, str) or not prompt.strip() or MODEL_TRAFFIC.of(trial).exchanges:
         return
     endpoints = endpoints_of(trial.settings)
-    for call in list(trial.transcript):
-        if not isinstance(call, Call) or call.source not in ("cassette", "live"):
-            continue
+    for call in calls:
         args = call.encoded_args
-        if not is_request(endpoints, call.tool, args):
+        if call.source not in ("cassette", "live") or not is_request(endpoints, call.tool, args):
             continue
         if _has_prompt(args, prompt.strip()) and not endpoints.declares(args["method"], whole_url(args)):
             origin, path = split_url(whole_url(args))
