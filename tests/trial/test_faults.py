@@ -207,7 +207,10 @@ def test_an_mcp_tool_gives_an_error_result(cassette, tmp_path, fault, after):
 
 def test_an_mcp_handshake_is_never_struck_and_a_resource_fails_as_the_protocol_does(cassette, tmp_path):
     async def trial():
-        async with Sandbox(cassette, fault="timeout"), Client(McpShop(tmp_path / "log").server) as client:
+        async with (
+            Sandbox(cassette, mode="record", fault="timeout"),
+            Client(McpShop(tmp_path / "log").server) as client,
+        ):
             with pytest.raises(MCPError, match="timed out"):
                 await client.read_resource("shop://orders/A100")
             return await status(client)
@@ -251,6 +254,9 @@ def test_a_recorded_tool_may_not_read_the_parameters_that_its_answers_are_shared
     def search():
         return current_trial().params["index"]
 
-    with pytest.raises(SandboxError, match="as an argument"), Sandbox(cassette, params={"index": "a"}) as box:
+    with (
+        pytest.raises(SandboxError, match="as an argument"),
+        Sandbox(cassette, mode="record", params={"index": "a"}) as box,
+    ):
         assert box.trial.params == {"index": "a"}
         search()

@@ -2,9 +2,9 @@
 
 import asyncio
 import fcntl
-import gc
 import json
 import sqlite3
+import subprocess
 import sys
 import threading
 import time
@@ -224,12 +224,21 @@ def test_a_locked_file_is_an_outage_until_a_retry_gets_it(cassette, project, tri
             assert_outage(cassette, save, "BlockingIOError")
 
 
-def test_the_interpreter_is_watched_only_while_a_tool_is_recorded(cassette, project):
-    def watchers():
-        return [sys.monitoring.get_tool(each) for each in range(6)].count("replaybox")
+def test_the_interpreter_is_watched_only_while_a_tool_is_recorded(project):
+    # In a process of its own, since work that another test has left running holds the patches.
+    source = """
+        import sys
+        from replaybox import Sandbox, tool
 
-    gc.collect()  # What an earlier test left running holds the patches until it is collected.
-    assert (recorded(cassette, watchers), watchers()) == (1, 0)
+        def watchers():
+            return [sys.monitoring.get_tool(each) for each in range(6)].count("replaybox")
+
+        with Sandbox("c.jsonl", mode="record"):
+            inside = tool(watchers, read_only=True)()
+        print(inside, watchers())
+    """
+    counts = subprocess.check_output([sys.executable, project.write("watch.py", source)], text=True)
+    assert tuple(map(int, counts.split())) == (1, 0)
 
 
 def test_trials_that_share_a_lock_record_side_by_side_also_into_a_finished_cassette(project):

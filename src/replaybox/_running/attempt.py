@@ -129,7 +129,7 @@ class Attempt:
             note = f"\n\nTried again, it did not retrace its steps, so this stands: {strayed}"
             return replace(self._earlier, detail=self._earlier.detail.partition("\n\nTried again")[0] + note)
         used = trial.answering.used
-        reference = partial(run_reference, trial.task_context, used=used, record=record)
+        reference = partial(run_reference, trial.task_context, used=used, called=trial.rules_in_use, record=record)
         task, stopped = trial.task_context.task, not record.finished
         self.outcome = Outcome(
             task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings

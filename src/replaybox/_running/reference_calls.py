@@ -1,8 +1,10 @@
 """Make a list of reference calls in a trial of their own, to learn the state that they lead to."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from replaybox._cassette.entry import Entry
+from replaybox._cassette.rules import Rules
 from replaybox._data.outcome import Outcome, ReferenceCalls
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
 from replaybox._isolation.waiting import BLOCKING, run_blocking
@@ -14,12 +16,20 @@ from replaybox._validation import suggestion
 
 
 def run_reference(
-    task_context: TaskContext, calls: ReferenceCalls, used: set[Entry] | None = None, record: TrialRecord | None = None
+    task_context: TaskContext,
+    calls: ReferenceCalls,
+    used: set[Entry] | None = None,
+    record: TrialRecord | None = None,
+    called: Mapping[str, Rules] = frozendict(),
 ) -> Outcome:
-    """`used` collects the cassette lines that answered, and `record` is marked if a simulator did."""
+    """`used` collects the cassette lines that answered, and `record` is marked if a simulator did.
+
+    `called` has the rules of the tools that the trial called, which tell them from others of the same name.
+    """
     if task_context.mode == "live" and task_context.snapshot and not task_context.setup:
         raise SandboxError("Reference calls would repeat writes on the live backend. Give the suite a `setup`.")
-    prepared = [_prepare(task_context, name, dict(arguments)) for name, arguments in calls]
+    rules = {**(task_context.cassette.recorded_rules if task_context.cassette else {}), **called}
+    prepared = [_prepare(name, dict(arguments), rules.get(name)) for name, arguments in calls]
     trial = RunningTrial(task_context)
     try:
         with suppress(TrialStopped), trial.entered():
@@ -45,8 +55,8 @@ def run_reference(
     )
 
 
-def _prepare(task_context: TaskContext, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:
-    tool = find_tool(name, task_context.cassette.recorded_rules.get(name) if task_context.cassette else None)
+def _prepare(name: str, arguments: Arguments, rules: Rules | None) -> tuple[Tool, Arguments]:
+    tool = find_tool(name, rules)
     if tool is None:
         raise SandboxError(f"A reference call names {name!r}, which is not a tool. {suggestion(name, tool_names())}")
     if tool.call_by_name is None:

@@ -71,7 +71,7 @@ def _portable_path(path: Path) -> str:
     if path.is_relative_to(root := project_root(Path.cwd())):
         return path.relative_to(root).as_posix()
     if path.is_relative_to(temporary := tempfile.gettempdir()):
-        # A temporary folder's name is random, and pytest's lies two levels further down.
-        parts = path.relative_to(temporary).parts
+        # A temporary folder's name is random, and pytest's lies two levels further down, or three under xdist.
+        parts = [part for part in path.relative_to(temporary).parts if not part.startswith("popen-gw")]
         return "/".join(parts[3:] if parts and parts[0].startswith("pytest-of-") else parts[1:])
     return path.relative_to(Path.home()).as_posix() if path.is_relative_to(Path.home()) else path.as_posix()
