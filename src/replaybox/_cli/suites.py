@@ -100,7 +100,7 @@ def record_command(suite: str, **given: Any) -> None:
 @click.option("--record", is_flag=True, help="Unknown calls run live and are added to the cassettes.")
 @_record_reads_option
 @click.option("--live", is_flag=True, help="Every call runs live; no cassette is used.")
-@click.option("--no-simulators", "simulators", flag_value=False, default=True, help="Leave their calls as misses.")
+@click.option("--no-simulators", is_flag=True, help="Leave their calls as misses.")
 @click.option("-n", "--trials", type=positive, metavar="N", help="Trials of each task that sets none. Default: 8.")
 @click.option("--stop-early", is_flag=True, help="Start no trial once the gate's verdict is certain.")
 @run_options
@@ -114,6 +114,7 @@ def eval_command(suite: str, **given: Any) -> None:
     modes = [mode for mode in ("replay", "record", "record-reads", "live") if given.pop(mode.replace("-", "_"))]
     if len(modes) > 1:
         raise click.UsageError(f"--{modes[0]} and --{modes[1]} are different modes. Choose one.")
+    given["simulators"] = not given.pop("no_simulators")
     outputs = take_outputs(given)
     evaluation, result = evaluate(suite, {**given, "mode": modes[0] if modes else None})
     assert evaluation.stored

@@ -35,7 +35,7 @@ class TestedRange(NamedTuple):
 
 # By the name that is imported.
 TESTED = {
-    "agents": TestedRange("openai-agents", "0.28", "0.31"),
+    "agents": TestedRange("openai-agents", "0.30", "0.31"),
     "aiohttp": TestedRange("aiohttp", "3.13.3", "3.15"),
     "anthropic": TestedRange("anthropic", "1.15", "3"),
     "botocore": TestedRange("botocore", "1.42.24", "2"),
