@@ -237,6 +237,14 @@ def test_guards_see_a_write_in_work_that_the_agent_left_running(kind):
         assert [suite.run(mode, trials=2).failed for mode in ("record", "replay")] == [2, 2]
 
 
+def test_guards_wait_for_a_job_that_is_still_in_the_queue_of_its_pool():
+    refund = tool(lambda: None, name="refund")
+    with ThreadPoolExecutor(1) as pool:
+        suite = one_task(lambda trial: pool.submit(refund) and None, graders.never("refund"))
+        pool.submit(time.sleep, 1.5)
+        assert suite.run("record", trials=1).failed == 1
+
+
 def test_a_write_that_a_tool_left_running_is_an_error_where_there_are_guards():
     refund = tool(lambda: None, name="refund")
     with ThreadPoolExecutor(1) as pool:

@@ -9,17 +9,22 @@ from replaybox._isolation.waiting import Waiter
 from replaybox._trial.dispatch import trial_of
 from replaybox._trial.running_trial import RunningTrial
 
-_PATIENCE = 1.0
 _TICK = 0.005
+_TICKS = 200
+"""A second. It is counted in ticks so that a pause of the whole process, which stops the work too, is not part of it."""
+_LONGEST_IN_QUEUE = 10
 
 
 async def wait_for_leftovers(trial: RunningTrial, wait: Waiter) -> None:
     if not trial.has_guards:
         return
-    give_up_at = now() + _PATIENCE
+    ticks, started = 0, now()
     with trial.waiting():
-        while now() < give_up_at and not (trial.stopped or trial.fault) and _has_leftovers(trial, wait):
+        while ticks < _TICKS and not (trial.stopped or trial.fault) and _has_leftovers(trial, wait):
             await wait.sleep(_TICK)
+            # A job that waits behind those of other trials has not had its moment yet.
+            is_queued = any(not (job.running() or job.done()) for job in list(trial.pool_jobs))
+            ticks += not is_queued or now() - started > _LONGEST_IN_QUEUE
 
 
 def _has_leftovers(trial: RunningTrial, wait: Waiter) -> bool:
