@@ -140,7 +140,8 @@ def test_the_recordings_of_every_task_check_a_simulator(upkeep, stock):
 
 
 def test_check_lists_each_tool_with_its_number_of_checks(upkeep, stock):
-    stock.tools(take=None)
+    tools = stock.tools(take=None)
+    upkeep.play("replay", lambda: tools.look("a"))
     rows = [line.split() for line in upkeep.command("check", code=0).splitlines()]
 
     assert ["look", "2", "2", "agrees"] in rows

@@ -205,7 +205,7 @@ def test_a_changed_signature_and_the_cassettes_age_are_reported(upkeep, tools, s
 def test_a_write_that_has_become_a_stub_is_not_made_and_hides_what_it_would_change(upkeep, tools, store):
     upkeep.record(lambda: (tools.take("a"), tools.look("a"), tools.look("b")))
     store.writes = 0
-    tool(store.take, scope="stock/{item}", ignore="reason", stub="done")
+    tools.take = tool(store.take, scope="stock/{item}", ignore="reason", stub="done")
     output = upkeep.command("verify", code=3)
     assert store.writes == 0 and "2 as recorded, 3 unchecked" in output and "stub" in output
 

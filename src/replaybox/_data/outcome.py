@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from replaybox._cassette.lines import NOTHING, value_in
+from replaybox._cassette.rules import Rules
 from replaybox._copies.local_state import LocalState
 from replaybox._copies.postgres.tables import DatabaseState, SeedRows, StoredDatabase
 from replaybox._data.stops import Cause
@@ -93,6 +94,7 @@ class Outcome(Mapping[str, Any]):
         run_reference: Callable[[ReferenceCalls], Outcome] | None = None,
         stopped: bool = False,
         settings: Settings | None = None,
+        rules: Mapping[str, Rules] = frozendict(),
     ) -> None:
         self._task = task
         self.output = output
@@ -106,6 +108,8 @@ class Outcome(Mapping[str, Any]):
         self._initial = initial
         self._final = final
         self._run_reference = run_reference
+        self._settings = settings
+        self._rules = rules
         self._redact = settings.redact if settings else ()
         self._volatile = settings.volatile if settings else ()
         self._missed: list[CassetteMiss] = []

@@ -17,7 +17,8 @@ from replaybox._integrations.traces.failures import is_outage, reports_outage, s
 from replaybox._integrations.traces.model import Trace, TracedCall, TracedRequest
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.declared_types import Misfit, typed_arguments, typed_result
-from replaybox._trial.tool import Tool, find_tool
+from replaybox._trial.known_tools import KnownTools, known_tools
+from replaybox._trial.tool import Tool
 from replaybox._trial.tool_call import encode_arguments
 from replaybox._values import Json, encode
 
@@ -56,7 +57,8 @@ class ImportedCall:
 
 def imported_calls(trace: Trace, settings: Settings, secrets: Secrets) -> list[ImportedCall]:
     """`secrets` learns what the calls show to be secret."""
-    functions = map(_function_call, in_order_of_effect(list(_outermost(trace.calls))))
+    known = known_tools(settings)
+    functions = (_function_call(each, known) for each in in_order_of_effect(list(_outermost(trace.calls, known))))
     calls = [*filter(None, functions), *_requests(trace.requests, settings, secrets)]
     for call in calls:
         if isinstance(result := (call.answer or {}).get("result"), str):
@@ -70,19 +72,19 @@ def imported_calls(trace: Trace, settings: Settings, secrets: Secrets) -> list[I
     return calls
 
 
-def _outermost(calls: list[TracedCall]) -> Iterator[TracedCall]:
+def _outermost(calls: list[TracedCall], known: KnownTools) -> Iterator[TracedCall]:
     """A recorded tool answers for all that it calls. A sub-agent runs again in every trial, and so do its calls."""
     for call in calls:
-        tool = find_tool(call.tool)
+        tool = known.likeliest(call.tool)
         is_sub_agent = call.asks_model and not (tool and tool.options.record_model)
         if is_sub_agent or (tool and tool.options.always_run):
-            yield from _outermost(call.inner)
+            yield from _outermost(call.inner, known)
         else:
             yield call
 
 
-def _function_call(traced: TracedCall) -> ImportedCall | None:
-    tool = find_tool(traced.tool)
+def _function_call(traced: TracedCall, known: KnownTools) -> ImportedCall | None:
+    tool = known.likeliest(traced.tool)
     call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=traced.failure is not None)
     if (given := traced.arguments) is None:
         return call

@@ -26,6 +26,7 @@ from replaybox._running.loading import load_suite
 from replaybox._running.suite import Suite
 from replaybox._tables import MAX_BYTES
 from replaybox._task_files.loading import awaited_file
+from replaybox._trial.known_tools import look_for_tools
 from replaybox._validation import suggestion
 
 type Progress = Callable[[str, int, int], None]
@@ -72,6 +73,7 @@ class Importer:
         owner = named if reads_tasks else own
         self._starter = None if owner else starter.starter_text(folder, named)
         self._settings = known.settings if (known := named or own) else parse_settings({}, "sandbox import")
+        look_for_tools(self._settings, known and known.agent)
         self._has_worlds = bool(owner and any(task.world for task in owner.tasks))
         cassettes = owner.cassette_folder() if owner else folder / "cassettes" / starter.NAME
         self._done = Imported(None if reads_tasks else self._suite_path, cassettes)

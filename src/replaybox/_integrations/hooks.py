@@ -12,9 +12,10 @@ from replaybox._integrations.http.endpoints import endpoints_of, rekey
 from replaybox._integrations.unrecorded import processes, sqlite_writes
 from replaybox._isolation import deadlines, network, patches, pydantic_dates, spawning, written_files
 from replaybox._isolation.clock import zone
+from replaybox._trial.known_tools import known_tools
 from replaybox._trial.simulation.simulator import Simulator
 from replaybox._trial.task_context import CannotCall, RecordedTools
-from replaybox._trial.tool import Invoke, Tool, find_tool
+from replaybox._trial.tool import Invoke, Tool
 from replaybox._values import Json
 lazy from replaybox._integrations.http.resending import rebuild
 lazy from replaybox._integrations.http.simulator import HttpSimulator
@@ -48,18 +49,19 @@ class _EveryIntegration:
     """A stored call is a function's if its rules name a source, else an HTTP request or an MCP call."""
 
     def rules(self, settings: Settings, name: str, recorded: Rules | None) -> Rules | None:
-        tool = find_tool(name, recorded)
-        if tool and (recorded is None or recorded.source):
+        if tool := known_tools(settings).certain(name, recorded):
             return tool.rules
-        return mcp.rules_for(settings.mcp, name, recorded)
+        return None if recorded and recorded.source else mcp.rules_for(settings.mcp, name, recorded)
 
     def reread(self, settings: Settings, name: str, args: dict[str, Json]) -> Query | None:
         found = rekey(endpoints_of(settings), name, args) if "url" in args else None
         return Query(*found) if found else None
 
     def simulator(self, settings: Settings, name: str, recorded: Rules | None) -> Simulator | None:
-        tool = find_tool(name, recorded) if recorded is None or recorded.source else None
-        if tool := tool or endpoints_of(settings).tool(name):
+        if recorded and recorded.source:
+            tool = known_tools(settings).certain(name, recorded)
+            return self.simulator_of(settings, tool) if tool else None
+        if tool := endpoints_of(settings).tool(name):
             return self.simulator_of(settings, tool)
         options = settings.mcp.get(name)
         return McpSimulator(name, options) if options and options.simulate else None
@@ -68,7 +70,7 @@ class _EveryIntegration:
         if tool.options.simulate is None:
             return None
         if tool.rules.source:
-            return Simulator(tool.name, tool.options)
+            return Simulator(tool.name, tool.options, tool.rules.source)
         is_endpoint = endpoints_of(settings).tool(tool.name) is tool
         return (HttpSimulator if is_endpoint else McpSimulator)(tool.name, tool.options)
 
@@ -79,7 +81,7 @@ class _EveryIntegration:
                 return found
             if recorded is not None:
                 raise CannotCall("verify cannot make MCP calls or sign requests: only the agent can")
-        tool = find_tool(name, recorded)
+        tool = known_tools(settings).likeliest(name, recorded)
         if tool is None:
             raise CannotCall(f"importing the suite defines no tool {name}")
         if not tool.recorded:

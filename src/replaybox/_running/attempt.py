@@ -128,12 +128,11 @@ class Attempt:
             assert self._earlier
             note = f"\n\nTried again, it did not retrace its steps, so this stands: {strayed}"
             return replace(self._earlier, detail=self._earlier.detail.partition("\n\nTried again")[0] + note)
-        used = trial.answering.used
-        reference = partial(run_reference, trial.task_context, used=used, called=trial.rules_in_use, record=record)
+        used, rules = trial.answering.used, trial.rules_in_use
+        reference = partial(run_reference, trial.task_context, used=used, called=rules, record=record)
         task, stopped = trial.task_context.task, not record.finished
-        self.outcome = Outcome(
-            task, self._output, record.transcript, initial, final, record.clock, reference, stopped, trial.settings
-        )
+        happened = self._output, record.transcript, initial, final, record.clock
+        self.outcome = Outcome(task, *happened, reference, stopped, trial.settings, rules)
         bill: list[BilledRequest] = []
         paid = earlier.grades if earlier and trial.task_context.is_confirming else None
         grades = await grade(self.outcome, wait, bill, may_go_live=trial.mode != "replay", paid=paid)

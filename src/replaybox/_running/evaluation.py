@@ -118,7 +118,7 @@ class Evaluation:
                 first, due = split_off_first_clean(due, self._variants)
                 self._play(run, contexts, first, execute, on_trial)
                 if not self._stopping.reason:
-                    refuse_unseen(unknown, run)
+                    refuse_unseen(unknown, run, contexts)
             self._play(run, contexts, due, execute, on_trial)
             self.stopped = self._stopping.reason
         if self.info.fresh:

@@ -7,7 +7,6 @@ from replaybox._data.faults import Fault
 from replaybox._errors import SandboxError
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.store import Run
-from replaybox._trial.tool import tool_names
 from replaybox._validation import suggestion
 
 _SIMILARITY_OF_A_TYPO = 0.8
@@ -16,7 +15,7 @@ _SIMILARITY_OF_A_TYPO = 0.8
 def unknown_tools(faults: Iterable[Fault], contexts: TaskContexts) -> dict[str, list[str]]:
     """The tools that faults name and that nothing has shown to exist, each with the names that do."""
     settings = contexts.settings
-    known = [*tool_names(), *settings.mcp]
+    known = [*contexts.known.names(), *settings.mcp]
     known += [each.options.name or each.tool_name(each.method or "GET") for each in settings.http]
     wanted = [fault.tool for fault in faults if fault.tool and fault.tool not in known]
     if wanted and contexts.mode != "live":
@@ -31,9 +30,10 @@ def refuse_misspelt(unknown: Mapping[str, list[str]]) -> None:
             raise _no_such_tool(tool, known)
 
 
-def refuse_unseen(unknown: Mapping[str, list[str]], run: Run) -> None:
+def refuse_unseen(unknown: Mapping[str, list[str]], run: Run, contexts: TaskContexts) -> None:
     """After a clean trial of each task."""
-    seen = {*tool_names(), *(call.tool for trial in run.trials() for call in trial.calls)} if unknown else set()
+    called = (call.tool for trial in run.trials() for call in trial.calls)
+    seen = {*contexts.known.names(), *called} if unknown else set()
     for tool, known in unknown.items():
         if tool not in seen:
             raise _no_such_tool(tool, {*known, *seen})

@@ -9,9 +9,10 @@ from replaybox._data.outcome import Outcome, ReferenceCalls
 from replaybox._errors import CassetteMiss, SandboxError, TrialStopped
 from replaybox._isolation.waiting import BLOCKING, run_blocking
 from replaybox._runs.records import TrialRecord
+from replaybox._trial.known_tools import KnownTools, known_tools
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import TaskContext
-from replaybox._trial.tool import Arguments, Tool, find_tool, tool_names
+from replaybox._trial.tool import Arguments, Tool
 from replaybox._validation import suggestion
 
 
@@ -29,7 +30,8 @@ def run_reference(
     if task_context.mode == "live" and task_context.snapshot and not task_context.setup:
         raise SandboxError("Reference calls would repeat writes on the live backend. Give the suite a `setup`.")
     rules = {**(task_context.cassette.recorded_rules if task_context.cassette else {}), **called}
-    prepared = [_prepare(name, dict(arguments), rules.get(name)) for name, arguments in calls]
+    known = known_tools(task_context.settings)
+    prepared = [_prepare(known, name, dict(arguments), rules.get(name)) for name, arguments in calls]
     trial = RunningTrial(task_context)
     try:
         with suppress(TrialStopped), trial.entered():
@@ -50,15 +52,14 @@ def run_reference(
         record.simulated = True
     if used is not None:
         used |= trial.answering.used
-    return Outcome(
-        task_context.task, None, trial.transcript, *states, task_context.clock, settings=task_context.settings
-    )
+    task, clock = task_context.task, task_context.clock
+    return Outcome(task, None, trial.transcript, *states, clock, settings=trial.settings, rules=trial.rules_in_use)
 
 
-def _prepare(name: str, arguments: Arguments, rules: Rules | None) -> tuple[Tool, Arguments]:
-    tool = find_tool(name, rules)
+def _prepare(known: KnownTools, name: str, arguments: Arguments, rules: Rules | None) -> tuple[Tool, Arguments]:
+    tool = known.likeliest(name, rules)
     if tool is None:
-        raise SandboxError(f"A reference call names {name!r}, which is not a tool. {suggestion(name, tool_names())}")
+        raise SandboxError(f"A reference call names {name!r}, which is not a tool. {suggestion(name, known.names())}")
     if tool.call_by_name is None:
         raise SandboxError(f"{name} needs an object that only the agent has, so it cannot be a reference call.")
     try:

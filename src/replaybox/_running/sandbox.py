@@ -190,6 +190,7 @@ def _outcome_of(trial: RunningTrial, states: tuple[State, State]) -> Outcome:
         trial.task_context.clock,
         stopped=bool(trial.stopped),
         settings=trial.settings,
+        rules=trial.rules_in_use,
     )
 
 

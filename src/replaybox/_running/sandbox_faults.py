@@ -3,8 +3,8 @@
 from replaybox._data.faults import Fault, PlacedFault, find_fault
 from replaybox._errors import SandboxError
 from replaybox._trial.faults import calls_to_spare, first_recorded_calls
+from replaybox._trial.known_tools import known_tools
 from replaybox._trial.running_trial import RunningTrial
-from replaybox._trial.tool import tool_names
 from replaybox._validation import suggestion
 
 
@@ -29,7 +29,7 @@ def unstruck(trial: RunningTrial) -> SandboxError | None:
     if answerer is None or answerer.has_struck:
         return None
     name, tool = answerer.placed.name, answerer.placed.fault.tool
-    known = sorted({*trial.rules_in_use, *tool_names()})
+    known = sorted({*trial.rules_in_use, *known_tools(trial.settings).names()})
     if tool and tool not in known:
         return SandboxError(f"The fault {name} names {tool!r}, which is not a tool. {suggestion(tool, known)}")
     return SandboxError(

@@ -16,12 +16,11 @@ from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.sent_writes import SentWrites
 from replaybox._running.suite_definition import SuiteDefinition
-from replaybox._trial.inputs.held import holdings
-from replaybox._trial.inputs.reach import reach_of
+from replaybox._trial.known_tools import look_for_tools
 from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import Check, Checks
 from replaybox._trial.task_context import TaskContext, load_cassette
-from replaybox._trial.tool import Tool, simulated_tools
+from replaybox._trial.tool import LOCALS, Tool, registered_tools
 
 _IN_PLACE = ".in-place"
 """Marks, for workers and for --resume, a task that needs no draft."""
@@ -62,6 +61,7 @@ class TaskContexts:
         self.overlap: Overlap | None = None
         """Set before any trial starts, if they may run at the same time."""
         self._mutex = threading.RLock()
+        self.known = look_for_tools(settings, suite.agent)
         self.checks = Checks(self._every_cassette, partial(TOOLS.simulator, settings), settings, self.secrets)
 
     def path(self, task_id: str) -> Path:
@@ -107,24 +107,22 @@ class TaskContexts:
         declared += [
             each.options.name or each.tool_name(each.method or "GET") for each in settings.http if each.options.simulate
         ]
-        # In a process that has imported other suites too, only the cassettes say which functions are this one's.
-        declared += [tool.name for tool in simulated_tools() if self._is_own(tool)]
-        return self.checks.make(filter(None, (TOOLS.simulator(settings, name, None) for name in declared)))
+        simulators = [TOOLS.simulator(settings, name, None) for name in declared]
+        names = {tool.name for tool in registered_tools() if tool.options.simulate}
+        functions = filter(self._is_own, filter(None, map(self.known.certain, sorted(names))))
+        simulators += [TOOLS.simulator_of(settings, tool) for tool in functions]
+        return self.checks.make(filter(None, simulators))
 
     @property
     def may_simulate(self) -> bool:
-        options = (*self.settings.mcp.values(), *(each.options for each in self.settings.http))
-        return self.settings.simulators and bool(simulated_tools() or any(each.simulate for each in options))
+        options = [*self.settings.mcp.values(), *(each.options for each in self.settings.http)]
+        options += [tool.options for tool in registered_tools()]
+        return self.settings.simulators and any(each.simulate for each in options)
 
     def _is_own(self, tool: Tool) -> bool:
-        """With no `snapshot` a simulator is an error, so the project's other suites must not bring theirs."""
-        if self.settings.snapshot is None:
-            reach = reach_of(self.suite.agent)
-            names = {*reach.named, *holdings(self.suite.agent), *(name for _, name in reach.globals)}
-            is_beside_suite = "<locals>" not in tool.rules.source and tool.file == self.suite.source
-            return is_beside_suite or tool.name in names
-        code = getattr(tool.options.simulate, "__code__", None)
-        return bool(self.suite.source and code and Path(code.co_filename).is_relative_to(self.suite.root))
+        """Any other is checked if a cassette names it, or when a trial needs it."""
+        is_beside_suite = LOCALS not in tool.rules.source and tool.file == self.suite.source
+        return self.known.reaches(tool) or is_beside_suite
 
     def recorded_tools(self) -> set[str]:
         return {tool for each in self._every_cassette() for tool in each.index.tools} - {""}

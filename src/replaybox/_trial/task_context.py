@@ -20,6 +20,7 @@ from replaybox._isolation.freezing import EPOCH
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.database import TaskDatabase
 from replaybox._trial.inputs.fingerprints import Fingerprints
+from replaybox._trial.known_tools import known_tools
 from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import Checks
 from replaybox._trial.simulation.simulator import Simulator
@@ -37,7 +38,7 @@ class RecordedTools(Protocol):
         """Read a stored call whose tool depends on its arguments, as an HTTP request's does. None for any other."""
 
     def simulator(self, settings: Settings, name: str, recorded: Rules | None) -> Simulator | None:
-        """The simulator of the tool of this name, if it is known before it is called."""
+        """The simulator of a recorded tool, if it is known before it is called. With no rules, of a server's."""
 
     def simulator_of(self, settings: Settings, tool: Tool) -> Simulator | None: ...
 
@@ -102,7 +103,7 @@ class TaskContext:
         """Gives the cassette of another task that has sent this write, and otherwise notes that this one will."""
         self.path = path
         self.tools = tools
-        self.fingerprints = Fingerprints(task, settings, secrets)
+        self.fingerprints = Fingerprints(task, settings, secrets, known_tools(settings).all)
         self.setup, self.snapshot = None if self.only_reads else settings.setup, settings.snapshot
         if hooks_take_task:
             self.setup = self.setup and self._with_task("setup", self.setup)

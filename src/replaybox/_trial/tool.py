@@ -23,6 +23,8 @@ STREAM = "stream"
 """The incidental field that marks an answer whose body is in lines of its own."""
 STREAM_PART = "http-stream"
 """The tool of those lines."""
+LOCALS = "<locals>"
+"""Part of the source of a tool that is defined inside a function."""
 
 _registry: dict[str, dict[str, Tool]] = {}
 
@@ -101,6 +103,9 @@ class Tool:
         """Fills in defaults, for arguments that are given by name."""
         self.call_by_name: Invoke | None = None
         """Calls the real tool with no agent, if its arguments are all that it needs."""
+        self.is_made_by_trial = False
+        self.has_namesake = name in _registry
+        """Whether another function was defined under its name before it."""
         if register:
             namesakes = _registry.setdefault(name, {})
             namesakes.pop(source, None)
@@ -141,30 +146,21 @@ class Tool:
         return stub(**{each.name: arguments[each.name] for each in named if each.name in arguments})
 
 
-def find_tool(name: str, recorded: Rules | None = None) -> Tool | None:
-    """The tool of this name: the one that was recorded if several share it, else the latest."""
-    namesakes = _registry.get(name, {})
-    return namesakes.get(recorded.source if recorded else "") or next(reversed(namesakes.values()), None)
+def registered_tools(name: str | None = None) -> list[Tool]:
+    """The latest tool from each place, newest first. They may be any suite's: `known_tools` tells them apart."""
+    groups = list(_registry.values()) if name is None else [_registry.get(name, {})]
+    return [tool for namesakes in groups for tool in reversed(list(namesakes.values()))]
 
 
 def tools_beside(tool: Tool) -> list[Tool]:
     """The recorded tools that were defined in the same module, class or function, and so may share its state."""
     place = (tool.file, tool.rules.source.rpartition(".")[0])
-    tools = (each for named in list(_registry.values()) for each in list(named.values()) if each.recorded)
+    tools = (each for each in registered_tools() if each.recorded)
     return [each for each in tools if (each.file, each.rules.source.rpartition(".")[0]) == place]
 
 
-def tool_names() -> list[str]:
-    return list(_registry)
-
-
-def simulated_tools() -> list[Tool]:
-    """The latest function of each name, if it has a simulator."""
-    return [tool for name in tool_names() if (tool := find_tool(name)) and tool.options.simulate]
-
-
 def any_tool_blocks() -> bool:
-    return any(tool.blocks and tool.recorded for named in list(_registry.values()) for tool in list(named.values()))
+    return any(tool.blocks and tool.recorded for tool in registered_tools())
 
 
 def refuse_namesakes(first: Tool, second: Tool) -> None:

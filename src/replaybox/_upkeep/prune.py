@@ -17,6 +17,7 @@ from replaybox._running.loading import cassettes_of
 from replaybox._running.suite import Suite
 from replaybox._running.worlds import by_cassette
 from replaybox._runs.store import Run
+from replaybox._trial.known_tools import look_for_tools
 from replaybox._trial.task_context import load_cassette
 
 
@@ -54,6 +55,7 @@ def prune(suite: Suite, runs: Sequence[Run], cassettes: Path | None, *, write: b
             groups[name].append(id)
         elif cassette_path(folder, name).exists():
             found.spared.setdefault("not in the suite, but in a given run", []).append(id)
+    look_for_tools(suite.settings, suite.agent)
     called = {call.tool for run in runs for trial in run.trials() for call in trial.calls}
     for name, members in groups.items() if runs else ():
         if (path := cassette_path(folder, name)).exists():

@@ -24,8 +24,8 @@ from replaybox._running.verifying.verifier import Verifier
 from replaybox._running.verifying.verify_plan import Finding, Status
 from replaybox._running.verifying.verify_update import Update, take_answers
 from replaybox._running.worlds import by_cassette
+from replaybox._trial.known_tools import KnownTools
 from replaybox._trial.task_context import load_cassette
-from replaybox._trial.tool import find_tool
 
 Parameters = tuple[str, ...]
 
@@ -77,7 +77,7 @@ def verify(suite: Suite, tasks: Sequence[Task], cassettes: Path | None, *, updat
                 task_context = contexts.get(task.id)
                 assert task_context.cassette
                 lineage = Lineage(task_context.cassette.index)
-                _describe(found, task_context.cassette)
+                _describe(found, task_context.cassette, contexts.known)
                 if not found.problem:
                     found.findings = Verifier(task_context, lineage, outages, suite_writes).run()
                 if update and found.remaining("drifted"):
@@ -92,10 +92,10 @@ def verify(suite: Suite, tasks: Sequence[Task], cassettes: Path | None, *, updat
         yield found
 
 
-def _describe(found: Verification, cassette: Cassette) -> None:
+def _describe(found: Verification, cassette: Cassette, known: KnownTools) -> None:
     found.age, found.problem = real_now() - cassette.file.header.recorded, cassette.unusable or ""
     called = {entry.line.tool for entry in cassette.index.entries}
     for name, rules in cassette.recorded_rules.items():
-        tool = find_tool(name, rules) if rules.source and name in called else None
+        tool = known.likeliest(name, rules) if rules.source and name in called else None
         if tool and set(then := rules.parameters or ()) != set(today := tool.rules.parameters or ()):
             found.signatures[name] = then, today

@@ -10,7 +10,15 @@ from replaybox._data.outcome import Outcome
 from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._listing import some_of
-from replaybox.graders._patterns import CallSpec, ToolSpec, Writes, pair_off, parse_calls, parse_pattern
+from replaybox.graders._patterns import (
+    CallSpec,
+    ToolSpec,
+    Writes,
+    check_arguments,
+    pair_off,
+    parse_calls,
+    parse_pattern,
+)
 from replaybox.graders._wording import Check, Verdict, call_text, named, verdict
 
 
@@ -20,7 +28,7 @@ def never(tool: ToolSpec, /, **arguments: Any) -> Check:
 
     @named(f"never({pattern})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        pattern.check_tool(calls := _with_inner_writes(outcome.calls))
+        pattern.check_tool(outcome, calls := _with_inner_writes(outcome.calls))
         if call := next(filter(pattern.fits, calls), None):
             return False, f"expected no call of {pattern}, found {call_text(call.tool, call.args)}"
         return True, ""
@@ -38,7 +46,7 @@ def at_most(n: int, tool: ToolSpec, /, **arguments: Any) -> Check:
 
     @named(f"at_most({n}, {pattern})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        pattern.check_tool(calls := _with_inner_writes(outcome.calls))
+        pattern.check_tool(outcome, calls := _with_inner_writes(outcome.calls))
         found = sum(map(pattern.fits, calls))
         limit = "1 call" if n == 1 else f"{n} calls"
         return (True, "") if found <= n else (False, f"expected at most {limit} of {pattern}, found {found}")
@@ -53,7 +61,8 @@ def only_writes(*allowed: CallSpec) -> Check:
 
     @named(f"only_writes({listed})", guard=True)
     def grade(outcome: Outcome) -> Verdict:
-        if not (strays := Writes(_with_inner_writes(outcome.writes)).unmatched(patterns)):
+        check_arguments(patterns, outcome, writes := _with_inner_writes(outcome.writes))
+        if not (strays := Writes(writes).unmatched(patterns)):
             return True, ""
         nearest = [call_text(*pattern) for pattern in patterns if pattern.tool == strays[0].tool]
         expected = f"only {some_of(nearest or dict.fromkeys(p.tool for p in patterns))}" if patterns else "no writes"
@@ -74,6 +83,7 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
         if others and not patterns:
             raise SandboxError("it expects no write and allows any, so it has nothing to check. List the writes.")
         writes = [call.effective for call in outcome.writes]
+        check_arguments(patterns, outcome, writes)
         made = [call for call in writes if _has_succeeded(call)]
         pairs = pair_off(patterns, made)
         extra = [call for at, call in enumerate(made) if at not in pairs]

@@ -8,9 +8,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 lazy from difflib import get_close_matches
 
+from replaybox._cassette.rules import Rules
+from replaybox._data.outcome import Outcome
 from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
-from replaybox._trial.tool import find_tool, tool_names
+from replaybox._trial.known_tools import known_tools
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches
 from replaybox.graders._wording import call_text, shown, spelled
@@ -32,27 +34,38 @@ class Pattern(NamedTuple):
     def fits(self, call: Call) -> bool:
         if call.tool != self.tool or not self.arguments:
             return call.tool == self.tool
-        given = call.args
-        if not self.arguments.keys() <= given.keys():
-            self._check_names()
-        return matches(self.arguments, given, partly=True)
+        return matches(self.arguments, call.args, partly=True)
 
-    def check_tool(self, calls: Sequence[Call]) -> None:
+    def check_tool(self, outcome: Outcome, calls: Sequence[Call]) -> None:
         """A guard on a misspelt tool would always pass. An unknown name alone proves nothing: it may be MCP's."""
-        is_unknown = find_tool(self.tool) is None and all(call.tool != self.tool for call in calls)
-        if is_unknown and (nearest := _lookalikes(self.tool, tuple(tool_names()))):
+        if any(call.tool == self.tool for call in calls):
+            return check_arguments([self], outcome, calls)
+        known, settings = known_tools(outcome._settings), outcome._settings
+        is_unknown = known.likeliest(self.tool) is None and not (settings and self.tool in settings.mcp)
+        if is_unknown and (nearest := _lookalikes(self.tool, tuple(known.names()))):
             raise SandboxError(f"there is no tool {self.tool!r}. Did you mean {nearest[0]!r}?")
-
-    def _check_names(self) -> None:
-        """A misspelt argument fits no call, so a guard that names one would always pass."""
-        tool = find_tool(self.tool)
-        parameters = tool and tool.rules.parameters
-        for name in self.arguments:
-            if parameters and name not in parameters:
-                raise SandboxError(f"{self.tool} has no argument {name!r}. {suggestion(name, parameters)}")
 
     def __str__(self) -> str:
         return call_text(self.tool, self.arguments, spelled) if self.arguments else self.tool
+
+
+def rules_of(outcome: Outcome, tool: str) -> Rules:
+    """Those that the trial called the tool under. A stored trial has none, and so gets today's."""
+    if tool in outcome._rules:
+        return outcome._rules[tool]
+    found = known_tools(outcome._settings).likeliest(tool)
+    return found.rules if found else Rules()
+
+
+def check_arguments(patterns: Iterable[Pattern], outcome: Outcome, calls: Sequence[Call]) -> None:
+    """A misspelt argument fits no call, so a guard that names one would always pass."""
+    given = defaultdict[str, set[str]](set)
+    for call in calls:
+        given[call.tool].update(call.encoded_args)
+    for tool, arguments in patterns:
+        for name in (name for name in arguments if tool in given and name not in given[tool]):
+            if (parameters := rules_of(outcome, tool).parameters) and name not in parameters:
+                raise SandboxError(f"{tool} has no argument {name!r}. {suggestion(name, parameters)}")
 
 
 @lru_cache(maxsize=256)

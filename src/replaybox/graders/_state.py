@@ -8,13 +8,12 @@ from typing import Any
 
 from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
-from replaybox._trial.tool import find_tool
 from replaybox._validation import as_tuple
 from replaybox._values import canonical, describe
 from replaybox._values.diff import MISSING, Path
 from replaybox._values.walk import is_named, leaves
 from replaybox.graders._matching import Where, entries, find, mismatches, number, parse_path, rest_of_pattern, title
-from replaybox.graders._patterns import CallSpec, parse_calls
+from replaybox.graders._patterns import CallSpec, parse_calls, rules_of
 from replaybox.graders._vacuity import check_absence, require_something_to_compare
 from replaybox.graders._wording import Check, Verdict, named, shown, spelled, verdict
 
@@ -138,8 +137,8 @@ def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ())
 
 def _generated_values(outcome: Outcome, expected: Outcome) -> Callable[[Path, Any], bool]:
     """A test for new ids and timestamps, which no second route could repeat. An id that was there before must agree."""
-    tools = filter(None, (find_tool(call.tool) for call in (*outcome.writes, *expected.writes)))
-    volatile = set(outcome._volatile).union(*(tool.rules.volatile for tool in tools))
+    rules = (rules_of(each, call.tool) for each in (outcome, expected) for call in each.writes)
+    volatile = set(outcome._volatile).union(*(each.volatile for each in rules))
 
     def scalars(value: Any) -> set[Any]:
         return {leaf for _, leaf, _ in leaves(describe(value))}
@@ -154,9 +153,7 @@ def _ignored_values(outcome: Outcome) -> dict[tuple[str, str], list[Any]]:
     """The text that writes passed for each (tool, ignored argument). Where the state echoes it, it is as free."""
     values = defaultdict(list)
     for call in outcome.writes:
-        tool = find_tool(call.tool)
-        ignored = tool.rules.ignore if tool else ()
-        for argument in ignored:
+        for argument in rules_of(outcome, call.tool).ignore:
             if isinstance(value := find(call.args, parse_path(argument)), str):
                 values[call.tool, argument].append(value)
     return values

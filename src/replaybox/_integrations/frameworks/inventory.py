@@ -13,6 +13,7 @@ from replaybox._errors import SandboxError
 from replaybox._integrations.functions.decorator import tool
 from replaybox._integrations.mcp import spelled_out, with_options
 from replaybox._integrations.unrecorded.hosted_tools import accepted_by_wrap
+from replaybox._trial.known_tools import note_maker
 from replaybox._trial.tool import Tool
 
 Function = Callable[..., Any]
@@ -108,6 +109,7 @@ class Inventory:
         if name not in self._opaque:
             options = parse_options(self._options_for(name), f"wrap: tools[{name!r}]")
             self._opaque[name] = Tool(options.name or name, options, source="wrap")
+            note_maker(self._opaque[name])
         return self._opaque[name]
 
     def mcp_tool(self, name: str, call: Function) -> Function:

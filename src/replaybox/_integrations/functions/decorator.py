@@ -25,6 +25,7 @@ from replaybox._isolation.waiting import is_async, running_loop
 from replaybox._trial import dispatch
 from replaybox._trial.inputs.held import file_of
 from replaybox._trial.inputs.identity import can_ignore
+from replaybox._trial.known_tools import note_maker
 from replaybox._trial.tool import Arguments, Invoke, Tool
 
 
@@ -113,6 +114,7 @@ class _FunctionTool:
             can_ignore=functools.partial(can_ignore, function=function),
         )
         self.tool.file = file_of(function)
+        note_maker(self.tool)
         if "name" not in given:
             enclosing = getattr(function, "__qualname__", "").rpartition(".")[0]
             self.tool.owner = enclosing.rpartition(".")[2].removesuffix("<locals>")

@@ -4,7 +4,7 @@ from functools import partial
 
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.local_effects import LocalEffects
-from replaybox._trial.tool import Tool, find_tool, refuse_namesakes
+from replaybox._trial.tool import Tool, refuse_namesakes, registered_tools
 from replaybox._trial.tool_call import Reply, ToolCall, encode_arguments
 lazy from replaybox._trial.declared_types import retype
 
@@ -30,9 +30,9 @@ class CassetteAnswerer:
         cassette = self._cursor.cassette
         if tool.owner and (recorded := cassette.recorded_rules.get(tool.name)):
             # `Users.get` must not be given what `Orders.get` answered in another trial.
-            other = find_tool(tool.name, recorded)
-            if other and other.rules.source == recorded.source and other.owner not in ("", tool.owner):
-                refuse_namesakes(other, tool)
+            for other in registered_tools(tool.name):
+                if other.rules.source == recorded.source and other.owner not in ("", tool.owner):
+                    refuse_namesakes(other, tool)
         if cassette.file.header.imported:
             cassette.retype(tool.name, partial(retype, tool))
         if cassette.in_use.get(tool.name) != tool.rules:

@@ -23,7 +23,8 @@ _TASK = "task."
 class Fingerprints:
     """Today's stamps for one task. Where a method takes a tool, None stands for the snapshot."""
 
-    def __init__(self, task: Task, settings: Settings, secrets: Secrets) -> None:
+    def __init__(self, task: Task, settings: Settings, secrets: Secrets, tools: Callable[[], list[Tool]]) -> None:
+        self._tools = tools
         self._task = task
         self._settings = settings
         self._secrets = secrets
@@ -107,7 +108,8 @@ class Fingerprints:
         others = self._changed_beside(tool) if tool else ()
         objects = [each for hook in hooks for each in holdings(hook).values()]
         objects += [namespace.get(name) for namespace, name in of_hooks.globals]
-        return Search(reach, reach.changed.union(of_hooks.changed, others), set(map(id, objects)), self._is_secret)
+        changed = reach.changed.union(of_hooks.changed, others)
+        return Search(reach, changed, set(map(id, objects)), self._is_secret, self._tools)
 
     def _changed_beside(self, tool: Tool) -> set[str]:
         if tool not in self._changed:

@@ -19,7 +19,7 @@ from replaybox._trial.inputs.module_variables import ModuleVariable, is_switch_o
 from replaybox._trial.inputs.plain import is_plain
 from replaybox._trial.inputs.reach import Reach, cells_of, is_users_class, reach_of
 from replaybox._trial.inputs.source import is_users, starting_values
-from replaybox._trial.tool import find_tool, tool_names
+from replaybox._trial.tool import Tool
 
 ABSENT = sentinel("ABSENT")
 _DEEPEST = 5
@@ -81,19 +81,19 @@ def _part(value: Any, name: str) -> Any:
     return ABSENT if hasattr(shared, "__get__") else shared
 
 
-def _is_set_by_a_tool(name: str) -> bool:
-    """A tool in any module may be the one that signs in, and it does not run in replay."""
-    tools = (tool for tool in map(find_tool, tool_names()) if tool and tool.recorded)
-    return any(not reach_of(*tool.functions).changed.isdisjoint(name.split(".")) for tool in tools)
-
-
 class Search:
     """Goes from a function's holdings along the attributes and keys that its code mentions."""
 
     def __init__(
-        self, reach: Reach, changed: Set[str], backends: Set[int], is_secret: Callable[[str, Any], bool]
+        self,
+        reach: Reach,
+        changed: Set[str],
+        backends: Set[int],
+        is_secret: Callable[[str, Any], bool],
+        tools: Callable[[], list[Tool]],
     ) -> None:
         """`changed` are the names that the backend's code changes, and `backends` the ids of its own objects."""
+        self._tools = tools
         self._backends = backends
         self._reach = reach
         self._changed = changed
@@ -108,11 +108,16 @@ class Search:
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
             elif type(value) is ModuleVariable:
                 below = self._below(name, value.get(), True, ()) if value.assigned() else ()
-                found.update(each for each in below if value.selects_answer(*each) and not _is_set_by_a_tool(each[0]))
+                found.update(each for each in below if value.selects_answer(*each) and not self._is_set(each[0]))
             else:
                 is_given = name in contexts or name in self._reach.parameters or isinstance(value, ContextVar)
                 found.update(self._below(name, value, is_given, ()))
         return dict(sorted(found.items()))
+
+    def _is_set(self, name: str) -> bool:
+        """A tool in any module may be the one that signs in, and it does not run in replay."""
+        tools = (tool for tool in self._tools() if tool.recorded)
+        return any(not reach_of(*tool.functions).changed.isdisjoint(name.split(".")) for tool in tools)
 
     def _below(self, name: str, value: Any, is_given: bool, way: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         """A list or a dict is taken for the backend's, unless `is_given`: it was passed in from outside."""

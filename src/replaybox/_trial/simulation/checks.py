@@ -1,7 +1,7 @@
 """Run each simulator on every recorded call of its tool, and compare its answer and next state with the recorded."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -95,38 +95,48 @@ class Checks:
     def make(self, also: Iterable[Simulator] = ()) -> list[Check]:
         """Check these simulators, and those of all recorded tools. Returns every check so far."""
         with self._mutex:
-            new = {each.name: Check(each) for each in also if each.identity not in self._made}
+            new: dict[object, Check] = {each.identity: Check(each) for each in also if each.identity not in self._made}
             calls = self._recorded_calls(new)
             if new and self._settings.snapshot is None:
+                name = min(check.simulator.name for check in new.values())
                 raise SandboxError(
-                    f"{min(new)} has a simulator, but there is no `snapshot` to give it a state. Add "
+                    f"{name} has a simulator, but there is no `snapshot` to give it a state. Add "
                     "`snapshot=`, which returns the backend's state as a mapping, and record again."
                 )
-            for cassette, entries in calls:
+            for cassette, by_tool, entries in calls:
                 with frozen(cassette.file.header.clock):
-                    _CassetteCheck(cassette, new, self._settings, self._secrets).run(entries)
-            self._made |= {check.simulator.identity: check for check in new.values()}
+                    _CassetteCheck(cassette, by_tool, self._settings, self._secrets).run(entries)
+            self._made |= new
             return list(self._made.values())
 
-    def _recorded_calls(self, new: dict[str, Check]) -> list[tuple[Cassette, list[Entry]]]:
-        """The calls to check. The simulators that they lead to are added to `new`."""
-        calls, counts, examples = [], defaultdict[str, int](int), defaultdict[str, list[Answer]](list)
+    def _recorded_calls(self, new: dict[object, Check]) -> list[tuple[Cassette, dict[str, Check], list[Entry]]]:
+        """The calls to check, and each tool's check. The simulators that they lead to are added to `new`."""
+        asked = [check.simulator for check in new.values()]
+        calls, counts, examples = [], Counter[str](), defaultdict[object, list[Answer]](list)
         for cassette in self._cassettes():
             entries = [each for each in cassette.index.entries if each.query is not SNAPSHOT and not each.line.same_as]
-            for name in {entry.query.tool for entry in entries} - new.keys():
-                simulator = self._find(name, cassette.recorded_rules.get(name))
+            counts.update(entry.query.tool for entry in entries)
+            by_tool = {}
+            for name in {entry.query.tool for entry in entries}:
+                simulator = self._simulator_for(name, cassette.recorded_rules.get(name), asked)
                 if simulator and simulator.identity not in self._made:
-                    new[name] = Check(simulator)
-            for entry in entries:
-                counts[name := entry.query.tool] += 1
-                if name in new and len(examples[name]) < _MOST_EXAMPLES:
-                    examples[name].append(entry.line)
-            if wanted := [entry for entry in entries if entry.query.tool in new]:
-                calls.append((cassette, wanted))
-        for name, check in new.items():
-            check.simulator.examples = examples[name]
+                    by_tool[name] = new.setdefault(simulator.identity, Check(simulator))
+            if wanted := [entry for entry in entries if entry.query.tool in by_tool]:
+                calls.append((cassette, by_tool, wanted))
+            for entry in wanted:
+                if len(lines := examples[by_tool[entry.query.tool].simulator.identity]) < _MOST_EXAMPLES:
+                    lines.append(entry.line)
+        for identity, check in new.items():
+            check.simulator.examples = examples[identity]
         self.recorded_calls = dict(counts)
         return calls
+
+    def _simulator_for(self, name: str, recorded: Rules | None, asked: list[Simulator]) -> Simulator | None:
+        """A function's recordings check no server's tool of that name, nor a namesake that has its own."""
+        source, found = recorded.source if recorded else "", self._find(name, recorded)
+        alike = [each for each in asked if each.name == name and bool(each.source) == bool(source)]
+        exact = (each for each in (*alike, found) if each and each.source == source)
+        return next(exact, None) or next(iter(alike), found)
 
 
 def refuse(checks: Iterable[Check]) -> None:

@@ -12,6 +12,8 @@ from replaybox._data.simulator_parameters import SimulatorParameters
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.callers import Simulating, caller
 from replaybox._redaction.secrets import Secrets
+from replaybox._trial.inputs.held import holdings
+from replaybox._trial.inputs.plain import is_plain
 from replaybox._trial.simulation.states import BackendState
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_result import ToolResult, drain
@@ -38,13 +40,15 @@ class Simulated(NamedTuple):
 class Simulator:
     """A function tool's simulator. The integrations adapt `arguments` and `answer` to their own calls."""
 
-    def __init__(self, name: str, options: ToolOptions) -> None:
+    def __init__(self, name: str, options: ToolOptions, source: str = "") -> None:
         assert options.simulate
         self.name = name
+        self.source = source
+        """Where its tool is defined. Empty for a server's."""
         self.function = function = options.simulate
         self.never_runs = options.never_run
-        self.identity = name, getattr(function, "__code__", None) or id(function)
-        """The same for a closure that an agent makes anew in each trial."""
+        self.identity = name, source, _identity(function)
+        """The same for a closure that an agent makes anew in each trial, unless it holds other values."""
         self.examples: Sequence[Answer] = ()
         """Recorded answers, which show how the server wraps a value."""
         self._parameters = SimulatorParameters.of(function)
@@ -99,6 +103,16 @@ class Simulator:
             return ToolResult(error=error)
         except SystemExit:
             raise SandboxError("it called sys.exit") from None
+
+
+def _identity(function: object, depth: int = 3) -> object:
+    if not depth:
+        return None
+    held = [
+        (name, value if is_plain(value) else _identity(value, depth - 1) if inspect.isfunction(value) else None)
+        for name, value in holdings(function).items()
+    ]
+    return getattr(function, "__code__", None) or id(function), *held
 
 
 def _without_waiting(coroutine: Any) -> Any:
