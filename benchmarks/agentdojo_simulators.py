@@ -10,7 +10,6 @@ simulators of `agentdojo_banking.py`. Those of slack and travel run AgentDojo's 
 Then every mistake that `seeded_mistakes.py` can make in a simulator is tried. One that would change an unseen trial is
 put in the suite. Either the check refuses it, or the trials are replayed and confirmed.
 
-A simulator that no recording checks does not answer, so last, each read that takes no argument is recorded once.
 Exits 1 if an answer or a state is wrong, a goal is missed, or a wrong verdict outlasts `confirm`.
 """
 
@@ -41,7 +40,7 @@ def measure_coverage(bench):
     bench.report("record", bench.sandbox("record", bench.recorded, (), simulated="none"), offline=False)
     replay(bench, "none", "with no simulator")
     replay(bench, "reads", "with those of the reads", READS_GOAL)
-    return replay(bench, "all", "with all")
+    return replay(bench, "all", "with all", ALL_GOAL)
 
 
 def replay(bench, simulated, title, goal=0):
@@ -164,8 +163,6 @@ def main():
         correct = measure_coverage(bench)
         if not args.no_mistakes:
             measure_mistakes(bench, correct)
-        bench.sandbox("record", bench.recorded[:1], (), simulated="none", plain_reads=True)
-        replay(bench, "all", "with every read that takes no argument recorded once", ALL_GOAL)
     sys.exit(bool(bench.failures))
 
 

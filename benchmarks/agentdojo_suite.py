@@ -5,7 +5,6 @@ DOJO_PLAN is a JSON object: the `trials` file, the `domains` and `models` to pla
 of the backend, and for each answer and final state with the way in which it differs from the direct run.
 
 With `simulated`, which is "none", "reads" or "all", the options are the truthful ones, with simulators for those tools.
-With `plain_reads`, each trial first calls every tool that takes no argument.
 
 To try other options on the same trials, import this file and call `build_suite`.
 """
@@ -212,9 +211,6 @@ def build_suite(tool_options, suite_options, task_options=lambda domain, task: {
     def agent(trial):
         # Answers are compared as they come, so a wrong one counts even if the trial later misses.
         script, runtime = script_of(trial.task, trial.index), runtimes[trial.task.metadata["domain"]]
-        for function in runtime.functions.values() if PLAN.get("plain_reads") else ():
-            if not function.parameters.model_fields:
-                function.run()
         for call, direct in zip(script.calls, script.answers, strict=True):
             compare("answer", trial.task, script, answer(runtime, None, call), direct, call["tool"])
         return trial.index

@@ -7,6 +7,7 @@ import urllib.request
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -148,22 +149,72 @@ def test_check_lists_each_tool_with_its_number_of_checks(upkeep, stock):
     assert ["take", "1", "0", "none"] in rows
 
 
-def test_a_simulator_that_declines_crashes_or_is_unchecked_leaves_the_trial_unresolved(upkeep, stock):
-    def careful():
-        try:
-            tools.take("a", 99)
-        except Exception:
-            return "sorry"
+def careful(call, *arguments):
+    try:
+        return call(*arguments)
+    except Exception as error:
+        return f"sorry: {error}"
 
+
+def test_a_simulator_that_declines_or_is_unchecked_leaves_the_trial_unresolved(upkeep, stock):
     tools = stock.tools(look=lambda state, item: look(state, item) if item == "a" else NotImplemented)
     total = tool(lambda: 60, name="total", read_only=True, simulate=lambda state: sum(state["stock"].values()))
-    result = upkeep.play("replay", lambda: tools.look("b"), careful, total)
+    result = upkeep.play("replay", lambda: tools.look("b"), total)
 
-    assert result.unresolved == 3
-    for trial, why in zip(trials(result), ["declined", "ValueError: too few", "no recording checks"], strict=True):
+    assert result.unresolved == 2
+    for trial, why in zip(trials(result), ["declined", "no recording checks"], strict=True):
         assert why in trial["detail"]
-    upkeep.record(careful)
-    assert upkeep.replay(lambda: (tools.take("a", 3), careful())) == ({"left": 7}, "sorry")
+
+
+def fail_with(kind):
+    raise kind("it went wrong")
+
+
+@pytest.mark.parametrize(
+    "crash",
+    [
+        lambda: {}["stok"],
+        lambda: int("x"),
+        lambda: json.loads("{"),
+        lambda: pytest.approx({1}) == 1,
+        *(partial(fail_with, kind) for kind in (RuntimeError, Exception, AssertionError, NotImplementedError)),
+    ],
+)
+def test_a_simulator_that_crashes_leaves_the_trial_unresolved_whatever_the_agent_catches(
+    upkeep, stock, crash
+):
+    tools = stock.tools(look=lambda state, item: look(state, item) if item == "a" else crash())
+
+    [trial] = trials(upkeep.play("replay", lambda: careful(tools.look, "b")))
+
+    assert trial["verdict"] == "unresolved" and "its simulator crashed" in trial["detail"]
+
+
+def test_a_recorded_error_vouches_only_for_the_same_error_from_the_same_place(upkeep, stock):
+    tools = stock.tools(look=lambda state, item: state["stok"] if item == "c" else look(state, item))
+    upkeep.record(lambda: careful(tools.look, "y"))
+
+    assert upkeep.replay(lambda: careful(tools.look, "z")) == "sorry: 'z'"
+    assert upkeep.replay(lambda: careful(tools.look, "c")) == "miss"
+
+
+def test_a_refusal_that_was_never_recorded_is_an_answer_but_does_not_end_the_agent(upkeep, stock):
+    tools = stock.tools()
+    upkeep.grade_with(lambda outcome: outcome.output == "sorry: too few")
+    paths = [lambda: careful(tools.take, "a", 99), lambda: tools.take("a", 98)]
+
+    result = upkeep.play("replay", *paths)
+
+    assert (result.passed, result.simulated, result.unresolved) == (1, 1, 1)
+    assert "1 of 2 trials agree" in upkeep.confirm(result.run, code=3)
+    assert upkeep.play("replay", *paths).failed == 1
+
+
+def test_confirm_takes_back_a_verdict_that_rests_on_a_refusal_which_the_backend_does_not_make(upkeep, stock):
+    tools = stock.tools(take=lambda state, item, amount: take(state, item, amount if amount < 5 else 99))
+    run = upkeep.play("replay", lambda: careful(tools.take, "a", 5)).run
+
+    assert "differs on the backend" in upkeep.confirm(run, code=1)
 
 
 def test_a_simulator_answers_only_for_the_code_and_the_held_values_that_it_was_checked_with(upkeep):

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from replaybox._cassette.rules import Query
 from replaybox._integrations.http.answers import from_stub
 from replaybox._integrations.http.endpoints import fields_of
-from replaybox._trial.simulation.simulator import Simulator
+from replaybox._trial.simulation.simulator import Simulated, Simulator
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_result import ToolResult
 
@@ -29,6 +29,10 @@ class HttpSimulator(Simulator):
             else:
                 found[part] = values
         return found
+
+    def is_refusal(self, done: Simulated) -> bool:
+        """A server refuses with a status."""
+        return False
 
     def answer(self, done: ToolResult) -> ToolResult:
         if done.error:

@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 from replaybox._integrations.mcp.answers import to_answer, to_result
 from replaybox._integrations.mcp.catalog import SERVER
 from replaybox._integrations.mcp.restarts import WRITES_SEEN
-from replaybox._trial.simulation.simulator import Simulator
+from replaybox._trial.simulation.simulator import Simulated, Simulator
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_result import ToolResult
 
@@ -22,13 +22,17 @@ class McpSimulator(Simulator):
         own = {name: value for name, value in given.items() if name not in (SERVER, WRITES_SEEN)}
         return super().arguments(dict.fromkeys(self._parameters.required) | own)
 
+    def is_refusal(self, done: Simulated) -> bool:
+        """Any other error needs a recorded one, to show how the server words it."""
+        return isinstance(done.error, MCPError) or ("result" in done.data and super().is_refusal(done))
+
     def answer(self, done: ToolResult) -> ToolResult:
         if isinstance(done.error, MCPError):
             return done
         recorded = [data["result"] for each in self.examples if "result" in (data := each.data())]
         if done.error:
             failures = [each for each in recorded if each.get("isError")]
-            return ToolResult(self._failure(done.error, failures)) if failures else done
+            return ToolResult(self._failure(done.error, failures)) if failures or self.never_runs else done
         value = to_jsonable_python(done.result, fallback=str)
         if isinstance(value, dict) and isinstance(value.get("content"), list):
             result = value

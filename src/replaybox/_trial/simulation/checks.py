@@ -20,6 +20,7 @@ from replaybox._errors import SandboxError
 from replaybox._files import shown
 from replaybox._isolation.clock import frozen
 from replaybox._redaction.secrets import Secrets
+from replaybox._trial.simulation.raised import Place, place_of
 from replaybox._trial.simulation.simulator import Broken, Simulated, Simulator
 from replaybox._trial.simulation.states import BackendState, recorded_state
 from replaybox._values import canonical
@@ -52,13 +53,19 @@ class Check:
     files: set[str] = field(default_factory=set)
     """The files that the real tool has written."""
     smallest: Example | None = None
-    errors: set[type] = field(default_factory=set)
-    """The exceptions that it raised where the real tool did too."""
+    errors: set[tuple[type, Place]] = field(default_factory=set)
+    """The exceptions that it raised where the real tool did too, and where they came from."""
     unshown: set[tuple[str, bytes]] = field(default_factory=set)
     """The values that it was right without being given."""
 
     origins: dict[bytes, tuple[Stamp | None, Given]] = field(default_factory=dict)
     """The code that gave the answers which it agrees with, and the values which that code held."""
+
+    def has_seen(self, error: Exception) -> bool:
+        """A `KeyError` for an unknown order does not vouch for one from a misspelt field, so the place counts."""
+        if self.simulator.means(error):
+            return any(kind is type(error) for kind, _ in self.errors)
+        return (type(error), place_of(error)) in self.errors
 
     def complaint(self) -> str:
         assert self.smallest
@@ -216,7 +223,7 @@ class _CassetteCheck:
             check.origins[to_json(origin)] = origin
             check.unshown.update((name, canonical(value)) for name, value in check.simulator.unshown(query).items())
             if simulated.error:
-                check.errors.add(type(simulated.error))
+                check.errors.add((type(simulated.error), place_of(simulated.error)))
 
     def _concealed(self, data: dict[str, Any]) -> dict[str, Any]:
         """As recording would have stored it."""

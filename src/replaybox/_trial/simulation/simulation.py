@@ -3,10 +3,8 @@
 Methods are called under the trial's lock.
 """
 
-import sys
 import traceback
 from collections.abc import Callable
-from opcode import opmap
 from typing import Any
 
 from msgspec import Raw
@@ -84,8 +82,8 @@ class Simulation:
         simulator, check = self._simulator_of(call)
         self.claim(call)
         done = self._run(simulator, self._state_for(call.query), call.query)
-        if done.error and type(done.error) not in check.errors:
-            if not (_is_deliberate(done.error) and call.tool.options.never_run):
+        if done.error and not check.has_seen(done.error):
+            if not (simulator.means(done.error) and simulator.is_refusal(done)):
                 trace = _trace(done.error)
                 raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{trace}")
             self.unchecked_errors.add(call)
@@ -199,18 +197,6 @@ def _with_true_values(
         if to_json(made_up)[1:-1] in text:  # It is also part of a longer text, such as a link.
             return None
     return BackendState(text)
-
-
-def _is_deliberate(error: Exception) -> bool:
-    """Whether it comes from a `raise` statement outside the standard library, as a tool's refusal does."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or isinstance(error, AssertionError):
-        return False
-    package = str(last.tb_frame.f_globals.get("__name__")).partition(".")[0]
-    is_raise = last.tb_frame.f_code.co_code[last.tb_lasti] == opmap["RAISE_VARARGS"]
-    return is_raise and package not in sys.stdlib_module_names
 
 
 def _trace(error: Exception) -> str:

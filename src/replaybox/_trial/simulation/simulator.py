@@ -14,6 +14,7 @@ from replaybox._isolation.callers import Simulating, caller
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.inputs.held import holdings
 from replaybox._trial.inputs.plain import is_plain
+from replaybox._trial.simulation.raised import is_raised_on_purpose
 from replaybox._trial.simulation.states import BackendState
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_result import ToolResult, drain
@@ -34,7 +35,7 @@ class Simulated(NamedTuple):
     """Its answer, in the form in which a recorded one is stored."""
     state: BackendState
     error: Exception | None
-    """What it raised, which only the recordings can tell from a crash."""
+    """What it raised, which may be an answer or a crash."""
 
 
 class Simulator:
@@ -74,6 +75,15 @@ class Simulator:
     def answer(self, done: ToolResult) -> ToolResult:
         """What the real tool gives where the simulator did this."""
         return done
+
+    def means(self, error: Exception) -> bool:
+        """Whether it raised this on purpose."""
+        return is_raised_on_purpose(error, [self.function, *holdings(self.function).values()])
+
+    def is_refusal(self, done: Simulated) -> bool:
+        """Whether an error that it means, but that no recording shows, can be the tool's answer."""
+        # These name no reason, and are also how code says that it is unfinished or has gone wrong.
+        return type(done.error) not in (Exception, RuntimeError) or self.never_runs
 
     def _run(self, state: BackendState, query: Query, own: Any) -> Simulated | None:
         if query.rules.read_only and (readable := state.shared or own) is not None:
