@@ -15,6 +15,8 @@ KEY = "$key:"
 """Starts the last step of the path to a mapping's key, as opposed to its value."""
 JSON_TEXT = "$json"
 """The step from a text to the JSON that it holds."""
+_OPENS_JSON = "{[ \t\r\n"
+_NO_TEXT = frozenset({int, float, bool, type(None)})
 
 type Leaf = tuple[Path, Any, Json]
 """A scalar's path, the scalar, and the nearest mapping that holds it."""
@@ -37,12 +39,18 @@ def leaves(data: Json, path: Path = (), row: Json = None, *, keys: bool = False)
             if key[:1] != "$":
                 if keys:
                     yield (*path, KEY + key), key, None
-                yield from leaves(value, (*path, key), data, keys=keys)
+                if type(value) in _NO_TEXT or (type(value) is str and value[:1] not in _OPENS_JSON):
+                    yield (*path, key), value, data
+                else:
+                    yield from leaves(value, (*path, key), data, keys=keys)
             elif key != "$class":
                 yield from leaves(value, (*path, key), row, keys=keys)
     elif isinstance(data, list):
         for position, value in enumerate(data):
-            yield from leaves(value, (*path, position), row, keys=keys)
+            if type(value) in _NO_TEXT or (type(value) is str and value[:1] not in _OPENS_JSON):
+                yield (*path, position), value, row
+            else:
+                yield from leaves(value, (*path, position), row, keys=keys)
     elif parsed := json_in(data):
         yield from leaves(parsed, (*path, JSON_TEXT), row, keys=keys)
     else:
@@ -53,9 +61,9 @@ def texts_in(data: Json) -> set[str]:
     """The text of each key, string and number among the `leaves`. Without their paths this is several times quicker."""
     found: set[str] = set()
     pending = [data]
-    while pending:
-        if isinstance(value := pending.pop(), str):
-            if parsed := json_in(value):
+    for value in pending:
+        if isinstance(value, str):
+            if value[:1] in _OPENS_JSON and (parsed := json_in(value)):
                 pending.append(parsed)
             else:
                 found.add(value)
@@ -80,7 +88,7 @@ def replaced(data: Json, changes: Mapping[Path, Json]) -> Json:
     for path, value in changes.items():
         below[path[0]][path[1:]] = value
     if isinstance(data, list):
-        return [replaced(value, below[position]) for position, value in enumerate(data)]
+        return [replaced(value, below[at]) if at in below else value for at, value in enumerate(data)]
     if isinstance(data, dict):
         return {str(replaced(key, below[KEY + key])): replaced(value, below[key]) for key, value in data.items()}
     parsed = json_in(data)
@@ -94,11 +102,14 @@ def field_names(path: Path) -> tuple[str, ...]:
 
 def last_name(path: Path) -> str:
     """The name of the field that holds a value; a key has none."""
-    return "" if is_key(path) else "".join(field_names(path)[-1:])
+    for step in () if is_key(path) else reversed(path):
+        if type(step) is str and step[:1] != "$":
+            return step
+    return ""
 
 
 def is_key(path: Path) -> bool:
-    return bool(path) and str(path[-1]).startswith(KEY)
+    return bool(path) and type(step := path[-1]) is str and step.startswith(KEY)
 
 
 def is_named(path: Path, names: Collection[str]) -> bool:

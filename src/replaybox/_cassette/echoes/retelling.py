@@ -1,6 +1,7 @@
 """Decide, from other recordings with other ignored values, what each trace in an answer is, and rewrite the echoes."""
 
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -53,12 +54,14 @@ class Echoes:
         self._signs = Signs()
         self._has_containers = False
         self._alone: dict[Entry, Recording | None] = {}
+        self._lock = threading.RLock()
+        """Trials that meet a large answer together would otherwise each go through it."""
 
     def changes_for(self, entry: Entry, query: Query, writes: Mapping[Key, Query], *, has_filled_in: bool) -> Changes:
         """The changes that could show in a line's answer. `has_filled_in` says that a write `fills_in` a value."""
-        if has_filled_in or entry.reworded or self._alone_recording(entry) is None:
-            return changes_for(entry, query, writes)
-        return own_changes(entry, query)
+        with self._lock:
+            is_alone = not (has_filled_in or entry.reworded) and self._alone_recording(entry)
+        return own_changes(entry, query) if is_alone else changes_for(entry, query, writes)
 
     def _alone_recording(self, entry: Entry) -> Recording | None:
         """The line without the writes before it, if none of them has a part in its answer.
@@ -69,13 +72,19 @@ class Echoes:
             return None
         if entry not in self._alone:
             self._read_new_entries()
-            alone = Recording(entry, is_alone=True)
-            sources = (source for each in alone.sightings(self._signs) for source in each.verbatim + each.derived)
-            is_alone = not self._has_containers and all(source.entry is entry for source in sources)
-            self._alone[entry] = alone if is_alone else None
+            self._alone[entry] = None if self._has_containers else self._if_alone(Recording(entry, is_alone=True))
         if (found := self._alone[entry]) and any(self._contradicting_samples(found, is_traced=bool(found.traces))):
             return None
         return found
+
+    def _if_alone(self, recording: Recording) -> Recording | None:
+        sightings = []
+        for each in recording.sightings(self._signs):
+            if any(source.entry is not recording.entry for source in chain(each.verbatim, each.derived)):
+                return None
+            sightings.append(each)
+        recording.traces = recording.traces_from(sightings)
+        return recording
 
     def _read_new_entries(self) -> None:
         count = len(self.index.entries)
@@ -92,6 +101,11 @@ class Echoes:
 
     def retell(self, entry: Entry, changes: Changes) -> dict[str, Json]:
         """The line's answer with the changed values. Raises `Unproven`."""
+        with self._lock:
+            return self._retell_best(entry, changes)
+
+    def _retell_best(self, entry: Entry, changes: Changes) -> dict[str, Json]:
+        """From the line or from one of its second samples."""
         own, samples = self._base(entry, changes), self._of(entry)[1:]
         for sample in samples:
             if (found := self.contradiction(sample)) and (source := _varied(own, sample, changes)):
@@ -113,13 +127,14 @@ class Echoes:
 
     def lacks_evidence(self, entry: Entry, changes: Changes) -> bool:
         """Whether a second sample with these changes would show something that is not known yet."""
-        own, samples = self._base(entry, changes), self._of(entry)[1:]
-        if any(_varied(own, sample, changes) for sample in samples):
-            return False
-        try:
-            self._retell(own, changes)
-        except Unproven:
-            return True
+        with self._lock:
+            own, samples = self._base(entry, changes), self._of(entry)[1:]
+            if any(_varied(own, sample, changes) for sample in samples):
+                return False
+            try:
+                self._retell(own, changes)
+            except Unproven:
+                return True
         # A number beside an echo may derive from it in a way that leaves no trace.
         rows = [trace.row for trace in own.traces.values() if trace.row and _changed(trace, changes)]
         figures = {

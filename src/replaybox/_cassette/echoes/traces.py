@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from replaybox._cassette.echoes.signs import Sighting, Signs
@@ -12,8 +13,9 @@ from replaybox._cassette.generated.shapes import is_value, whole
 from replaybox._cassette.lines import Line
 from replaybox._cassette.wording import Source, measures_of, worded_calls
 from replaybox._values import Json, canonical
+from replaybox._values.collector import collector_paused
 from replaybox._values.diff import Path
-from replaybox._values.walk import JSON_TEXT, is_key, json_in, last_name, leaves
+from replaybox._values.walk import JSON_TEXT, Leaf, json_in, last_name, leaves
 
 
 class Slot(NamedTuple):
@@ -59,43 +61,51 @@ class Recording:
         ]
 
     @cached_property
+    @collector_paused()
     def parts(self) -> dict[Path, tuple[Json, Json]]:
-        """Each scalar and key with its row, and each list or mapping that is an ignored value."""
-        data, incidental = self.line.data(), self.entry.query.rules.incidental
-        # What is never compared, such as a length among HTTP headers, is no evidence either.
-        found = {
-            path: (value, row) for path, value, row in leaves(data, keys=True) if len(path) > 1 or not is_key(path)
-        }
-        if incidental:
-            found = {
-                path: part
-                for path, part in found.items()
-                if not (path[1:2] and path[1] in incidental and not self._is_link(part[0]))
-            }
-        if containers := {canonical(each.value) for each in self.sources if isinstance(each.value, dict | list)}:
-            for path, value in _containers(data, (), containers):
-                found = {at: part for at, part in found.items() if at[: len(path)] != path} | {path: (value, None)}
+        """By path, each part with its row. It takes many times the answer's memory, so only comparisons ask for it."""
+        return {path: (value, row) for path, value, row in self._parts_of(self.line.data())}
+
+    def _parts_of(self, data: Json) -> Iterator[Leaf]:
+        """Each scalar and key, and each list or mapping that is an ignored value."""
+        found: Iterator[Leaf]
+        found = chain.from_iterable(leaves(value, (part,), data, keys=True) for part, value in data.items())
+        if self.entry.query.rules.incidental:
+            found = (leaf for leaf in found if self._is_evidence(leaf[0], leaf[1]))
+        if wanted := {canonical(each.value) for each in self.sources if isinstance(each.value, dict | list)}:
+            containers = dict(_containers(data, (), wanted))
+            depths = set(map(len, containers))
+            outside = (leaf for leaf in found if not any(leaf[0][:depth] in containers for depth in depths))
+            return chain(outside, ((path, value, None) for path, value in containers.items()))
         return found
 
-    def _is_link(self, value: Json) -> bool:
-        return type(value) is str and "://" in value
+    def _is_evidence(self, path: Path, value: Json) -> bool:
+        """What is never compared, such as a length among HTTP headers, is no evidence either, unless it is a link."""
+        is_incidental = len(path) > 1 and path[1] in self.entry.query.rules.incidental
+        return not is_incidental or (type(value) is str and "://" in value)
 
     def sightings(self, signs: Signs) -> Iterator[Sighting]:
-        for each in signs.sightings({path: value for path, (value, _) in self.parts.items()}):
-            if not self._is_another_argument(each.path, self.parts[each.path][0]):
+        data = self.line.data()
+        for each in signs.sightings(self._parts_of(data), list(data.values())):
+            if not self._is_another_argument(each.path, each.value):
                 yield each
 
     @cached_property
+    @collector_paused()
     def traces(self) -> dict[Path, Trace]:
+        return self.traces_from(self.sightings(Signs(self.sources)))
+
+    def traces_from(self, sightings: Iterable[Sighting]) -> dict[Path, Trace]:
         found = {}
-        for path, verbatim, derived in self.sightings(Signs(self.sources)):
+        for path, value, row, verbatim, derived in sightings:
             sources = list({source[:2]: source for source in verbatim + derived}.values())
-            found[path] = Trace(path, *self.parts[path], sources, bool(verbatim))
+            found[path] = Trace(path, value, row, sources, bool(verbatim))
         for trace in list(found.values()):  # A file's size counts the text that the value was added to.
-            for name, value in trace.row.items() if trace.is_verbatim and trace.row else ():
+            is_in_row = trace.is_verbatim and trace.row and trace.path[-1] == last_name(trace.path)
+            for name, value in trace.row.items() if is_in_row else ():
                 if type(value) is int and value > 1 and value in measures_of(trace.value).values():
                     path = (*trace.path[:-1], name)
-                    if path in self.parts and not self._is_another_argument(path, value):
+                    if self._is_evidence(path, value) and not self._is_another_argument(path, value):
                         found.setdefault(path, Trace(path, value, trace.row, trace.sources, False))
         return found
 
