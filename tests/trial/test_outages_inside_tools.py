@@ -19,6 +19,7 @@ import httpx
 import pytest
 import requests
 import urllib3
+from support.http_backend import Backend
 from support.suites import one_task
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, tool
@@ -129,6 +130,25 @@ def test_a_caught_connection_error_is_an_outage_unless_a_mirror_answers(project,
 
     assert_outage(project.root / "a.jsonl", lambda: first_of(dead_url), "reports_outages")
     assert recorded(project.root / "b.jsonl", lambda: first_of(dead_url, url)) == {"status": 200}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_page_that_fails_is_an_outage_though_the_next_one_works(cassette, client):
+    failures = [2, 2]
+
+    def answer(handler):
+        if (page := int(handler.path[-1])) in failures:
+            failures.remove(page)
+            return handler.reply({}, status=503)
+        return handler.reply({"rows": [page]})
+
+    def rows(*pages):
+        return [row for page in pages for row in CLIENTS[client](f"{shop.url}/rows?page={page}").get("rows", [])]
+
+    with Backend() as shop:
+        shop.routes["*"] = answer
+        assert_outage(cassette, lambda: rows(1, 2, 3), "GET /rows, which it went on without")
+        assert recorded(cassette.with_stem("retried"), lambda: rows(1, 2, 2, 3)) == [1, 2, 3]
 
 
 def test_a_slower_request_beside_a_failed_one_does_not_hide_it(cassette, url):

@@ -5,8 +5,9 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from urllib.parse import urljoin
 
 import httpx
 import pytest
@@ -52,6 +53,26 @@ def test_a_fallback_that_gets_through_is_stored(cassette, client):
         return (first if (first := client.get("/stock")).is_success else client.get("/price")).json()
 
     assert record(cassette, look_up) == {"price": 5}
+
+
+@pytest.mark.parametrize(
+    ("paths", "is_whole"),
+    [
+        (["/orders/A1?down", "/orders/A2"], False),
+        (["/prices", "/stock?down", "/reviews"], False),
+        (["//eu/stock", "//us/stock?down", "//asia/stock"], False),
+        (["/v2/stock?down", "/v1/stock"], True),
+        (["/orders/A1", "/orders/A2?down", "//mirror/orders/A2"], True),
+        (["/stock?down", "/cached-stock", "/orders/A1"], True),
+    ],
+)
+def test_a_failed_part_is_told_from_a_fallback(cassette, paths, is_whole):
+    statuses = iter([503 if path.endswith("?down") else 200 for path in paths])
+    client = httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(next(statuses))))
+    urls = [urljoin("http://shop", path.removesuffix("?down")) for path in paths]
+
+    with nullcontext() if is_whole else pytest.raises(CassetteMiss, match="went on without"):
+        assert record(cassette, lambda: sum(client.get(url).is_success for url in urls)) == len(paths) - 1
 
 
 def test_a_tool_may_repeat_a_failure_that_the_agent_reports_to_it(cassette):
@@ -141,6 +162,25 @@ def test_not_does_not_pass_on_a_mistyped_id_from_the_prompt(row, passed):
     result = Suite("shop", lambda trial: "No.", [task]).run(trials=1)
 
     assert (result.passed, result.unresolved) == (passed, 1 - passed)
+
+
+def test_a_recording_in_which_no_trial_could_be_graded_does_not_pass(project):
+    suite = """
+        from replaybox import Suite, Task
+
+        suite = Suite("desk", lambda trial: "", [Task("one", "", lambda outcome: 1 / 0), Task("two", "", {})])
+    """
+    project.write("broken.py", suite.format("lambda outcome: None"))
+    project.write("partly.py", suite.format("lambda outcome: False"))
+
+    assert "grader-error" in project.sandbox("record", "broken.py", code=3).stdout
+    project.sandbox("record", "partly.py", code=0)
+
+
+def test_recording_does_not_advise_exempting_the_authorization_header(cassette, caplog):
+    record(cassette, lambda: {"Authorization": "Bearer q8Zr41LmT0xW7bN2cV9sK3", "token": "a1b2c3d4e5"})
+
+    assert "Hidden as secrets: token." in caplog.text
 
 
 def test_another_suites_simulator_does_not_make_this_one_need_a_snapshot(project):

@@ -68,7 +68,7 @@ def schema_command() -> None:
 def record_command(suite: str, **given: Any) -> None:
     """Run SUITE against the live backend, and add the calls that its cassettes lack.
 
-    Grades are ignored: the exit code is 0, or 3 if a trial could not be recorded.
+    Failed trials are ignored: the exit code is 0, or 3 if a trial could not be recorded or none could be graded.
     """
     outputs = take_outputs(given)
     trials = given["trials"] or (None if given["resume"] else 1)
@@ -88,6 +88,7 @@ def record_command(suite: str, **given: Any) -> None:
         evaluation.kept_cassettes
         or evaluation.stopped
         or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries())
+        or {each.cause for each in run.summaries()} == {"grader-error"}
     ):
         raise Exit(3)
     if result.error:

@@ -7,11 +7,20 @@ from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from replaybox._cassette.rules import Query
 from replaybox._data.transcript import Call
 from replaybox._isolation.control import TrialControl
+
+
+class SentRequest(NamedTuple):
+    """An HTTP request of a real tool, and its response or exception."""
+
+    method: str
+    url: object
+    body: object
+    ending: object
 
 
 @dataclass(slots=True)
@@ -25,6 +34,8 @@ class Attempts:
     overcome: deque[BaseException] = field(default_factory=lambda: deque(maxlen=32))
     """The exceptions of earlier attempts."""
     earlier_responses: deque[object] = field(default_factory=lambda: deque(maxlen=64))
+    requests: deque[SentRequest] = field(default_factory=lambda: deque(maxlen=512))
+    """Those of all its attempts, in the order in which they ended."""
 
     def begin(self) -> None:
         self.overcome += [each for each in self.endings if isinstance(each, BaseException)]

@@ -126,6 +126,8 @@ def rule_for_field(name: str) -> Rule:
 
 def is_doubtful(name: str, rule: Rule) -> bool:
     """Whether fields of this name often hold plain data, so that the user should hear when one is hidden."""
+    if words_of(name)[-1:] == ("authorization",):
+        return False  # It may be a payment's, but to exempt it would bare the header of that name too.
     return Rule.GENERATED <= rule <= Rule.UNLESS_PATH or (rule is Rule.SECRET and words_of(name) == ("secret",))
 
 

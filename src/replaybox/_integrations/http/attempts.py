@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from replaybox._isolation import patches
-from replaybox._isolation.callers import Attempts, recording_call
+from replaybox._isolation.callers import Attempts, SentRequest, recording_call
 from replaybox._isolation.patches import Patch
+
+type _Describe = Callable[..., tuple[str, object, object]]
+"""Gives the method, URL and body of a request, from the arguments of the function that sends it."""
 
 
 def install() -> None:
     patches.register("socket", lambda socket: [Patch(socket.socket, "connect", _begin)])
     patches.register("http.client", _stdlib_patches)
-    patches.register("urllib.request", lambda urllib: [Patch(urllib.AbstractHTTPHandler, "do_open", _send)])
-    patches.register("requests", lambda requests: [Patch(requests.Session, "send", _send)])
-    patches.register("aiohttp", lambda aiohttp: [Patch(aiohttp.ClientSession, "_request", _send_async)])
+    send, send_async = partial(_send, _of_urllib), partial(_send_async, _of_aiohttp)
+    patches.register("urllib.request", lambda urllib: [Patch(urllib.AbstractHTTPHandler, "do_open", send)])
+    patches.register("requests", lambda requests: [Patch(requests.Session, "send", partial(_send, _of_prepared))])
+    patches.register("urllib3", lambda urllib3: [Patch(urllib3.HTTPConnectionPool, "urlopen", _note_for_pool)])
+    patches.register("aiohttp", lambda aiohttp: [Patch(aiohttp.ClientSession, "_request", send_async)])
     for name in ("httpx", "httpx2"):
         patches.register(name, _httpx_patches)
 
@@ -26,8 +32,38 @@ def _stdlib_patches(client: Any) -> Iterator[Patch]:
 
 
 def _httpx_patches(httpx: Any) -> Iterator[Patch]:
-    yield Patch(httpx.Client, "_send_single_request", _send)
-    yield Patch(httpx.AsyncClient, "_send_single_request", _send_async)
+    yield Patch(httpx.Client, "_send_single_request", partial(_send, _of_prepared))
+    yield Patch(httpx.AsyncClient, "_send_single_request", partial(_send_async, _of_prepared))
+
+
+def _of_prepared(client: Any, request: Any, **options: Any) -> tuple[str, object, object]:
+    return request.method, request.url, getattr(request, "body", None) or getattr(request, "_content", None)
+
+
+def _of_urllib(handler: Any, connection: Any, request: Any, **options: Any) -> tuple[str, object, object]:
+    return request.get_method(), request.full_url, request.data
+
+
+def _of_aiohttp(session: Any, method: str, str_or_url: Any, **options: Any) -> tuple[str, object, object]:
+    # The tool may change these in place for its next page.
+    return method, str_or_url, repr([options.get(name) for name in ("params", "json", "data")])
+
+
+def _note_for_pool(
+    original: Callable[..., Any], pool: Any, /, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """Its attempts are those of the connection below it, which sees no whole request."""
+    if (seen := recording_call()) is None:
+        return original(pool, method, url, body, *args, **kwargs)
+    host = f"[{pool.host}]" if ":" in pool.host else pool.host
+    whole = f"{pool.scheme}://{host}:{pool.port or ''}{url}" if url.startswith("/") else url
+    try:
+        response = original(pool, method, url, body, *args, **kwargs)
+    except Exception as error:
+        seen.attempts.requests.append(SentRequest(method, whole, body, error))
+        raise
+    seen.attempts.requests.append(SentRequest(method, whole, body, response))
+    return response
 
 
 def _begin(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -43,31 +79,33 @@ def _receive(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return response
 
 
-def _send(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _send(describe: _Describe, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if (seen := recording_call()) is None:
         return original(*args, **kwargs)
-    with _attempt(seen.attempts):
-        response = original(*args, **kwargs)
-    seen.attempts.endings.append(response)
-    return response
+    with _attempt(seen.attempts, describe(*args, **kwargs)) as end:
+        return end(original(*args, **kwargs))
 
 
-def _send_async(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _send_async(describe: _Describe, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     async def send(attempts: Attempts) -> Any:
-        with _attempt(attempts):
-            response = await original(*args, **kwargs)
-        attempts.endings.append(response)
-        return response
+        with _attempt(attempts, describe(*args, **kwargs)) as end:
+            return end(await original(*args, **kwargs))
 
     return send(seen.attempts) if (seen := recording_call()) else original(*args, **kwargs)
 
 
 @contextmanager
-def _attempt(attempts: Attempts) -> Iterator[None]:
+def _attempt(attempts: Attempts, request: tuple[str, object, object]) -> Iterator[Callable[[Any], Any]]:
     """A tool from a library may catch the error before any code of the user's sees it."""
+
+    def end(ending: object) -> object:
+        attempts.endings.append(ending)
+        attempts.requests.append(SentRequest(*request, ending))
+        return ending
+
     attempts.begin()
     try:
-        yield
+        yield end
     except Exception as error:
-        attempts.endings.append(error)
+        end(error)
         raise

@@ -11,6 +11,7 @@ from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._isolation.written_files import watching_paths
 from replaybox._trial.backend.attempts import failed_attempt, watching_attempts
+from replaybox._trial.backend.dropped_failures import dropped_failure
 from replaybox._trial.backend.held_objects import is_changeable
 from replaybox._trial.backend.outage import causes, outage_in, outage_response
 from replaybox._trial.backend.quoted_failures import quoted_failure
@@ -160,4 +161,5 @@ def _outage_behind(call: ToolCall, done: ToolResult, seen: LiveCall) -> Outage |
     raised = outage_in(done.error) if done.error else None
     if raised or call.tool.options.reports_outages:
         return raised
-    return outage_response(done.result) or failed_attempt(seen) or quoted_failure(seen.attempts, call, done)
+    last = outage_response(done.result) or failed_attempt(seen)
+    return last or quoted_failure(seen.attempts, call, done) or dropped_failure(seen.attempts)
