@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.exceptions import Exit
 
-from replaybox._cli.options import FILE, gate_options, new_run_options, positive
+from replaybox._cli.options import FILE, gate_options, new_run_options, positive, suite_option
 from replaybox._cli.outputs import exit_with, output_options, take_outputs, write_file, writing
 lazy from replaybox._regrading.calibration import calibrate
 lazy from replaybox._regrading.labels import Subject, add_labels, load_labels, read_labels, sample
@@ -35,7 +35,7 @@ lazy from replaybox._scores.result import EXIT_CODES
 @click.option(
     "--times", type=positive, default=1, metavar="N", help="Grade each trial N times; exit 1 if a grader flips."
 )
-@click.option("--suite", metavar="SUITE", help="Where the suite is now, if it has moved.")
+@suite_option
 @click.option("-k", type=positive, metavar="K", help="The k of pass^k and pass@k. Default: the run's.")
 @click.option("-j", "--jobs", type=positive, metavar="N", default=8, help="Trials at once. Default: 8.")
 @gate_options

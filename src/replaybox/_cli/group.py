@@ -40,9 +40,9 @@ _GROUPS = {
         "calibrate": ("grading", "Measure the graders against your verdicts."),
     },
     "To keep recordings and simulators true": {
-        "check": ("simulators", "Check simulators against the recordings."),
+        "check": ("cassettes", "Check simulators against the recordings."),
         "verify": ("cassettes", "Check cassettes against the live backend."),
-        "confirm": ("confirming", "Check a run's trials against the live backend."),
+        "confirm": ("cassettes", "Check a run's trials against the live backend."),
         "prune": ("cassettes", "Find cassettes and calls that nothing uses."),
     },
     "To connect other tools": {

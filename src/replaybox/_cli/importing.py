@@ -56,10 +56,8 @@ def import_command(
         say(console, f"No suite defines {names}, so each call counts as a write. To tell reads apart, pass --suite.")
     first = f"Put your agent in {shown(done.suite)}. " if done.suite and done.wrote_starter and not suite else ""
     command = shlex.join(["sandbox", "eval", shown(done.suite) if done.suite else str(suite)])
-    say(
-        console,
-        f"{first}A task gates once you have checked its graders and deleted its `draft` line. Next:\n  {command}",
-    )
+    gating = "A task gates once you have checked its graders and deleted its `draft` line."
+    say(console, f"{first}{gating} Next:\n  {command}")
     if done.gaps:
         raise Exit(3)
 

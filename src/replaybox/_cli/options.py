@@ -39,8 +39,12 @@ def options[F: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callabl
 
 
 cassettes_option = click.option("--cassettes", type=FOLDER, metavar="DIR", help="Use this folder of cassettes.")
+suite_option = click.option("--suite", metavar="SUITE", help="Where the suite is now, if it has moved.")
+task_option = click.option(
+    "--task", "tasks", multiple=True, metavar="ID", help="Only this task; * is a wildcard. Repeatable."
+)
 selection_options = options(
-    click.option("--task", "tasks", multiple=True, metavar="ID", help="Only this task; * is a wildcard. Repeatable."),
+    task_option,
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only tasks with this tag. Repeatable."),
     click.option(
         "--kind",

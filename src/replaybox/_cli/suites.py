@@ -10,7 +10,7 @@ lazy from importlib.resources import files
 import click
 from click.exceptions import Exit
 
-from replaybox._cli.options import gate_options, positive, run_options
+from replaybox._cli.options import gate_options, positive, run_options, suite_option
 from replaybox._cli.outputs import exit_with, output_options, take_outputs, writing
 from replaybox._errors import SandboxError
 lazy from replaybox._cli.evaluation import evaluate
@@ -84,12 +84,8 @@ def record_command(suite: str, **given: Any) -> None:
         print_kept_cassettes(console, evaluation.kept_cassettes)
         if not evaluation.kept_cassettes and (sentence := estimate(run, evaluation.folder)):
             say(console, sentence)
-    if (
-        evaluation.kept_cassettes
-        or evaluation.stopped
-        or any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries())
-        or {each.cause for each in run.summaries()} == {"grader-error"}
-    ):
+    is_cut_short = any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries())
+    if evaluation.kept_cassettes or evaluation.stopped or is_cut_short:
         raise Exit(3)
     if result.error:
         exit_with(result)
@@ -131,7 +127,7 @@ def eval_command(suite: str, **given: Any) -> None:
 @click.argument("task")
 @click.argument("index", type=int)
 @click.option("--pdb", "debug", is_flag=True, help="Stop in the debugger at the failure.")
-@click.option("--suite", metavar="SUITE", help="Where the suite is now, if it has moved.")
+@suite_option
 def repro_command(run: str, task: str, index: int, debug: bool, suite: str | None) -> None:
     """Run trial INDEX of TASK again with the model's stored answers: offline, and with no key.
 

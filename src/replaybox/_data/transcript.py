@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from replaybox._cassette.lines import Answer, storable_text, value_in
+from replaybox._listing import clip
 from replaybox._values import Json, decode, render
 from replaybox._values.diff import MISSING, Path, dotted
 from replaybox._values.walk import KEY
@@ -98,8 +99,7 @@ def call_text(tool: str, args: dict[str, Json], width: int | None = None) -> str
 
 
 def brief(data: Json, width: int | None = 80) -> str:
-    text = render(data)
-    return text if width is None or len(text) <= width else f"{text[: width - 3]}..."
+    return clip(render(data), width)
 
 
 def difference_rows(
@@ -112,7 +112,7 @@ def difference_rows(
         start = sum(1 for _ in takewhile(bool, map(eq, *texts, strict=False))) - width // 4
         if start > 3 and max(map(len, texts)) > width:
             texts = [f"...{text[start:]}" for text in texts]
-        old, new = (text if len(text) <= width else f"{text[: width - 3]}..." for text in texts)
+        old, new = (clip(text, width) for text in texts)
         steps = (str(step).removeprefix(KEY) for step in path)
         rows.append((dotted(tuple(step for step in steps if step[:1] != "$")), f"{old_verb} {old}, {verb} {new}"))
     longest = max((len(name) for name, _ in rows), default=0)

@@ -8,10 +8,9 @@ from pydantic import BaseModel
 
 from replaybox._errors import SandboxError
 from replaybox._regrading.labels import Labels, Subject
+from replaybox._runs.records import TrialId
 from replaybox._runs.store import Run
 from replaybox._scores.statistics import interval
-
-TrialId = tuple[str, int]
 
 
 class Agreement(BaseModel):

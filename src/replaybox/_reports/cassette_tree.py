@@ -14,8 +14,9 @@ from replaybox._cassette.lines import from_json
 from replaybox._cassette.rules import Rules
 from replaybox._data.transcript import call_text
 from replaybox._files import shown
+from replaybox._listing import clip
 from replaybox._reports.numbers import count
-from replaybox._reports.terminal import Line, clip, one_line
+from replaybox._reports.terminal import Line, one_line
 from replaybox._reports.transcript import answer_text
 from replaybox._values import render
 

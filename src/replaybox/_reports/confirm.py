@@ -5,8 +5,9 @@ from rich.console import Console
 from replaybox._reports.commands import resume_command, run_argument
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import say
+from replaybox._runs.records import TrialId
 from replaybox._runs.store import Run
-from replaybox._upkeep.confirm import Confirmation, TrialId
+from replaybox._upkeep.confirm import Confirmation
 
 _MOST_SHOWN = 10
 

@@ -8,28 +8,27 @@ choose what to say: the counts that are said are exact, and leave out unresolved
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from replaybox._cassette.lines import to_json
 from replaybox._cassette.rules import Query, Rules
 from replaybox._data.transcript import Call, brief, call_text
+from replaybox._listing import clip
 from replaybox._reports.numbers import count
-from replaybox._reports.state_changes import state_changes
-from replaybox._reports.terminal import clip
 from replaybox._runs.records import TrialRecord
-from replaybox._values import Json, canonical
-from replaybox._values.diff import MISSING
+from replaybox._values import Json, canonical, describe
+from replaybox._values.diff import MISSING, Path, differences, dotted
 
-type StateAspect = Literal["changed", "left", "changes"]
-type Aspect = (
-    Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"] | StateAspect
+type _StateAspect = Literal["changed", "left", "changes"]
+type _Aspect = (
+    Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"] | _StateAspect
 )
 
 _MOST_LEAVES = 300
 _MOST_ORDERED_TOOLS = 20
 _PROSE_WORDS = 4
 # Among equal scores at one position, the earlier aspect here is the plainer thing to say.
-_WEIGHTS: dict[Aspect, float] = {
+_WEIGHTS: dict[_Aspect, float] = {
     "called": 1,
     "times": 1,
     "argument": 1,
@@ -50,23 +49,24 @@ _LEAST_AGREEMENT = 0.1
 _LEAST_GAP = 0.25
 _MOST_FINDINGS = 3
 _MOST_ALTERNATIVES = 3
+_MOST_VALUES = 300
 
 
-class Feature(NamedTuple):
+class _Feature(NamedTuple):
     """One thing that a trial did, which can be counted across trials."""
 
-    aspect: Aspect
+    aspect: _Aspect
     tool: str
     part: str = ""
     value: Hashable = None
 
     @property
-    def slot(self) -> tuple[Aspect, str, str]:
+    def slot(self) -> tuple[_Aspect, str, str]:
         """Features that differ only in `value` are alternatives to each other, and share a slot."""
         return self.aspect, self.tool, self.part
 
 
-class Sighting(NamedTuple):
+class _Sighting(NamedTuple):
     """A feature's first appearance in a trial."""
 
     position: int
@@ -79,47 +79,49 @@ def matched_call(call: Call, ignored: Mapping[str, Sequence[str]]) -> Query:
     return Query(call.tool, call.encoded_args, Rules(ignore=tuple(ignored.get(call.tool, ()))))
 
 
-def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[Feature, Sighting]:
-    found: dict[Feature, Sighting] = {}
+def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[_Feature, _Sighting]:
+    found: dict[_Feature, _Sighting] = {}
     note = found.setdefault
     times: Counter[str] = Counter()
-    firsts: dict[str, Sighting] = {}
+    firsts: dict[str, _Sighting] = {}
     calls = trial.calls
     for at, call in enumerate(calls):
         tool, write, query = call.tool, call.write, matched_call(call, trial.ignored)
         times[tool] += 1
-        here = Sighting(at, write)
+        here = _Sighting(at, write)
         if times[tool] == 1:
-            firsts[tool] = note(Feature("called", tool), here)
+            firsts[tool] = note(_Feature("called", tool), here)
         else:
-            note(Feature("times", tool, "", times[tool]), here)
+            note(_Feature("times", tool, "", times[tool]), here)
         for path, value in _leaves(query.matched):
-            note(Feature("argument", tool, path, canonical(value)), Sighting(at, write, value))
+            note(_Feature("argument", tool, path, canonical(value)), _Sighting(at, write, value))
         for path, value in query.free.items():
-            note(Feature("ignored", tool, path, canonical(value)), Sighting(at, write, value))
-        whole = Sighting(at, write, [tool, query.matched])
-        note(Feature("call", tool, "", query.identity), whole)
-        note(Feature("step", "", str(at + 1), query.identity), whole)
+            note(_Feature("ignored", tool, path, canonical(value)), _Sighting(at, write, value))
+        whole = _Sighting(at, write, [tool, query.matched])
+        note(_Feature("call", tool, "", query.identity), whole)
+        note(_Feature("step", "", str(at + 1), query.identity), whole)
         if with_answers and call.answer:
             for part, answer in call.answer.data().items():
                 leaves = [("error", answer)] if part == "error" else _leaves(answer)
                 for path, value in leaves:
-                    note(Feature("answer", tool, path, canonical(value)), Sighting(at, write, value))
+                    note(_Feature("answer", tool, path, canonical(value)), _Sighting(at, write, value))
     for (earlier, first), (later, second) in combinations(islice(firsts.items(), _MOST_ORDERED_TOOLS), 2):
         if first.write or second.write:
-            note(Feature("order", earlier, later), Sighting(first.position, True))
+            note(_Feature("order", earlier, later), _Sighting(first.position, True))
     times.clear()
-    for change in state_changes(trial):
+    for change in _state_changes(trial):
         if change.kind:
             times[change.kind] += 1
-            note(Feature("changed", "", change.kind), Sighting(len(calls), False))
+            note(_Feature("changed", "", change.kind), _Sighting(len(calls), False))
         if change.value is not MISSING:
-            note(Feature("left", "", change.place, canonical(change.value)), Sighting(len(calls), False, change.value))
+            note(
+                _Feature("left", "", change.place, canonical(change.value)), _Sighting(len(calls), False, change.value)
+            )
     for kind, amount in times.items():
-        note(Feature("changes", "", kind, amount), Sighting(len(calls), False))
+        note(_Feature("changes", "", kind, amount), _Sighting(len(calls), False))
     ending = trial.output if trial.finished else trial.cause
     part = "output" if trial.finished else "cause"
-    note(Feature("ending", "", part, canonical(ending)), Sighting(len(calls), False, ending))
+    note(_Feature("ending", "", part, canonical(ending)), _Sighting(len(calls), False, ending))
     return found
 
 
@@ -129,7 +131,7 @@ def _is_prose(data: Json) -> bool:
     return isinstance(data, str) and len(data.split(maxsplit=_PROSE_WORDS)) >= _PROSE_WORDS
 
 
-def _phrase(feature: Feature, data: Json) -> str:
+def _phrase(feature: _Feature, data: Json) -> str:
     """What follows "3 of 3 failures"."""
     aspect, tool, part, value = feature
     match aspect:
@@ -177,9 +179,9 @@ class _VerdictGroup:
     """The trials with one verdict. Trials that did exactly the same are analysed once."""
 
     def __init__(self, trials: Iterable[TrialRecord], *, with_answers: bool) -> None:
-        self.seen: dict[Feature, Sighting] = {}
-        self.counts: Counter[Feature] = Counter()
-        self.variants: list[dict[Feature, Sighting]] = []
+        self.seen: dict[_Feature, _Sighting] = {}
+        self.counts: Counter[_Feature] = Counter()
+        self.variants: list[dict[_Feature, _Sighting]] = []
         alike: dict[bytes, tuple[TrialRecord, int]] = {}
         for trial in trials:
             calls = trial.calls if with_answers else [(call.tool, call.encoded_args) for call in trial.calls]
@@ -205,7 +207,7 @@ class _VerdictGroup:
         """How much of the group this many trials are: 0 for a single trial, and 1 for all of them."""
         return (trials - 1) / (self.size - 1) if self.size > 1 else 0
 
-    def agreement_on_slot(self, feature: Feature) -> float:
+    def agreement_on_slot(self, feature: _Feature) -> float:
         return self.agreement(self._commonest.get(feature.slot, self.size))
 
 
@@ -213,8 +215,8 @@ class _Candidate(NamedTuple):
     """A feature that may be worth reporting, and how cleanly it splits the failures from the passes."""
 
     score: float
-    feature: Feature
-    sighting: Sighting
+    feature: _Feature
+    sighting: _Sighting
     of_failures: bool
     """Whether it is failures that did this, rather than left it undone."""
 
@@ -267,9 +269,8 @@ def _choose(ranked: list[_Candidate], failures: _VerdictGroup, passes: _VerdictG
     best = ranked[0]
     chosen = [best]
     if best.feature.aspect not in _STATE_ASPECTS:
-        chosen += [each for each in ranked if each.feature.aspect in _STATE_ASPECTS and each.score >= best.score / 2][
-            :1
-        ]
+        of_state = [each for each in ranked if each.feature.aspect in _STATE_ASPECTS and each.score >= best.score / 2]
+        chosen += of_state[:1]
     plain = [each for each in ranked[1:] if each.feature.aspect in ("called", "times", "argument")]
     if not best.sighting.write and best.feature.aspect not in _STATE_ASPECTS:
         chosen += [each for each in plain if each.sighting.write and each.score >= best.score * 0.75][:1]
@@ -288,7 +289,7 @@ def _choose(ranked: list[_Candidate], failures: _VerdictGroup, passes: _VerdictG
     return chosen
 
 
-def _sides_with_failures(candidate: _Candidate, features: dict[Feature, Sighting]) -> bool:
+def _sides_with_failures(candidate: _Candidate, features: dict[_Feature, _Sighting]) -> bool:
     """Whether a trial is on the failures' side of this difference."""
     return (candidate.feature in features) == candidate.of_failures
 
@@ -310,3 +311,42 @@ def _sentence(candidate: _Candidate, failures: _VerdictGroup, passes: _VerdictGr
     verb = "left" if feature.aspect == "left" else "used"
     more = ", ..." if len(used) > _MOST_ALTERNATIVES else ""
     return f"{sentence} (failures {verb} {', '.join(used[:_MOST_ALTERNATIVES])}{more})" if used else sentence
+
+
+class _StateChange(NamedTuple):
+    """One changed value, or one row or table that came or went."""
+
+    kind: str
+    """What happened, in words that name no single row: "changed orders.*.status"."""
+    place: str = ""
+    value: Any = MISSING
+    """What is now at the place, as it is stored."""
+
+
+def _state_changes(trial: TrialRecord) -> Iterator[_StateChange]:
+    """No two trials word their SQL alike, so it is what the statements did that tells failures from passes."""
+    for number, (path, before, after) in enumerate(_differences(trial)):
+        table, is_value_told = path[0], number < _MOST_VALUES
+        if len(path) == 1:
+            yield _StateChange(f"{'dropped' if after is MISSING else 'created'} the table {table}")
+        elif len(path) > 2 and not (isinstance(path[2], int) and MISSING in (before, after)):
+            value = describe(after) if is_value_told and after is not MISSING else MISSING
+            yield _StateChange(f"changed {table}.*.{path[2]}", dotted(path), value)
+        elif after is MISSING:
+            yield _StateChange(f"deleted a row of {table}")
+        else:
+            yield _StateChange(f"added a row to {table}")
+            # A new row's key is often generated, so its values are told without it.
+            for column, value in after.items() if is_value_told and isinstance(after, dict) else ():
+                yield _StateChange("", f"a new row of {table} with {column}", describe(value))
+
+
+def _differences(trial: TrialRecord) -> Iterator[tuple[Path, Any, Any]]:
+    if trial.final.database and (database := trial.final.restore().database) is not None:
+        yield from database.at_start().differences(database)
+    if trial.initial.local != trial.final.local:  # The tables of SQLite files are kept with `trial.state`.
+        before, after = (state.restore().local.values for state in (trial.initial, trial.final))
+        for name in {**before, **after}:
+            sides = before.get(name, []), after.get(name, [])
+            if all(isinstance(side, list) and all(isinstance(row, dict) for row in islice(side, 1)) for side in sides):
+                yield from differences(*sides, (name,))

@@ -14,7 +14,7 @@ from replaybox._reports.usage import usage_columns, usage_sentence
 from replaybox._reports.variants import strikes, variant_remarks, variant_rows
 from replaybox._runs.store import Run
 from replaybox._scores.result import Comparison, Result, TaskResult
-from replaybox._scores.variants import worst_variant
+from replaybox._scores.variants import severity
 
 _MOST_TASKS = 100
 _MOST_EXPLAINED = 10
@@ -41,7 +41,7 @@ def _blocks(run: Run | None, result: Result) -> Iterator[str]:
     yield "### Variants"
     yield _table(variant_rows(result))
     yield "\n".join(f"{'  - ' if each[0] == ' ' else '- '}{_text(each, 1000)}" for each in variant_remarks(result))
-    worst = worst_variant(result.variants)
+    worst = min(result.variants, key=severity)
     parts = zip(run.parts if run else [None] * len(result.variants), result.variants, strict=True)
     notable = [(part, each) for part, each in parts if each is worst or each.gate != "passed"]
     for part, each in sorted(notable, key=lambda pair: pair[1] is not worst)[:_MOST_VARIANTS]:

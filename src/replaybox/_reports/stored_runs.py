@@ -16,7 +16,7 @@ from replaybox._reports.terminal import STYLES, Line, line_width, one_line, prin
 from replaybox._reports.transcript import print_trial
 from replaybox._runs.folders import find_parts
 from replaybox._runs.store import INFO, RESULT, TRIALS, Run
-from replaybox._scores.result import Result
+from replaybox._scores.result import WORST_FIRST, Result
 
 _HEADER = ("started", "suite", "mode", "passed", "pass^k", "k", "gate", "run", "label")
 
@@ -113,7 +113,7 @@ def print_task(console: Console, run: Run, id: str, *, brief: bool) -> None:
         lines += [[("\nWhere failures part from passes:", "bold")], *([(f"  {each}", "")] for each in sentences)]
     print_lines(console, lines)
     firsts = {trial.verdict: trial for trial in reversed(trials.values())}
-    examples = [firsts[verdict] for verdict in ("failed", "unresolved", "passed") if verdict in firsts]
+    examples = [firsts[verdict] for verdict in WORST_FIRST if verdict in firsts]
     for trial in examples:
         say(console)
         print_trial(console, trial, planned.prompt, brief=brief)

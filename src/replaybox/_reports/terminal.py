@@ -9,6 +9,8 @@ from typing import Literal
 from rich.cells import cell_len
 from rich.console import Console
 
+from replaybox._listing import clip
+
 type Line = Sequence[tuple[str, str]]
 """Pieces of text, each with its style."""
 
@@ -103,7 +105,3 @@ def printable(text: str) -> str:
 
 def one_line(text: str, width: int | None = None) -> str:
     return clip(printable(" ".join(text.split())), width)
-
-
-def clip(text: str, width: int | None) -> str:
-    return text if width is None or len(text) <= width else f"{text[: width - 3]}..."

@@ -12,8 +12,9 @@ from replaybox._cassette.lines import Answer, from_json
 from replaybox._data.task import Task
 from replaybox._data.transcript import Call, Message
 from replaybox._errors import CassetteMiss
+from replaybox._listing import clip
 from replaybox._reports.numbers import count
-from replaybox._reports.terminal import STYLES, Line, clip, line_width, print_lines, printable
+from replaybox._reports.terminal import STYLES, Line, line_width, print_lines, printable
 from replaybox._reports.usage import usage_text
 from replaybox._runs.records import TrialRecord, usage_of
 from replaybox._values import describe, render

@@ -16,6 +16,7 @@ from replaybox._scores.usage import Usage, total_cost
 from replaybox._values import Json, decode
 
 Verdict = Literal["passed", "failed", "unresolved"]
+type TrialId = tuple[str, int]
 Cause = Literal["", "grader", "agent-error", "timeout", "max-calls", "miss", "stale", "drift", "outage", "grader-error"]
 
 
@@ -147,21 +148,8 @@ class TrialRecord(TrialSummary):
 
     def _pieces(self) -> Iterator[bytes]:
         """All that came from outside, cut so that what trials have in common is checked for secrets only once."""
-        yield to_json(
-            [
-                self.reason,
-                self.advice,
-                self.missed,
-                self.detail,
-                self.notices,
-                self.model,
-                self.unpriced,
-                self.judge_unpriced,
-                self.grades,
-                self.output,
-                self.exchanges,
-            ]
-        )
+        said = [self.reason, self.advice, self.missed, self.detail, self.notices]
+        yield to_json([*said, self.model, self.unpriced, self.judge_unpriced, self.grades, self.output, self.exchanges])
         yield to_json([[each.tool, each.encoded_args] if isinstance(each, Call) else each for each in self.transcript])
         yield from (to_json(each.answer) for each in self.transcript if isinstance(each, Call))
         yield from (to_json(each.effect) for each in self.transcript if isinstance(each, Call) and each.effect)

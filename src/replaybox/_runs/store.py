@@ -22,7 +22,7 @@ from replaybox._runs.records import TrialRecord, TrialSummary, parse_record, par
 from replaybox._runs.values import RunValues
 from replaybox._scores.gate import check_baseline, check_minimum
 from replaybox._scores.metrics import Tally
-from replaybox._scores.result import Result, VariantResult
+from replaybox._scores.result import WORST_FIRST, Result, VariantResult
 from replaybox._scores.scoring import score
 from replaybox._scores.variants import as_variant, combine, conditions, counterparts, require_a_strike
 from replaybox._validation import Timestamp, invalid, suggestion
@@ -145,7 +145,7 @@ class Run:
 
     def part_to_show(self, task: str, index: int) -> Run:
         """The first variant in which a trial failed; or else was unresolved; or else passed."""
-        order = ("failed", "unresolved", "passed", None)
+        order = (*WORST_FIRST, None)
 
         def verdict(part: Run) -> str | None:
             return next((each.verdict for each in part.summaries(task) if each.index == index), None)
@@ -271,16 +271,9 @@ class Run:
             provenance["prompt"] = f"{provenance.get('prompt', '')}+{digest(*instructions)}"
         provenance |= conditions(info.params, info.fault)
         tallies = [self._tally(task) for task in info.tasks]
+        asked = info.model_dump(include={"k", "min_pass_k", "label"})
         result = score(
-            info.suite,
-            info.mode,
-            tallies,
-            k=info.k,
-            min_pass_k=info.min_pass_k,
-            baseline=baseline,
-            label=info.label,
-            run=self.folder,
-            provenance=provenance,
+            info.suite, info.mode, tallies, baseline=baseline, run=self.folder, provenance=provenance, **asked
         )
         if info.shard is None:
             return result
@@ -303,8 +296,7 @@ class Run:
         if not reasons and len(trials) < task.trials:
             reasons["not run"] = task.trials - len(trials)
         reason, count = reasons.most_common(1)[0] if reasons else ("", 0)
-        firsts = (group[0].index if group else None for group in (failed, unresolved))
-        failure, doubt = firsts
+        failure, doubt = (group[0].index if group else None for group in (failed, unresolved))
         tally = Tally(task.id, task.kind, task.trials, passed, len(failed), task.tags, reason, count, failure, doubt)
         decided = [each for each in trials if each.verdict != "unresolved"]
         tally.simulated = sum(each.simulated for each in decided)
@@ -334,10 +326,8 @@ class Run:
         with disk_errors("read", self.folder / TRIALS), (self.folder / TRIALS).open("rb") as file:
             for located in wanted:
                 file.seek(located.offset)
-                yield (
-                    located.number,
-                    self._parse(self._values.unpacked, located.number, file.readline().rstrip() + b"\n"),
-                )
+                line = file.readline().rstrip() + b"\n"
+                yield located.number, self._parse(self._values.unpacked, located.number, line)
 
     def _index(self) -> dict[str, dict[int, _Located]]:
         if self._located is not None:

@@ -3,12 +3,12 @@
 The tests themselves are in `exact_tests`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from replaybox._listing import some_of
 from replaybox._scores import exact_tests
-from replaybox._scores.exact_tests import LEVEL, TOGETHER, Finding, Pair, find_drops, fisher_p
+from replaybox._scores.exact_tests import LEVEL, TOGETHER, Finding, OpenPair, Pair, find_drops, fisher_p
 from replaybox._scores.gate import Decision, check_baseline, strictest
 from replaybox._scores.metrics import hat_range
 from replaybox._scores.result import (
@@ -31,15 +31,6 @@ class _SharedTask(NamedTuple):
     old: TaskResult
     new: TaskResult
 
-    @property
-    def best(self) -> Pair:
-        """The counts that flatter the new run most: its unresolved trials passed, and the baseline's failed."""
-        return Pair(self.old.n, self.old.passed, self.new.n, self.new.n - self.new.failed)
-
-    @property
-    def worst(self) -> Pair:
-        return Pair(self.old.n, self.old.n - self.old.failed, self.new.n, self.new.passed)
-
     def __str__(self) -> str:
         return f"{self.new.id} ({self.old.passed}/{self.old.n} to {self.new.passed}/{self.new.n})"
 
@@ -59,6 +50,7 @@ def compare(old: Result, new: Result) -> Comparison:
     if decision.gate == "passed" and (added or removed):
         counts = " and ".join(f"{len(ids):,} {how}" for how, ids in (("added", added), ("removed", removed)) if ids)
         decision = Decision("passed", f"{decision.reason} (tasks not compared: {counts})")
+    variances = (_variance(*task) if old.mode == "live" else _variance(task.new, task.old) for task in shared)
     return Comparison(
         suite=new.suite,
         baseline=old.found_at,
@@ -74,7 +66,7 @@ def compare(old: Result, new: Result) -> Comparison:
         added=added,
         removed=removed,
         changed=_changed(old, new, shared),
-        variance=_variance(old, new, shared),
+        variance=None if (old.mode == "live") == (new.mode == "live") else tuple(filter(None, variances)),
     )
 
 
@@ -83,8 +75,8 @@ def _compare_kinds(
 ) -> tuple[list[KindComparison], dict[str, Decision], set[str]]:
     """Each kind's comparison, the decisions on the kinds that gate, and the tasks that fail the gate by themselves."""
     gating = {kind: group for kind, group in groups.items() if kind in GATING_KINDS}
-    best_pairs = {kind: [task.best for task in group] for kind, group in gating.items()}
-    worst_pairs = {kind: [task.worst for task in group] for kind, group in gating.items()}
+    best_pairs = {kind: [OpenPair.of(*task).best for task in group] for kind, group in gating.items()}
+    worst_pairs = {kind: [OpenPair.of(*task).worst for task in group] for kind, group in gating.items()}
     best = find_drops(best_pairs, k)
     worst = best if worst_pairs == best_pairs else find_drops(worst_pairs, k)
 
@@ -111,7 +103,9 @@ def _compare_kinds(
             as_a_whole = {
                 "gate": decision.gate,
                 "p": Range(low=min(worst[kind].p, best[kind].p), high=best[kind].p),
-                "unseen_drop": exact_tests.unseen_fall([task.worst for task in group], k, worst[kind].level),
+                "unseen_drop": exact_tests.unseen_fall(
+                    [OpenPair.of(*task).worst for task in group], k, worst[kind].level
+                ),
             }
             compared = compared.model_copy(update=as_a_whole)
         kinds.append(compared)
@@ -147,7 +141,7 @@ def _moved(shared: Sequence[_SharedTask], dropped: set[str]) -> tuple[TaskChange
             kind=task.new.kind,
             old=task.old,
             new=task.new,
-            p=fisher_p(task.best),
+            p=fisher_p(OpenPair.of(*task).best),
             dropped=task.new.id in dropped,
         )
         for task in moved
@@ -164,21 +158,13 @@ def _changed(old: Result, new: Result, shared: Sequence[_SharedTask]) -> dict[st
     return {name: (was, now) for name, (was, now) in facts.items() if was != now}
 
 
-def _variance(old: Result, new: Result, shared: Sequence[_SharedTask]) -> tuple[Variance, ...] | None:
-    if (old.mode == "live") == (new.mode == "live"):
+def _variance(live: TaskResult, replayed: TaskResult) -> Variance | None:
+    if replayed.shape == "flaky":
+        return Variance(id=live.id, source="model and prompt", live=live, replayed=replayed)
+    if live.shape in ("solid", "broken"):
         return None
-    return tuple(_sources(task if old.mode == "live" else (task.new, task.old) for task in shared))
-
-
-def _sources(tasks: Iterator[tuple[TaskResult, TaskResult]]) -> Iterator[Variance]:
-    for live, replayed in tasks:
-        if replayed.shape == "flaky":
-            yield Variance(id=live.id, source="model and prompt", live=live, replayed=replayed)
-        elif live.shape in ("solid", "broken"):
-            continue
-        elif replayed.shape == "unresolved" or (live.shape == "unresolved" and "outage" not in live.reason):
-            yield Variance(id=live.id, source="unknown", live=live, replayed=replayed)
-        else:
-            agreeing = live.passed if replayed.shape == "solid" else live.failed
-            by_chance = fisher_p(Pair(replayed.n, replayed.n, live.n, agreeing)) > 2 * LEVEL
-            yield Variance(id=live.id, source="environment", live=live, replayed=replayed, could_be_chance=by_chance)
+    if replayed.shape == "unresolved" or (live.shape == "unresolved" and "outage" not in live.reason):
+        return Variance(id=live.id, source="unknown", live=live, replayed=replayed)
+    agreeing = live.passed if replayed.shape == "solid" else live.failed
+    by_chance = fisher_p(Pair(replayed.n, replayed.n, live.n, agreeing)) > 2 * LEVEL
+    return Variance(id=live.id, source="environment", live=live, replayed=replayed, could_be_chance=by_chance)

@@ -9,7 +9,7 @@ from itertools import combinations
 from math import sqrt
 from statistics import NormalDist
 
-from replaybox._scores.exact_tests import Pair, permutation_p
+from replaybox._scores.exact_tests import OpenPair, Pair, permutation_p
 from replaybox._scores.result import Difference, Metric, Result
 
 LEVEL = 0.05
@@ -33,8 +33,7 @@ def differences(variants: Sequence[Result], k: int) -> tuple[Difference, ...]:
 
 
 def _p(better: Result, worse: Result, k: int) -> float:
-    tasks = zip(better.tasks, worse.tasks, strict=True)
-    pairs = [Pair(high.n, high.passed, low.n, low.n - low.failed) for high, low in tasks]
+    pairs = [OpenPair.of(high, low).best for high, low in zip(better.tasks, worse.tasks, strict=True)]
     p = permutation_p(pairs, k)
     return p if k == 1 else max(p, _p_of_means(better.pass_hat_k.low, worse.pass_hat_k.high, pairs, k))
 

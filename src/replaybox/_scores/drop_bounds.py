@@ -7,34 +7,14 @@ spread that chance is allowed. So each test is held to the least or the most fav
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from replaybox._scores.exact_tests import LEVEL, Distribution, Pair, add, fall_in_steps, fisher_p, steps_for
+from replaybox._scores.exact_tests import LEVEL, Distribution, OpenPair, Pair, add, fall_in_steps, fisher_p, steps_for
 
 type Groups = Sequence[Sequence[OpenPair]]
 
 _ROUNDING = 1e-9
-
-
-class OpenPair(NamedTuple):
-    """One task's trials in both runs, with the fewest and the most that may have passed."""
-
-    old_n: int
-    old_fewest: int
-    old_most: int
-    new_n: int
-    new_fewest: int
-    new_most: int
-
-    @property
-    def best(self) -> Pair:
-        return Pair(self.old_n, self.old_fewest, self.new_n, self.new_most)
-
-    @property
-    def worst(self) -> Pair:
-        return Pair(self.old_n, self.old_most, self.new_n, self.new_fewest)
 
 
 def must_alarm(groups: Groups, k: int) -> bool:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from replaybox._scores.metrics import Counted
 from replaybox._scores.statistics import pass_hat_k
 
 LEVEL = 0.025
@@ -48,6 +49,30 @@ class Pair(NamedTuple):
     @property
     def margins(self) -> Margins:
         return Margins(self.old_n, self.new_n, self.old_passed + self.new_passed)
+
+
+class OpenPair(NamedTuple):
+    """One task's trials in both runs, with the fewest and the most that may have passed."""
+
+    old_n: int
+    old_fewest: int
+    old_most: int
+    new_n: int
+    new_fewest: int
+    new_most: int
+
+    @classmethod
+    def of(cls, old: Counted, new: Counted) -> OpenPair:
+        return cls(old.n, old.passed, old.n - old.failed, new.n, new.passed, new.n - new.failed)
+
+    @property
+    def best(self) -> Pair:
+        """The counts that flatter the new run most: its unresolved trials passed, and the baseline's failed."""
+        return Pair(self.old_n, self.old_fewest, self.new_n, self.new_most)
+
+    @property
+    def worst(self) -> Pair:
+        return Pair(self.old_n, self.old_most, self.new_n, self.new_fewest)
 
 
 class Finding(NamedTuple):

@@ -10,9 +10,7 @@ from typing import NamedTuple
 from replaybox._errors import SandboxError
 from replaybox._listing import some_of
 from replaybox._scores.metrics import hat_range
-from replaybox._scores.result import GATING_KINDS, Gate, Result, TaskResult
-
-_WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
+from replaybox._scores.result import GATING_KINDS, WORST_FIRST, Gate, Result, TaskResult
 
 
 class Decision(NamedTuple):
@@ -29,7 +27,7 @@ def strictest(decisions: Sequence[Decision]) -> Decision:
     """The worst of several decisions, with the reasons of all that share it."""
     if not decisions:
         return NOTHING_GATES
-    gate = min((decision.gate for decision in decisions), key=_WORST_FIRST.index)
+    gate = min((decision.gate for decision in decisions), key=WORST_FIRST.index)
     return Decision(gate, "; ".join(dict.fromkeys(reason for verdict, reason in decisions if verdict == gate)))
 
 

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from replaybox._scores.gate import at_least, no_failures
 from replaybox._scores.metrics import Tally
-from replaybox._scores.result import GATING_KINDS, Gate, Result
+from replaybox._scores.result import GATING_KINDS, WORST_FIRST, Gate, Result
 from replaybox._scores.scoring import score, task_results
-lazy from replaybox._scores.drop_bounds import OpenPair, cannot_alarm, must_alarm  # It loads NumPy.
-
-_WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
+lazy from replaybox._scores.drop_bounds import cannot_alarm, must_alarm  # These load NumPy.
+lazy from replaybox._scores.exact_tests import OpenPair
 
 
 class Prospect(NamedTuple):
@@ -39,7 +38,7 @@ class OpenTally(NamedTuple):
 
 def all_of(prospects: Iterable[Prospect]) -> Prospect:
     """For gates of which the worst decides."""
-    worst, best = (min(gates, key=_WORST_FIRST.index) for gates in zip(*prospects, strict=True))
+    worst, best = (min(gates, key=WORST_FIRST.index) for gates in zip(*prospects, strict=True))
     return Prospect(worst, best)
 
 
@@ -63,9 +62,7 @@ def _against_baseline(tasks: Sequence[OpenTally], k: int, baseline: Result) -> P
         return Prospect(gate, gate)
     groups: dict[str, list[OpenPair]] = {}
     for new, _ in judged:
-        old = before[new.id]
-        pair = OpenPair(old.n, old.passed, old.n - old.failed, new.n, new.passed, new.n - new.failed)
-        groups.setdefault(new.kind, []).append(pair)
+        groups.setdefault(new.kind, []).append(OpenPair.of(before[new.id], new))
     if must_alarm(list(groups.values()), k):
         return Prospect("failed", "failed")
     return Prospect("passed", "passed") if cannot_alarm(list(groups.values()), k) else OPEN

@@ -16,6 +16,7 @@ Shape = Literal["solid", "broken", "flaky", "unresolved"]
 
 KINDS = ("critical", "regression", "capability")
 GATING_KINDS = ("critical", "regression")
+WORST_FIRST: tuple[Gate, ...] = ("failed", "unresolved", "passed")
 EXIT_CODES: dict[Gate, int] = {"passed": 0, "failed": 1, "unresolved": 3}
 
 

@@ -99,14 +99,8 @@ def read_result(path: Path) -> Result:
 def _scored(stored: _Scores) -> Result:
     about = stored.model_dump(include={"k", "label", "run", "provenance"})
     result = score(stored.suite, stored.mode, stored.tasks, **about)
-    return result.model_copy(
-        update={
-            "gate": stored.gate,
-            "gate_reason": stored.gate_reason,
-            "comparison": stored.comparison,
-            "error": stored.error,
-        }
-    )
+    verdict = {name: getattr(stored, name) for name in ("gate", "gate_reason", "comparison", "error")}
+    return result.model_copy(update=verdict)
 
 
 def _fault(error: Exception) -> str:

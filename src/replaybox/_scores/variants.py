@@ -7,9 +7,9 @@ from typing import Any
 
 from replaybox._data.params import Params, params_text
 from replaybox._errors import SandboxError
-from replaybox._listing import some_of
+from replaybox._listing import clip, some_of
 from replaybox._scores.gate import Decision, strictest
-from replaybox._scores.result import Result, VariantResult
+from replaybox._scores.result import WORST_FIRST, Result, VariantResult
 from replaybox._scores.usage import total_usage
 from replaybox._scores.variance import variance_shares
 lazy from replaybox._scores.contrasts import differences  # It loads NumPy.
@@ -31,7 +31,7 @@ def variant_names(variants: Sequence[tuple[Params, str | None]]) -> list[str]:
 
 def _brief(value: object) -> str:
     text = " ".join(value.split()) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+    return clip(text, _LONGEST_VALUE)
 
 
 def as_variant(result: Result, name: str, params: Params, fault: str | None, struck: int | None) -> VariantResult:
@@ -55,16 +55,12 @@ def require_a_strike(variant: VariantResult) -> VariantResult:
 
 def severity(result: Result) -> tuple[int, float, float]:
     """Sorts the worst first."""
-    return ("failed", "unresolved", "passed").index(result.gate), result.pass_hat_k.low, result.pass_rate.low
-
-
-def worst_variant(variants: Sequence[VariantResult]) -> VariantResult:
-    return min(variants, key=severity)
+    return WORST_FIRST.index(result.gate), result.pass_hat_k.low, result.pass_rate.low
 
 
 def combine(variants: Sequence[VariantResult], run: str | None) -> Result:
     """The run's own scores are its worst variant's, since a mean would describe no agent. Its usage is the sum."""
-    worst = worst_variant(variants)
+    worst = min(variants, key=severity)
     if worst.gate == "passed":
         reason = f"in all {len(variants)} variants, " + "; ".join(dict.fromkeys(each.gate_reason for each in variants))
     else:

@@ -21,15 +21,13 @@ from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.variants import stored_conditions
 from replaybox._runs.folders import find_result, local_path
-from replaybox._runs.records import TrialRecord, TrialSummary, Verdict, parse_record
+from replaybox._runs.records import TrialId, TrialRecord, TrialSummary, Verdict, parse_record
 from replaybox._runs.refuting import refute_like
 from replaybox._runs.store import RESULT, Run
 from replaybox._scores.result import Result
 from replaybox._trial.task_context import TaskContext
 
 _ISOLATED_AT_ONCE = 8
-
-type TrialId = tuple[str, int]
 
 
 @dataclass

@@ -1,28 +1,40 @@
 """Gather what the page holds of one task: its row of the grid, and the JSON from which page.js shows its trials."""
 
+import re
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from markupsafe import Markup
 
 from replaybox._cassette.lines import to_json
+from replaybox._data.transcript import Call, call_text
 from replaybox._files import shown
 from replaybox._reports.commands import repro_command
 from replaybox._reports.divergence import divergence, matched_call
-from replaybox._reports.page.http_calls import call_and_answer
 from replaybox._reports.terminal import printable
-from replaybox._reports.transcript import Row, change_rows, event_rows, further_detail, grade_rows, source_text
+from replaybox._reports.transcript import (
+    Row,
+    answer_text,
+    change_rows,
+    event_rows,
+    further_detail,
+    grade_rows,
+    source_text,
+)
 from replaybox._reports.usage import usage_text
 from replaybox._runs.records import TrialRecord, Verdict, usage_of
 from replaybox._runs.store import Run
 from replaybox._scores.result import TaskResult
-from replaybox._values import Json
+from replaybox._values import Json, render
+lazy from replaybox._integrations.http.bodies import BODY_FIELDS
+lazy from replaybox._integrations.http.endpoints import INCIDENTAL, whole_url
 
 _LONGEST_TEXT = 20_000
 _MOST_CHANGES = 200
+_URL = re.compile(r"https?://")
 
 
-class TrialFacets(NamedTuple):
+class _TrialFacets(NamedTuple):
     """What the filters know of a trial."""
 
     verdict: Verdict
@@ -34,12 +46,12 @@ class TrialFacets(NamedTuple):
         return f"{self.verdict}: {self.cause}" if self.cause else self.verdict
 
 
-class TaskView(NamedTuple):
+class _TaskView(NamedTuple):
     """One task under one variant."""
 
     task: TaskResult
     variant: str
-    trials: list[TrialFacets]
+    trials: list[_TrialFacets]
     differences: list[str]
     data: Markup
 
@@ -59,10 +71,10 @@ class _RowTable:
             return row.label, row.text
         # Calls that differ only in ignored arguments get one number, so that the page does not mark them as differing.
         same = self._calls.setdefault(matched_call(call, trial.ignored).identity, len(self._calls))
-        return "write" if call.write else "read", *call_and_answer(call), source_text(call), same
+        return "write" if call.write else "read", *_call_and_answer(call), source_text(call), same
 
 
-def task_view(run: Run, task: TaskResult, prompt: str, variant: str, resume: str) -> TaskView:
+def task_view(run: Run, task: TaskResult, prompt: str, variant: str, resume: str) -> _TaskView:
     """`resume` is the command that finishes the run's unresolved trials."""
     argument = shown(run.folder)
     trials = {trial.index: trial for trial in run.trials(task.id)}
@@ -99,16 +111,16 @@ def task_view(run: Run, task: TaskResult, prompt: str, variant: str, resume: str
         "rows": [[_page_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows.numbers],
     }
     # With no "<" in it, nothing in the JSON can end its script element.
-    return TaskView(task, variant, facets, differences, Markup(to_json(data).decode().replace("<", "\\u003c")))
+    return _TaskView(task, variant, facets, differences, Markup(to_json(data).decode().replace("<", "\\u003c")))
 
 
-def _facets(trial: TrialRecord | None) -> TrialFacets:
+def _facets(trial: TrialRecord | None) -> _TrialFacets:
     if trial is None:
-        return TrialFacets("unresolved", "not run", [])
+        return _TrialFacets("unresolved", "not run", [])
     sources = {each.source for call in trial.calls for each in (call, call.effective)}
     if trial.simulated:  # A simulator may have given only the final state.
         sources.add("simulator")
-    return TrialFacets(trial.verdict, trial.cause, sorted(sources))
+    return _TrialFacets(trial.verdict, trial.cause, sorted(sources))
 
 
 def _facts(trial: TrialRecord) -> list[str]:
@@ -131,3 +143,29 @@ def _shortened(rows: list[Row]) -> list[Row]:
 def _page_text(text: str) -> str:
     more = len(text) - _LONGEST_TEXT
     return printable(text if more <= 0 else f"{text[:_LONGEST_TEXT]}... ({more:,} more characters: see `sandbox show`)")
+
+
+def _call_and_answer(call: Call) -> tuple[str, str]:
+    """An HTTP call as its request and response, without the fields that only the recorder needs.
+
+    Any other call is written as in the terminal.
+    """
+    args = call.encoded_args
+    method, url = args.get("method"), args.get("url")
+    if isinstance(method, str) and isinstance(url, str) and _URL.match(url):
+        result = call.answer.data().get("result") if call.answer else None
+        response = result if isinstance(result, dict) and type(result.get("status")) is int else {}
+        # A function may take a method and a URL too, but its name has no space and its answer no stored headers.
+        if (" " in call.tool or "headers" in response) and isinstance(args.get("fields", {}), dict):
+            sent = {name: args[name] for name in ("query", "headers", *BODY_FIELDS) if args.get(name, {}) != {}}
+            request = f"{method} {whole_url(args)}{_parts(sent)}"
+            named = request if " " in call.tool else f"{call.tool}: {request}"
+            if not response:
+                return named, answer_text(call.answer)
+            got = {name: value for name, value in response.items() if name not in ("status", *INCIDENTAL)}
+            return named, f"{response['status']}{_parts(got)}"
+    return call_text(call.tool, args), answer_text(call.answer)
+
+
+def _parts(fields: dict[str, Json]) -> str:
+    return "".join(f" {name}={render(value)}" for name, value in fields.items())
