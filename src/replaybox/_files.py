@@ -6,8 +6,7 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 lazy import filelock
@@ -17,13 +16,19 @@ from replaybox._errors import SandboxError
 _PORTABLE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_]([a-z0-9_.-]{0,98}[a-z0-9_-])?")
 
 
-@contextmanager
-def disk_errors(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        fix = "Check the path, its permissions and the free space, then try again."
-        raise SandboxError(f"Cannot {action} {shown(path)}: {error.strerror or error}. {fix}") from None
+class disk_errors:
+    """Turns an `OSError` in its block into an error that names the file and the fix."""
+
+    def __init__(self, action: str, path: Path) -> None:
+        self._action, self._path = action, path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            fix = "Check the path, its permissions and the free space, then try again."
+            raise SandboxError(f"Cannot {self._action} {shown(self._path)}: {error.strerror or error}. {fix}") from None
 
 
 def read_if_present(path: Path) -> bytes:

@@ -180,9 +180,7 @@ def fail_with(kind):
         *(partial(fail_with, kind) for kind in (RuntimeError, Exception, AssertionError, NotImplementedError)),
     ],
 )
-def test_a_simulator_that_crashes_leaves_the_trial_unresolved_whatever_the_agent_catches(
-    upkeep, stock, crash
-):
+def test_a_simulator_that_crashes_leaves_the_trial_unresolved_whatever_the_agent_catches(upkeep, stock, crash):
     tools = stock.tools(look=lambda state, item: look(state, item) if item == "a" else crash())
 
     [trial] = trials(upkeep.play("replay", lambda: careful(tools.look, "b")))

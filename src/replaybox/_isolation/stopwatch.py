@@ -47,35 +47,46 @@ class Stopwatch:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        with self._lock:
-            self._pauses += 1
-            if self._pauses == 1:
-                self._paused_at = now()
+        self._pause()
         try:
             yield
         finally:
-            with self._lock:
-                if self._pauses == 1:
-                    self._start += now() - self._paused_at
-                self._pauses -= 1
+            self._resume()
 
     @contextmanager
     def recording_a_call(self) -> Iterator[None]:
         """Replay will answer at once, so this is not the agent's time. Each call may take as long as the limit."""
-        with self.paused():
-            started = inf if self._preparing_since else now()  # Catching up has a limit of its own.
-            self._asked_at.append(started)
-            try:
-                yield
-            finally:
-                self._asked_at.remove(started)
+        started = self._pause()
+        if self._preparing_since:
+            started = inf  # Catching up has a limit of its own.
+        self._asked_at.append(started)
+        try:
+            yield
+        finally:
+            self._asked_at.remove(started)
+            self._resume()
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
         """`setup`, catching up and snapshots are not the agent's time, but they may not take for ever."""
-        with self.paused():
-            self._preparing_since = now()
-            try:
-                yield
-            finally:
-                self._preparing_since = None
+        self._preparing_since = self._pause()
+        try:
+            yield
+        finally:
+            self._preparing_since = None
+            self._resume()
+
+    def _pause(self) -> float:
+        """Returns the time."""
+        with self._lock:
+            moment = now()
+            self._pauses += 1
+            if self._pauses == 1:
+                self._paused_at = moment
+        return moment
+
+    def _resume(self) -> None:
+        with self._lock:
+            if self._pauses == 1:
+                self._start += now() - self._paused_at
+            self._pauses -= 1

@@ -33,10 +33,10 @@ def install() -> None:
 @contextmanager
 def watching_paths(seen: LiveCall, arguments: Iterable[object]) -> Iterator[None]:
     """A child process or a C library writes unseen, so the files that a tool's arguments name are looked at too."""
-    texts = (str(each) for each in arguments if isinstance(each, str | Path))
+    texts = [str(each) for each in arguments if isinstance(each, (str, Path))]
     before = {text: _version(text) for text in texts if len(text) < _LONGEST_PATH}
     yield
-    seen.files.update(_absolute(text) for text, version in before.items() if _version(text) != version)
+    seen.files.update([_absolute(text) for text, version in before.items() if _version(text) != version])
 
 
 def stored_names(seen: LiveCall) -> list[str]:

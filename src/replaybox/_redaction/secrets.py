@@ -110,7 +110,7 @@ class Secrets:
 
     def less_concealed(self, arguments: Json) -> Iterator[Json]:
         """Concealed arguments as they were stored at a time when some of their secrets were taken for data."""
-        text = json.dumps(arguments)
+        text = repr(arguments)
         if not (given := set(filter(self._vault.knows, PLACEHOLDER.findall(text))) if MARK in text else None):
             return
         for size in range(len(given), 0, -1) if len(given) <= _MOST_VARIED else [len(given)]:
@@ -194,7 +194,7 @@ class Secrets:
     @staticmethod
     def without_stand_ins(data: Json) -> Json:
         """The data with the placeholder for each made-up number or UUID that the agent was given."""
-        return stand_ins.in_data(data) if stand_ins.might_be_in(json.dumps(data)) else data
+        return stand_ins.in_data(data) if stand_ins.might_be_in(repr(data)) else data
 
     def spelled_out(self, data: Json) -> set[str]:
         """The placeholders of the secrets whose real values the data holds."""

@@ -1,7 +1,6 @@
 """Run a task's graders on an outcome, and reach a verdict."""
 
 import traceback
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -28,9 +27,10 @@ def grader_name(grader: Grader) -> str:
 
 def grader_names(graders: Sequence[Grader]) -> list[str]:
     """Names that are distinct within a task: the second `called` is `called #2`."""
-    names, seen = [], Counter[str]()
+    names: list[str] = []
+    seen: dict[str, int] = {}
     for name in map(grader_name, graders):
-        seen[name] += 1
+        seen[name] = seen.get(name, 0) + 1
         names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return names
 

@@ -11,7 +11,7 @@ from replaybox._trial.running_trial import RunningTrial
 
 _TICK = 0.005
 _TICKS = 200
-"""A second. It is counted in ticks so that a pause of the whole process, which stops the work too, is not part of it."""
+"""A second, counted in ticks so that a pause of the whole process, which stops the work too, is no part of it."""
 _LONGEST_IN_QUEUE = 10
 
 

@@ -69,7 +69,7 @@ class EffectChecks:
         self._inner_writes.append((seen, len(seen.writes)))
         fields: dict[str, Any] = {
             "writes": [InnerWrite(each.tool, conceal(each.encoded_args)) for each in seen.writes] or None,
-            "files": conceal(stored_names(seen)) or None,
+            "files": (seen.files and conceal(stored_names(seen))) or None,
         }
         if earlier is None or seen.stubs:
             return fields

@@ -48,6 +48,8 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
     name, flags = args[event == "os.rename"], args[2] if event == "open" else os.O_RDWR
     if not isinstance(name, str | bytes | os.PathLike):
         return
+    if not isinstance(here, Unintercepted) and (not flags & (os.O_WRONLY | os.O_RDWR) or _is_ours(sys._getframe(1))):
+        return
     try:
         path = os.path.abspath(os.fsdecode(name))  # noqa: PTH100
     except OSError:  # The working folder is gone.
@@ -55,9 +57,9 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if isinstance(here, Unintercepted):
         if here.live_call and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND) and event != "os.remove":
             here.live_call.files_read.add(path)
-    elif flags & (os.O_WRONLY | os.O_RDWR) and event != "sqlite3.connect" and "__pycache__" not in path:
+    elif event != "sqlite3.connect" and "__pycache__" not in path:
         files = written.get(here.trial if isinstance(here, BareThread) else here)
-        if files is not None and not _is_ours(sys._getframe(1)):
+        if files is not None:
             files[path] = files.get(path, True) and bool(flags & os.O_APPEND)
 
 

@@ -1,19 +1,19 @@
 """Say which code, and which parts of the task, gave an answer, and whether any of them has changed since."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
-from replaybox._cassette.lines import EARLIER_WRITE, Line, Stamp
+from replaybox._cassette.lines import EARLIER_WRITE, Given, Line, Stamp
 from replaybox._data.settings import Settings
 from replaybox._data.task import Task
 from replaybox._redaction.names import Rule, rule_for_variable
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.inputs.held import Search, holdings
 from replaybox._trial.inputs.plain import digest_of, is_plain
-from replaybox._trial.inputs.reach import reach_of
+from replaybox._trial.inputs.reach import Reach, reach_of
 from replaybox._trial.inputs.watched_task import names_read, value_read, watched
 from replaybox._trial.tool import Tool, tools_beside
 
@@ -33,7 +33,9 @@ class Fingerprints:
         self._of_task: Stamp = {}
         self._unchanged: dict[str, tuple[Tool | None, Stamp | None]] = {}
         """By a tool's name, the latest stamp that was found to be today's."""
-        self._changed: WeakKeyDictionary[Tool, set[str]] = WeakKeyDictionary()
+        self.fixed: dict[str, tuple[Tool, dict[str, Given]]] = {}
+        """By name, a tool that holds nothing, with the variants that it has matched and so always will."""
+        self._searches: WeakKeyDictionary[Tool, Search] = WeakKeyDictionary()
         self.members: Callable[[], Mapping[str, Line]] = dict
         """The notes of the tasks that were seen to start in the cassette's first state."""
         # What `setup` reads differs between the tasks of a world, so it goes on their notes and not on shared answers.
@@ -100,21 +102,22 @@ class Fingerprints:
         self._is_start_known = not found and bool(self.members())
         return found
 
-    def search(self, *functions: object, tool: Tool | None = None) -> Search:
-        """Finds what the functions hold, apart from secrets and from what the backend's code changes."""
-        reach = reach_of(*functions)
-        hooks = (self._settings.setup, self._settings.snapshot)
-        of_hooks = reach_of(*hooks)
-        others = self._changed_beside(tool) if tool else ()
-        objects = [each for hook in hooks for each in holdings(hook).values()]
-        objects += [namespace.get(name) for namespace, name in of_hooks.globals]
-        changed = reach.changed.union(of_hooks.changed, others)
-        return Search(reach, changed, set(map(id, objects)), self._is_secret, self._tools)
+    def search(self, tool: Tool) -> Search:
+        """Finds what a tool holds, apart from secrets and from what the backend's code changes."""
+        if (found := self._searches.get(tool)) is None:
+            beside = {name for each in tools_beside(tool) for name in reach_of(*each.functions).changed}
+            found = self._searches[tool] = self._search(reach_of(*tool.functions), beside)
+        return found
 
-    def _changed_beside(self, tool: Tool) -> set[str]:
-        if tool not in self._changed:
-            self._changed[tool] = {name for each in tools_beside(tool) for name in reach_of(*each.functions).changed}
-        return self._changed[tool]
+    def _search(self, reach: Reach, also_changed: Iterable[str] = ()) -> Search:
+        changed = reach.changed.union(reach_of(self._settings.setup, self._settings.snapshot).changed, also_changed)
+        return Search(reach, changed, self._is_backends, self._is_secret, self._tools)
+
+    def _is_backends(self, value: object) -> bool:
+        hooks = (self._settings.setup, self._settings.snapshot)
+        objects = [each for hook in hooks for each in holdings(hook).values()]
+        objects += [namespace.get(name) for namespace, name in reach_of(*hooks).globals]
+        return any(each is value for each in objects)
 
     def _is_secret(self, name: str, value: object) -> bool:
         # Replay runs with other keys, or with none.
@@ -154,7 +157,7 @@ class Fingerprints:
         setup = self._settings.setup
         given = reach_of(setup).parameters
         roots = {name: each for name, each in holdings(setup).items() if name in given or isinstance(setup, partial)}
-        found = self.search(setup).values({name: each for name, each in roots.items() if is_plain(each)})
+        found = self._search(reach_of(setup)).values({name: each for name, each in roots.items() if is_plain(each)})
         return {f"setup.{name}": digest_of(value) for name, value in found.items()}
 
 

@@ -88,13 +88,13 @@ class Search:
         self,
         reach: Reach,
         changed: Set[str],
-        backends: Set[int],
+        is_backends: Callable[[object], bool],
         is_secret: Callable[[str, Any], bool],
         tools: Callable[[], list[Tool]],
     ) -> None:
-        """`changed` are the names that the backend's code changes, and `backends` the ids of its own objects."""
+        """`changed` are the names that the backend's code changes, and `is_backends` knows its own objects."""
         self._tools = tools
-        self._backends = backends
+        self._is_backends = is_backends
         self._reach = reach
         self._changed = changed
         self._is_secret = is_secret
@@ -156,7 +156,7 @@ class Search:
         own = {*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), *getattr(value, "_fields", ())}
         if code := getattr(type(value).__init__, "__code__", None):
             for attribute, start in starting_values(code).items():
-                if is_switch_or_amount(start) or (id(value) in self._backends and start not in (None, "")):
+                if is_switch_or_amount(start) or (start not in (None, "") and self._is_backends(value)):
                     own.discard(attribute)
         # A record of which no field is mentioned is used whole.
         return own if is_record and own.isdisjoint(named) else own & named

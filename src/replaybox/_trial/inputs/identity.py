@@ -52,8 +52,6 @@ class Identities:
         self._folder = folder
         self._is_recording = trial.mode == "record"
         self._written = files.watch(trial) if self._is_recording or cassette.index.has_files else {}
-        self._fixed: dict[Tool, dict[str, Given]] = {}
-        """For a tool that holds nothing, the variants that it has matched, and so always will."""
         self._latest: dict[Tool, ToolCall] = {}
         """The latest call of each tool that holds values, which any live call may change."""
 
@@ -61,7 +59,7 @@ class Identities:
         """The query of the recorded variant that this call is, or of a new one."""
         index = self._cassette.index
         variants = index.variants.get(query.identity)
-        if variants and self._fixed.get(call.tool) is variants:
+        if variants and self.fingerprints.fixed.get(call.tool.name) == (call.tool, variants):
             call.matched = variants[""]
             return query
         if not (variants or (self._is_recording and call.tool.functions)):
@@ -78,7 +76,7 @@ class Identities:
             if not (found := self.differences(call, given)):
                 call.matched = given
                 if not (name or self._is_recording) and given.keys() == {MODULE}:
-                    self._fixed[call.tool] = variants
+                    self.fingerprints.fixed[call.tool.name] = call.tool, variants
                 return _as_variant(query, name)
             differing |= found
         if not differing:
@@ -187,13 +185,13 @@ class Identities:
 
     def _capture(self, call: ToolCall) -> Held:
         tool = call.tool
-        search = self.fingerprints.search(*tool.functions, tool=tool)
+        search = self.fingerprints.search(tool)
         values = search.values(_roots(call), _contexts(call).keys())
         if values:
             self._latest[tool] = call
         paths = map(Path, list(self._written))
         own = {self._name_of(path): (path, _digest_of(path), _content(path)) for path in paths}
-        variables = {variable: variable.get(None) for variable in search.variables}
+        variables = {variable: variable.get(None) for variable in list(search.variables)}
         return Held({name: digest_of(value) for name, value in values.items()}, variables, own)
 
     def _expected(self, call: ToolCall, query: Query) -> Given:
