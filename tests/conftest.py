@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.shop import Shop
 
-from replaybox._integrations.unrecorded.hosted_tools import accepted_by_wrap
+from replaybox._integrations.unrecorded.hosted_tools import accepted_definitions
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -24,7 +24,7 @@ os.environ.update(
 @pytest.fixture(autouse=True)
 def no_accepted_hosted_tools():
     """`wrap` accepts a hosted tool for the whole process, and so would for later tests."""
-    accepted_by_wrap.clear()
+    accepted_definitions.clear()
 
 
 @pytest.fixture

@@ -190,14 +190,19 @@ def test_a_request_with_a_hosted_tool_is_sent_only_if_the_tool_is_allowed(replay
     assert [each.target for each in provider.seen] == [path]
 
 
-def test_a_hosted_tool_that_only_the_reply_shows_is_a_miss(replay, provider):
+def test_a_stored_prompt_is_sent_only_if_allowed_and_a_hosted_tool_in_its_reply_is_a_miss(replay, provider):
     ran = {"type": "mcp_call", "server_label": "shop", "name": "refund"}
     provider.routes["*"] = lambda handler: handler.reply({"object": "response", "output": [ran]})
+    body = {"prompt": {"id": "pmpt_7"}}
 
-    with pytest.raises(CassetteMiss, match="ran its hosted tool shop"), replay():
-        provider.post("/v1/responses", {"prompt": {"id": "stored"}})
-    with replay(allow="shop"):
-        provider.post("/v1/responses", {"prompt": {"id": "stored"}})
+    with pytest.raises(CassetteMiss, match=r"allow=\['pmpt_7'\]"), replay():
+        provider.post("/v1/responses", body)
+    assert provider.seen == []
+
+    with pytest.raises(CassetteMiss, match="ran its hosted tool shop"), replay(allow="pmpt_7"):
+        provider.post("/v1/responses", body)
+    with replay(allow=["pmpt_*", "shop"]):
+        provider.post("/v1/responses", body)
 
 
 @pytest.mark.parametrize(("marker", "code"), [("", 1), (", allow='true'", 0)])

@@ -25,10 +25,12 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command, interrupt
 from pydantic_ai.capabilities import Capability, WebSearch
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_ai.toolsets.external import TOOL_SCHEMA_VALIDATOR
 from scripted_model import Call, Reply, ScriptedModel, steps
-from support.framework_drivers import PROMPT, LangChain, OpenAIAgents, PydanticAI, Shop, run
+from support.framework_drivers import PROMPT, LangChain, OpenAIAgents, PydanticAI, Shop, async_openai, run
 
 from replaybox import Sandbox, SandboxError, tool, wrap
 
@@ -251,6 +253,30 @@ def test_a_hosted_tool_is_named_before_the_run_unless_allowed_to_stay_live(build
     with pytest.raises(SandboxError, match=r"live in replay:\n  web_search: [^\n]*\nReplace"):
         wrap(agent)
     assert type(wrap(agent, tools={"web_search": {"always_run": True}})) is type(agent)
+
+
+def pydantic_with_search(model):
+    provider = OpenAIProvider(openai_client=async_openai(model))
+    return pydantic_ai.Agent(OpenAIResponsesModel("scripted", provider=provider), capabilities=[WebSearch()])
+
+
+@pytest.mark.parametrize(
+    ("driver", "build"),
+    [
+        (OpenAIAgents, lambda model: OpenAIAgents(model).build([agents.WebSearchTool()])),
+        (PydanticAI, pydantic_with_search),
+        (LangChain, lambda model: LangChain(model).build([{"type": "web_search"}])),
+    ],
+)
+def test_a_hosted_tool_stays_live_only_in_the_trials_of_the_agent_that_may_use_it(driver, build, cassette):
+    with ScriptedModel(lambda conversation: Reply("Found.")) as model:
+        agent = build(model)
+        allowed = wrap(agent, tools={"web_search": {"always_run": True}})
+
+        with Sandbox(cassette, mode="replay", state={}):
+            assert "Found." in str(run(driver(model), allowed))
+        with pytest.raises(SandboxError, match="hosted tool web_search"), Sandbox(cassette, mode="replay", state={}):
+            run(driver(model), agent)
 
 
 # Pydantic AI

@@ -12,7 +12,7 @@ from replaybox._data.options import ToolOptions, parse_options
 from replaybox._errors import SandboxError
 from replaybox._integrations.functions.decorator import tool
 from replaybox._integrations.mcp import spelled_out, with_options
-from replaybox._integrations.unrecorded.hosted_tools import accepted_by_wrap
+from replaybox._integrations.unrecorded.hosted_tools import accepted_definitions
 from replaybox._trial.known_tools import note_maker
 from replaybox._trial.tool import Tool
 
@@ -43,6 +43,8 @@ class Inventory:
         self._clones: dict[tuple[int, str], tuple[object, Any]] = {}
         self.mcp_options: dict[str, ToolOptions] = {}
         """The options that are, or may be, for tools of MCP servers."""
+        self.accepted: set[str] = set()
+        """The tools that cannot be intercepted and are `always_run`, in the trials that run this target."""
         self.lists_tools_later = False
         """Set for a target with MCP servers or dynamic tools, whose names are known only once it runs."""
 
@@ -125,19 +127,21 @@ class Inventory:
         options = self._options_for(name)
         return not options or bool(options.get("always_run"))
 
-    def definition(self, definition: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Note a tool that is given as the JSON that the provider's API takes."""
+    def definition(self, definition: Mapping[str, Any], *, is_bare: bool = True) -> Mapping[str, Any]:
+        """Note a tool that is given as the JSON that the provider's API takes. A bare one is in no agent yet."""
         kind = str(definition.get("type", ""))
         named = definition["function"] if isinstance(definition.get("function"), Mapping) else definition
         if not kind.startswith("tool_search"):  # That one only looks through the other definitions.
-            self.refuse(named.get("name") or kind or next(iter(definition), ""), NOT_RUN_HERE)
+            self.refuse(name := named.get("name") or kind or next(iter(definition), ""), NOT_RUN_HERE)
+            if is_bare and name in self.accepted:
+                accepted_definitions.add(name)
         return definition
 
     def refuse(self, name: str, reason: str) -> None:
         """Note a tool that cannot be intercepted."""
         self._found.add(name)
         if name in self._options and self._options[name].always_run:
-            accepted_by_wrap.add(name)
+            self.accepted.add(name)
             return
         if self._finished:
             raise _cannot_intercept({name: reason})

@@ -17,6 +17,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from replaybox._integrations.frameworks.call_order import after_call
 from replaybox._integrations.frameworks.inventory import Inventory, closed_over, rebound, unknown_target
 from replaybox._integrations.functions.injected import is_a
+from replaybox._integrations.unrecorded.hosted_tools import accept_in_trial
 from replaybox._isolation.callers import Unintercepted, caller
 from replaybox._isolation.patches import Patch, register
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, run_blocking
@@ -74,7 +75,7 @@ def _graph(target: Any, inventory: Inventory) -> Any:
         if isinstance(tool, BaseTool):
             inventory.note_clone(tool, tool.name, _tool(tool, inventory, owner))
         else:
-            inventory.definition(tool)
+            inventory.definition(tool, is_bare=False)
     if is_a(type(target), _TOOL_NODE):
         return _marking(target, inventory)
 
@@ -87,6 +88,7 @@ def _graph(target: Any, inventory: Inventory) -> Any:
 
 
 def _inside(inventory: Inventory) -> Token[tuple[Inventory, ...]]:
+    accept_in_trial(inventory.accepted)
     return _inventories.set((inventory, *_inventories.get()))
 
 

@@ -20,8 +20,12 @@ from replaybox._integrations.frameworks.inventory import (
     rebound,
     unknown_target,
 )
+from replaybox._integrations.unrecorded.hosted_tools import accept_in_trial
+from replaybox._isolation.patches import Patch, register
 from replaybox._trial import dispatch
 from replaybox._trial.tool import Tool
+
+_ACCEPTED = "_replaybox_always_runs"
 
 
 def sandboxed(target: Any, inventory: Inventory) -> Any:
@@ -89,7 +93,20 @@ def _tool(original: Any, inventory: Inventory, owner: str) -> Any:
     # These two only find or call the agent's other tools.
     elif not isinstance(original, ToolSearchTool | ProgrammaticToolCallingTool):
         inventory.refuse(original.name, HOSTED)
+    if original.name in inventory.accepted:
+        register("agents", _agent_patches)
+        vars(clone)[_ACCEPTED] = True
     return clone
+
+
+def _agent_patches(module: Any) -> list[Patch]:
+    return [Patch(module.AgentBase, "get_all_tools", _accept_tools)]
+
+
+async def _accept_tools(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    tools = await original(*args, **kwargs)
+    accept_in_trial(tool.name for tool in tools if hasattr(tool, _ACCEPTED))
+    return tools
 
 
 def _opaque(original: Any, inventory: Inventory, owner: str) -> Tool:

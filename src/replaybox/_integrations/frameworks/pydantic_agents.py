@@ -16,6 +16,7 @@ from replaybox._data.options import ToolOptions
 from replaybox._integrations.frameworks.call_order import in_order_of_entry
 from replaybox._integrations.frameworks.inventory import HOSTED, NOT_RUN_HERE, Inventory, unknown_target
 from replaybox._integrations.mcp import with_options
+from replaybox._integrations.unrecorded.hosted_tools import accept_in_trial
 from replaybox._trial import dispatch
 
 
@@ -54,6 +55,7 @@ def _agent(original: Any, inventory: Inventory) -> Any:
 
     def cover(given: Any) -> list[AbstractToolset[Any]]:
         for each in latest_first:
+            accept_in_trial(each.accepted)
             given = [_Sandboxed(toolset, each, mcp_options) for toolset in given]
         return list(given)
 

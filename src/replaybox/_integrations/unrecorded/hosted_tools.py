@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from replaybox._data.stops import Stop
 from replaybox._integrations.llm.replies import events_in
@@ -28,8 +29,15 @@ _SYNONYMS = (
     {"web_fetch", "url_context"},
 )
 
-accepted_by_wrap: set[str] = set()
-"""The tools that `wrap` cannot intercept and was told are `always_run`. A request does not say which agent sent it."""
+accepted_definitions: set[str] = set()
+"""The bare definitions that `wrap` was told are `always_run`. Nothing shows which agent is later given one."""
+_accepted: WeakKeyDictionary[TrialControl, set[str]] = WeakKeyDictionary()
+
+
+def accept_in_trial(names: Iterable[str]) -> None:
+    """An agent is starting, and `wrap` was told that these hosted tools of it are `always_run`."""
+    if trial := replaying_trial():
+        _accepted.setdefault(trial, set()).update(names)
 
 
 def check_model_request(path: str, body: Any) -> None:
@@ -39,10 +47,14 @@ def check_model_request(path: str, body: Any) -> None:
         return
     for name in _unlisted(trial, _offered(body)):
         refuse(trial, f"the provider-hosted tool {name}", "Replace it with a function tool", name)
+    for prompt in _mappings(body.get("prompt")) if body.get("tool_choice") != "none" else ():
+        if "id" in prompt and not is_allowed(trial, [name := str(prompt["id"])]):
+            what = f"a request with the stored prompt {name}, whose tools cannot be seen,"
+            refuse(trial, what, "Send its text and tools with the request", name)
 
 
 def check_model_reply(trial: TrialControl, answer: Mapping[str, Any]) -> None:
-    """A prompt that the provider stores may bring tools of its own, and only the reply shows that they ran."""
+    """A stored prompt that was allowed may have gained a tool since, and only the reply shows that it ran."""
     for event in events_in(answer):
         for response in _mappings(event.get("response", event)):
             calls = [each for each in _mappings(response.get("output")) if each.get("type") in _HOSTED_CALLS]
@@ -59,7 +71,7 @@ def _unlisted(trial: TrialControl, tools: Iterable[tuple[str, Mapping[str, Any]]
             continue
         labels = [str(definition[key]) for key in ("server_label", "mcp_server_name", "name") if key in definition]
         names = {spelling, kind, *labels}.union(*(group for group in _SYNONYMS if kind in group))
-        if accepted_by_wrap.isdisjoint(names) and not is_allowed(trial, names):
+        if names.isdisjoint(accepted_definitions.union(_accepted.get(trial, ()))) and not is_allowed(trial, names):
             yield labels[0] if labels else kind
 
 
