@@ -7,6 +7,7 @@ from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from replaybox._cassette.dropped_lines import next_edition
@@ -14,8 +15,8 @@ from replaybox._cassette.echoes.retelling import Echoes
 from replaybox._cassette.file import CassetteFile, Numbered
 from replaybox._cassette.imported import ImportedStart
 from replaybox._cassette.index import Index
-from replaybox._cassette.late_secrets import concealed
 from replaybox._cassette.lines import FORMAT_VERSION, Header, Line, to_json
+from replaybox._cassette.packing import snapshot_texts, whole_line
 from replaybox._cassette.rules import Query, Rules
 from replaybox._errors import SandboxError, how_to
 from replaybox._files import read_if_present, shown
@@ -23,9 +24,9 @@ from replaybox._redaction.secrets import MARK, Secrets
 from replaybox._values import Json
 from replaybox._values.collector import collector_paused
 
-CurrentRules = Callable[[str, Rules | None], Rules | None]
+_CurrentRules = Callable[[str, Rules | None], Rules | None]
 """From a tool's name and the rules that it was recorded under, to today's rules if they are known."""
-Reread = Callable[[str, dict[str, Json]], Query | None]
+_Reread = Callable[[str, dict[str, Json]], Query | None]
 """Reads a stored call whose tool depends on its arguments, as an HTTP request's does. None for any other."""
 
 
@@ -58,7 +59,7 @@ class Cassette:
     echoes: Echoes
 
     def __init__(
-        self, file: CassetteFile, current_rules: CurrentRules, reread: Reread, suite_rules: Rules, secrets: Secrets
+        self, file: CassetteFile, current_rules: _CurrentRules, reread: _Reread, suite_rules: Rules, secrets: Secrets
     ) -> None:
         self.file = file
         self.in_use: dict[str, Rules] = {}
@@ -155,7 +156,7 @@ class Cassette:
 
     def rewrite(self, header: Header, lines: list[Line], *, is_in_use: bool = False) -> None:
         """Replace the file, inside `writing`, and leave no known secret in it."""
-        self.file.rewrite(header, concealed(lines, self._secrets, with_arguments=not is_in_use))
+        self.file.rewrite(header, _concealed(lines, self._secrets, with_arguments=not is_in_use))
 
     def _holds_secrets(self, since: int) -> bool:
         secrets = self._secrets
@@ -193,10 +194,11 @@ class Cassette:
         declared = [(number, line.tool, line.options) for number, line in self._lines if line.options is not None]
         index = self._indexed(self._read)
         self.echoes = Echoes(index, lambda: (each.echoes for each in self.neighbours()))
-        former = [(entry.number, entry.query.tool) for entry in filter(None, [index.former_read])]
+        former = [(index.former_read.number, index.former_read.query.tool)] if index.former_read else []
         former += [(n, tool) for n, tool, rules in declared if rules.read_only and _always_writes(self._rules_of(tool))]
         self.index, self.unusable = index, self._contradicted_match(index)
-        for number, tool in former[:1]:
+        if former:
+            number, tool = former[0]
             self.unusable = (
                 f"{shown(self.file.path)} line {number}: {tool} was recorded as read_only and is now a write, so "
                 f"there is no telling which answers it changed. Record again with {how_to.get().record_again}."
@@ -224,3 +226,23 @@ class Cassette:
             recorded = self.recorded_rules.get(tool)
             rules = self._rules[tool] = self._current_rules(tool, recorded) or recorded or Rules()
         return rules
+
+
+def _concealed(lines: list[Line], secrets: Secrets, *, with_arguments: bool) -> list[Line]:
+    """The lines with placeholders for each known secret. Arguments make keys, so they must wait for trials to end."""
+    if not (secrets.learned and secrets.appear_in(b"".join([to_json(lines), *snapshot_texts(lines)]))):
+        return lines
+    renamed: dict[str, str] = {}
+    result = []
+    for line in lines:
+        new = line
+        if secrets.might_hold(to_json(whole := whole_line(line))):
+            new = replace(whole, **{part: Raw(to_json(secrets.conceal(data))) for part, data in line.data().items()})
+            if with_arguments:
+                new.args, new.ignored, new.stubs = secrets.conceal([line.args, line.ignored, line.stubs])
+                if not line.sample_of:
+                    renamed[line.name()] = new.name()
+        if line.sample_of in renamed:
+            new = replace(whole_line(new), sample_of=renamed[line.sample_of])
+        result.append(new)
+    return result

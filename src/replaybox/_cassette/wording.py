@@ -32,6 +32,10 @@ class Source(NamedTuple):
     def label(self) -> tuple[str, str]:
         return self.entry.query.tool, self.name
 
+    @property
+    def key(self) -> tuple[Entry, str]:
+        return self.entry, self.name
+
     def __str__(self) -> str:
         return f"`{self.name}` of {self.entry.query.tool}"
 

@@ -1,14 +1,13 @@
 """Say whether the running code is an `always_run` tool's, which may do for real what replay otherwise stops."""
 
 import inspect
-from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Generator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
-from replaybox._isolation.callers import BareThread, Unintercepted, caller
+from replaybox._isolation.callers import agents_trial, caller, holding, resumed_for
 from replaybox._isolation.control import TrialControl
-from replaybox._isolation.ownership import resumed_for
 
 always_running_for: ContextVar[TrialControl | None] = ContextVar("replaybox_always_running_for", default=None)
 """The trial whose `always_run` tool is at work. It is no flag, so that a sandbox opened by the tool stays guarded."""
@@ -16,23 +15,12 @@ always_running_for: ContextVar[TrialControl | None] = ContextVar("replaybox_alwa
 
 def replaying_trial() -> TrialControl | None:
     """The replaying trial whose agent is running. An `always_run` tool is not held to replay."""
-    here = caller.get()
-    if here is None or isinstance(here, Unintercepted):
-        return None
-    trial = here.trial if isinstance(here, BareThread) else here
-    return trial if trial.is_guarded and always_running_for.get() is not trial else None
+    trial = agents_trial(caller.get())
+    return trial if trial and trial.is_guarded and always_running_for.get() is not trial else None
 
 
-@contextmanager
-def always_running(trial: TrialControl | None) -> Iterator[None]:
-    outer = always_running_for.get()
-    always_running_for.set(trial)
-    try:
-        yield
-    finally:
-        # A coroutine that is collected unfinished leaves in whichever context the collector runs in.
-        if always_running_for.get() is trial:
-            always_running_for.set(outer)
+def always_running(trial: TrialControl | None) -> AbstractContextManager[None]:
+    return holding(always_running_for, trial)
 
 
 def with_each_step_running(result: Any, trial: TrialControl, tool: str) -> Any:

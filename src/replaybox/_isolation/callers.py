@@ -4,6 +4,7 @@ Threads and child processes are given their caller in `spawning`.
 """
 
 from collections import deque
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
@@ -11,7 +12,10 @@ from typing import Any, NamedTuple
 
 from replaybox._cassette.rules import Query
 from replaybox._data.transcript import Call
+from replaybox._errors import SandboxError
 from replaybox._isolation.control import TrialControl
+
+_UNCHANGED = nullcontext()
 
 
 class SentRequest(NamedTuple):
@@ -100,3 +104,45 @@ def recording_call() -> LiveCall | None:
     """The watched tool that the running code is part of, if there is one."""
     here = caller.get()
     return here.live_call if type(here) is Unintercepted and here.live_call and here.live_call.is_watched else None
+
+
+def agents_trial(here: Caller) -> TrialControl | None:
+    """The trial whose agent this is, or whose agent started this thread."""
+    if isinstance(here, BareThread):
+        return here.trial
+    return None if isinstance(here, Unintercepted) else here
+
+
+class holding[T]:
+    """Give a context variable a value for a block that may be left in another context, where a token would fail."""
+
+    __slots__ = ("_outer", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._outer = self._variable.get()
+        self._variable.set(self._value)
+
+    def __exit__(self, *exc_info: object) -> None:
+        # A coroutine that is collected unfinished leaves in whichever context the collector runs in.
+        if self._variable.get() is self._value:
+            self._variable.set(self._outer)
+
+
+def resumed_for(maker: Caller, tool: str) -> AbstractContextManager[None]:
+    """Resume a tool's coroutine or generator for the trial that made it, whoever is driving it now.
+
+    What no agent made belongs to whoever drives it, so that a trial never runs it live.
+    """
+    here = caller.get()
+    if here is maker or (trial := agents_trial(maker)) is None:
+        return _UNCHANGED
+    if not trial.running:
+        raise SandboxError(
+            f"{tool} was called in a sandbox that has since closed, so it was not run. Await it, or read it to its "
+            "end, inside the block."
+        )
+    # A live tool of the same trial holds the backend, which the trial would wait for.
+    return _UNCHANGED if isinstance(here, Unintercepted) and here.trial is trial else holding(caller, maker)

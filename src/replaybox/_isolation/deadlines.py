@@ -5,8 +5,8 @@ the timestamps in a tool's answer are the same whenever the tool runs.
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -31,8 +31,7 @@ def install() -> None:
     patches.register("time", lambda time: [Patch(time, "sleep", _sleep)])
 
 
-@contextmanager
-def letting_deadlines_pass(trial: TrialControl) -> Iterator[None]:
+def letting_deadlines_pass(trial: TrialControl) -> AbstractContextManager[object]:
     """Around `setup`, `snapshot` or a real tool."""
     readings: dict[_Place, tuple[float, int]] = {}
 
@@ -46,11 +45,7 @@ def letting_deadlines_pass(trial: TrialControl) -> Iterator[None]:
         _stop_if_overdue(trial)
         return int(waited * 1e9)
 
-    token = freezing.time_waited.set(nanoseconds_waited)
-    try:
-        yield
-    finally:
-        freezing.time_waited.reset(token)
+    return freezing.time_waited.set(nanoseconds_waited)
 
 
 def _sleep(sleep: Callable[..., None], /, *args: Any) -> None:

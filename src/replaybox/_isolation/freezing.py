@@ -15,7 +15,7 @@ from typing import Any
 
 from replaybox._isolation import patches
 from replaybox._isolation.patches import Patch
-from replaybox._isolation.time_machine_import import import_time_machine
+from replaybox._isolation.quick_imports import import_time_machine
 
 # If freezegun is running, `dt.datetime` is its subclass, which must not leak into cassettes.
 EPOCH: dt.datetime = next(c for c in dt.datetime.__mro__ if c.__module__ == "datetime")(1970, 1, 1, tzinfo=dt.UTC)

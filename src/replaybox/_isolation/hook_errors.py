@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any
 
 from replaybox._errors import SandboxError
-from replaybox._isolation.callers import BareThread, caller
+from replaybox._isolation.callers import agents_trial, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.versions import TestedRange, untested_in_use
 
@@ -71,17 +71,16 @@ def cannot_sandbox(tested: TestedRange, error: BaseException) -> SandboxError:
 
 def refuse(tested: TestedRange, error: BaseException, original: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
     """Stands before each function of a library that could not be patched. A real tool may still use the library."""
-    if _agents_trial():
+    if _running_trial():
         _stop(cannot_sandbox(tested, error))
     return original(*args, **named)
 
 
-def _agents_trial() -> TrialControl | None:
-    here = caller.get()
-    trial = here.trial if isinstance(here, BareThread) else here
-    return trial if isinstance(trial, TrialControl) and trial.running else None
+def _running_trial() -> TrialControl | None:
+    trial = agents_trial(caller.get())
+    return trial if trial and trial.running else None
 
 
 def _stop(failure: SandboxError) -> None:
-    if trial := _agents_trial():
+    if trial := _running_trial():
         trial.fail(failure)

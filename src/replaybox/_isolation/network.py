@@ -5,18 +5,18 @@ pool may have opened its connection before the trial. Methods are patched rather
 slow every `id()` and `open()` in the process for good, and sees neither sends nor uvloop.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import Any, NamedTuple
 
 from replaybox._errors import SandboxError
 from replaybox._isolation import patches
 from replaybox._isolation.always_running import replaying_trial
-from replaybox._isolation.callers import Unintercepted, caller
+from replaybox._isolation.callers import Unintercepted, agents_trial, caller, holding
 from replaybox._isolation.control import TrialControl
-from replaybox._isolation.live_hosts import is_listed, is_provider
-from replaybox._isolation.own_database import PostgresAddress, is_own_database, trial_with_database
 from replaybox._isolation.patches import Patch
+from replaybox._isolation.providers import is_listed, provider_at
 
 type Address = Callable[..., Any]
 """From a guarded function's arguments to the address that it would reach, or None if it reaches nothing."""
@@ -27,21 +27,12 @@ _listening: set[Any] = set()
 """The ports that this process serves on. Answering a caller is not reaching out."""
 _names_of: dict[str, set[str]] = {}
 """The names under which each IP address was looked up."""
+_COPY = re.compile(r"replaybox_\d+_copy_\w+")
 
 
-class unintercepted:
-    """Run a block unguarded, as the backend runs. It is a class for speed: each chunk of a stream enters it."""
-
-    __slots__ = ("_outer",)
-
-    def __enter__(self) -> None:
-        self._outer = caller.get()
-        caller.set(_UNINTERCEPTED)
-
-    def __exit__(self, *exc_info: object) -> None:
-        # A coroutine that is collected unfinished leaves in whichever context the collector runs in.
-        if caller.get() is _UNINTERCEPTED:
-            caller.set(self._outer)
+def unintercepted() -> AbstractContextManager[None]:
+    """Run a block unguarded, as the backend runs."""
+    return holding(caller, _UNINTERCEPTED)
 
 
 def install() -> None:
@@ -56,17 +47,17 @@ def install() -> None:
 
 def check_connection(host: str, port: int) -> None:
     """Stop the trial if it is replaying and may not reach this address."""
-    if (trial := replaying_trial() or trial_with_database()) is not None:
+    if trial := _guarded_trial():
         _check(trial, (host, port))
 
 
 def _check(trial: TrialControl, address: Any) -> None:
-    if not address or is_own_database(trial, address, _names_of.get(address[0], ())) or not trial.is_guarded:
+    if not address or _is_own_database(trial, address, _names_of.get(address[0], ())) or not trial.is_guarded:
         return
     if isinstance(address, tuple):
         host, port = _as_text(address[0]), address[1]
         for name in (host, *_names_of.get(host, ())):
-            if is_listed(name, port, trial.settings.live_hosts) or is_provider(name):
+            if is_listed(name, port, trial.settings.live_hosts) or provider_at(name):
                 return
         address = (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
     if trial.own_database:
@@ -88,7 +79,7 @@ def _as_text(host: object) -> str:
 
 def _guards(owner: Any, names: str, address: Address) -> list[Patch]:
     def guard(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (trial := replaying_trial() or trial_with_database()) is not None:
+        if trial := _guarded_trial():
             _check(trial, address(*args, **kwargs))
         return original(*args, **kwargs)
 
@@ -194,12 +185,12 @@ def _uvloop_patches(uvloop: Any) -> Iterator[Patch]:
 
 def _postgres_address(parameters: Any) -> Any:
     host, port = parameters.get("host") or "localhost", parameters.get("port") or 5432
-    return PostgresAddress(host, port, parameters.get("dbname"), parameters.get("password"))
+    return _PostgresAddress(host, port, parameters.get("dbname"), parameters.get("password"))
 
 
 def _postgres_peer(connection: Any, *_: Any, **__: Any) -> Any:
     info = connection.info
-    return PostgresAddress(info.host, info.port, info.dbname, info.password)
+    return _PostgresAddress(info.host, info.port, info.dbname, info.password)
 
 
 def _psycopg2_patches(psycopg2: Any) -> Iterator[Patch]:
@@ -232,3 +223,48 @@ def _sqlalchemy_patches(sqlalchemy: Any) -> Iterator[Patch]:
         return (url.host, url.port) if url.host else f"a {url.get_backend_name()} database"
 
     yield from _guards(sqlalchemy.engine.Connection, "execute scalar exec_driver_sql", server)
+
+
+class _PostgresAddress(NamedTuple):
+    """Where a PostgreSQL driver is going, which says more than a socket's address does."""
+
+    host: str
+    port: Any
+    database: str | None
+    password: str | None
+
+
+def _guarded_trial() -> TrialControl | None:
+    """A trial that has a database is held to it even in `always_run` tools.
+
+    Its SQL tools are all of that kind, and one that still pointed at the real database would otherwise run the model's
+    statements there.
+    """
+    trial = agents_trial(caller.get())
+    return trial if trial and trial.own_database else replaying_trial()
+
+
+def _is_own_database(trial: TrialControl, address: Any, other_names: Iterable[str]) -> bool:
+    """`other_names` are those of the address's host. Ends the run if the address is another trial's copy."""
+    own = trial.own_database
+    if own is None:
+        return False
+    if isinstance(address, _PostgresAddress):
+        if own.name and (address.database, address.password) == (own.name, own.password):
+            return True
+        if _COPY.fullmatch(address.database or ""):
+            trial.check()
+            trial.fail(
+                SandboxError(
+                    "A trial used another trial's copy of the database, through a connection or URL that was kept. "
+                    "Read current_trial().database for each connection, and keep none: give a SQLAlchemy engine "
+                    "poolclass=NullPool, or use psycopg's NullConnectionPool."
+                )
+            )
+        return False
+    if own.address is None:
+        return False
+    host, port = own.address
+    if isinstance(address, tuple):
+        return str(address[1]) == str(port) and host in (address[0], *other_names)
+    return bool(address == f"{host}/.s.PGSQL.{port}")

@@ -23,7 +23,7 @@ lazy from pkgutil import resolve_name
 
 from replaybox._isolation import hook_errors
 from replaybox._isolation.versions import range_of
-lazy from replaybox._isolation.wrapt_import import wrapt
+lazy from replaybox._isolation.quick_imports import wrapt
 
 _IMMUTABLE_TYPE = 1 << 8
 _INHERITED: Any = object()

@@ -1,4 +1,4 @@
-"""The one table of what is known of each provider of models. Pure.
+"""The hosts of models: the one table of what is known of each provider, and the user's own `live_hosts`. Pure.
 
 A route is a path that belongs to the model. Whatever else a provider serves, such as files, memories, batches and
 tuned models, is a backend like any other. `llm.recognition` applies the table to requests.
@@ -6,6 +6,7 @@ tuned models, is a backend like any other. `llm.recognition` applies the table t
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 
@@ -162,3 +163,16 @@ def provider_at(host: str) -> Provider | None:
 @lru_cache(maxsize=256)
 def provider_of_sdk(user_agent: str) -> Provider | None:
     return next((each for each in PROVIDERS if each.sdk and re.search(each.sdk, user_agent)), None)
+
+
+@lru_cache(maxsize=1024)
+def is_listed(host: str, port: int | None, live_hosts: tuple[str, ...]) -> bool:
+    """An entry is a host, `host:port` or a URL; `*` is a wildcard."""
+    for entry in live_hosts:
+        authority = entry.lower().rpartition("://")[2].partition("/")[0]
+        name, colon, wanted = authority.rpartition(":")
+        if not colon or "]" in wanted or (":" in name and "]" not in name):
+            name, wanted = authority, "*"
+        if fnmatchcase(host.lower(), name.strip("[]")) and wanted in ("*", str(port)):
+            return True
+    return False

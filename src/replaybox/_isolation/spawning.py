@@ -15,7 +15,7 @@ lazy from multiprocessing.pool import ThreadPool
 
 from replaybox._data.settings import Settings
 from replaybox._isolation import freezing, patches
-from replaybox._isolation.always_running import always_running, always_running_for
+from replaybox._isolation.always_running import always_running_for
 from replaybox._isolation.callers import BareThread, Caller, Unintercepted, caller
 from replaybox._isolation.patches import Patch
 
@@ -111,19 +111,19 @@ def _inherited(here: Caller) -> Caller:
 def _start_thread(start: Callable[..., None], thread: Any) -> None:
     here = caller.get()
     if thread.ident is None and (here is not None or patches.hold.get()):
-        run = always_running(always_running_for.get())(thread.run)
+        run = thread.run
         # What `setup` starts, such as a server, may go on to serve trials whose clocks differ.
         if here is not None and (not isinstance(here, Unintercepted) or here.live_call):
             run = freezing.at_this_time(run)
-        thread.run = partial(_run_thread, thread, run, _inherited(here), patches.Hold())
+        thread.run = partial(_run_thread, thread, run, _inherited(here), patches.Hold(), always_running_for.get())
     start(thread)
 
 
-def _run_thread(thread: Any, run: Callable[[], None], inherited: Caller, hold: patches.Hold) -> None:
+def _run_thread(thread: Any, run: Callable[[], None], inherited: Caller, hold: patches.Hold, running_for: Any) -> None:
     vars(thread).pop("run", None)  # Leave no cycle that would keep the thread and the trial alive.
     if inherited is not None:
         caller.set(inherited)
-    with patches.hold.set(hold):
+    with patches.hold.set(hold), always_running_for.set(running_for):
         run()
 
 

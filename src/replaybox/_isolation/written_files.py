@@ -13,7 +13,7 @@ lazy import tempfile
 
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation import patches
-from replaybox._isolation.callers import BareThread, LiveCall, caller, recording_call
+from replaybox._isolation.callers import LiveCall, agents_trial, caller, recording_call
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.patches import Patch
 
@@ -75,8 +75,7 @@ def _version(path: str) -> tuple[int, int, int] | None:
 def _open(original: Callable[..., Any], /, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
     here = caller.get()
     if here is not None and isinstance(file, str | bytes | os.PathLike) and isinstance(mode, str):
-        trial = here.trial if isinstance(here, BareThread) else here
-        if isinstance(trial, TrialControl):
+        if trial := agents_trial(here):
             if trial.files_of_tools:
                 _check_agent(trial, _absolute(file), mode)
         elif mode.strip("rbt") and (seen := recording_call()):

@@ -110,8 +110,7 @@ class Echoes:
         for sample in samples:
             if (found := self.contradiction(sample)) and (source := _varied(own, sample, changes)):
                 raise Unproven(source, found[0][0], found, sample.number)
-        wanted = {(source.entry, source.name): source.value for source in own.sources}
-        wanted |= {key: new for key, (_, new) in changes.items()}
+        wanted = own.values | {key: new for key, (_, new) in changes.items()}
         options = [(sample, _changes_from(sample, wanted)) for sample in samples]
         for sample, still_to_change in options:
             if not still_to_change:
@@ -149,7 +148,7 @@ class Echoes:
         """How a second sample differs from its line in ways that no echo and no measure explains."""
         if sample not in self._contradictions:
             own = self._of(sample.entry)[0]
-            changes = _changes_from(own, {(each.entry, each.name): each.value for each in sample.sources})
+            changes = _changes_from(own, sample.values)
             self._contradictions[sample] = self.index.compare(own.entry.query, own.line, sample.line, changes)
         return self._contradictions[sample]
 
@@ -171,9 +170,8 @@ class Echoes:
     def _retell(self, base: Recording, changes: Changes) -> dict[str, Json]:
         near = [each for each in self._of(base.entry) if each.line is not base.line]
         traces = {path: trace for path, trace in base.traces.items() if self._may_change(base, trace, changes)}
-        sources = list(
-            {each[:2]: each for each in (*(source for source, _ in changes.values()), *base.sources)}.values()
-        )
+        changing = [source for source, _ in changes.values()]
+        sources = list({each.key: each for each in (*changing, *base.sources)}.values())
         for source, _ in changes.values():
             if is_empty(source.value):
                 traces |= self._traces_of_empty(base, source, sources, near)
@@ -184,7 +182,7 @@ class Echoes:
         for path, trace in traces.items():
             filling = decision.by_witnesses(trace, near, is_near=True)
             if filling is None:
-                filling = self._plain_echo(trace, changes)
+                filling = self._plain_echo(trace)
             if filling is None:
                 filling = decision.by_witnesses(trace, self._far_witnesses(base), is_near=False)
             if filling is None:
@@ -198,11 +196,12 @@ class Echoes:
         changed = _changed(trace, changes)
         if trace.is_verbatim or not changed:
             return bool(changed)
-        if type(trace.value) is int and all(_is_as_long(each.value, changes[each[:2]][1]) for each in changed):
+        if type(trace.value) is int and all(
+            measures_of(each.value) == measures_of(_new_value(each, changes)) for each in changed
+        ):
             return any(trace.value not in measures_of(each.value).values() for each in changed)
-        is_generated = type(trace.value) is int and is_named(
-            trace.path, self.index.tolerance(base.entry.query.rules).volatile
-        )
+        volatile = self.index.tolerance(base.entry.query.rules).volatile
+        is_generated = type(trace.value) is int and is_named(trace.path, volatile)
         return not (is_generated or self._existed(trace))
 
     def _existed(self, trace: Trace) -> bool:
@@ -214,7 +213,7 @@ class Echoes:
         self._answers_read = count
         return (last_name(trace.path), str(trace.value)) in self._existing
 
-    def _plain_echo(self, trace: Trace, changes: Changes) -> Filling | None:
+    def _plain_echo(self, trace: Trace) -> Filling | None:
         """A field with the argument's name and value needs no evidence, unless it was there before."""
         if ports := [each for each in trace.sources if is_port(each)]:
             start = str(trace.value).find(f":{ports[0].value}") + 1
@@ -317,7 +316,7 @@ class _Decision:
                 # A rule is shown only by two different values in each slot that is to change.
                 if len(shown) == len(filling) and all(
                     slot_value(slot, ours[0].value) != slot_value(slot, other[0].value)
-                    or not _any_changed(ours, self._changes)
+                    or not any(each.key in self._changes for each in ours)
                     for (_, slot, ours), (_, _, other) in zip(filling, shown, strict=True)
                 ):
                     return filling
@@ -349,34 +348,30 @@ def _sign(path: Path, value: Json) -> object:
 
 
 def _changed(trace: Trace, changes: Changes) -> list[Source]:
-    return [source for source in trace.sources if source[:2] in changes]
+    return [source for source in trace.sources if source.key in changes]
 
 
-def _any_changed(sources: list[Source], changes: Changes) -> bool:
-    return any(source[:2] in changes for source in sources)
-
-
-def _is_as_long(old: Json, new: Json) -> bool:
-    return measures_of(old) == measures_of(new)
+def _new_value(source: Source, changes: Changes) -> Json:
+    _, new = changes.get(source.key, (source, source.value))
+    return new
 
 
 def _has_other_value(witness: Recording, source: Source, is_near: bool) -> bool:
     theirs = [
-        each.value for each in witness.sources if (each[:2] == source[:2] if is_near else each.label == source.label)
+        each.value for each in witness.sources if (each.key == source.key if is_near else each.label == source.label)
     ]
     return bool(theirs) and source.value not in theirs
 
 
 def _changes_from(base: Recording, wanted: dict[tuple[Entry, str], Json]) -> Changes:
-    have = {(source.entry, source.name): source.value for source in base.sources}
+    have = base.values
     differing = [key for key in have | wanted if canonical(have.get(key)) != canonical(wanted.get(key))]
     return {key: (Source(*key, have.get(key)), wanted.get(key)) for key in differing}
 
 
 def _varied(own: Recording, sample: Recording, changes: Changes) -> Source | None:
     """One of the changing sources whose argument the sample has varied."""
-    varied = _changes_from(own, {(each.entry, each.name): each.value for each in sample.sources})
-    labels = {source.label for source, _ in varied.values()}
+    labels = {source.label for source, _ in _changes_from(own, sample.values).values()}
     return next((source for source, _ in changes.values() if source.label in labels), None)
 
 
@@ -385,9 +380,7 @@ def _filled(trace: Trace, filling: Filling, changes: Changes) -> Json:
     for span, slot, sources in reversed(filling):
         # Two texts of one length each have their size beside them.
         beside = [each for each in sources if slot.measure and trace.row and each.value in trace.row.values()]
-        news = [
-            slot_value(slot, changes[each[:2]][1] if each[:2] in changes else each.value) for each in beside or sources
-        ]
+        news = [slot_value(slot, _new_value(each, changes)) for each in beside or sources]
         if len(set(map(canonical, news))) > 1:
             raise Unproven(sources[0], trace.path)
         new, old = news[0], slot_value(slot, sources[0].value)

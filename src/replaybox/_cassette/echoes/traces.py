@@ -60,6 +60,10 @@ class Recording:
             for name, value in (step.query.free | given.get("" if step is self.entry else step.line.id, {})).items()
         ]
 
+    @property
+    def values(self) -> dict[tuple[Entry, str], Json]:
+        return {source.key: source.value for source in self.sources}
+
     @cached_property
     @collector_paused()
     def parts(self) -> dict[Path, tuple[Json, Json]]:
@@ -98,7 +102,7 @@ class Recording:
     def traces_from(self, sightings: Iterable[Sighting]) -> dict[Path, Trace]:
         found = {}
         for path, value, row, verbatim, derived in sightings:
-            sources = list({source[:2]: source for source in verbatim + derived}.values())
+            sources = list({source.key: source for source in verbatim + derived}.values())
             found[path] = Trace(path, value, row, sources, bool(verbatim))
         for trace in list(found.values()):  # A file's size counts the text that the value was added to.
             is_in_row = trace.is_verbatim and trace.row and trace.path[-1] == last_name(trace.path)

@@ -19,8 +19,7 @@ from replaybox._integrations.functions.injected import (
 )
 from replaybox._integrations.functions.late_start import given_its_maker
 from replaybox._isolation import spawning
-from replaybox._isolation.callers import Caller, caller
-from replaybox._isolation.ownership import resumed_for
+from replaybox._isolation.callers import Caller, caller, resumed_for
 from replaybox._isolation.waiting import is_async, running_loop
 from replaybox._trial import dispatch
 from replaybox._trial.inputs.held import file_of

@@ -10,8 +10,7 @@ from functools import cache, lru_cache
 from typing import Any, Literal
 
 from replaybox._integrations.llm import replies
-from replaybox._isolation.live_hosts import is_listed
-from replaybox._isolation.providers import PROVIDERS, Route, provider_at, provider_of_sdk
+from replaybox._isolation.providers import PROVIDERS, Route, is_listed, provider_at, provider_of_sdk
 
 type Kind = Literal["model", "live host", "housekeeping", "tool"]
 """Housekeeping is what a model's SDK or a trace exporter does on the side. It is neither recorded nor kept."""

@@ -7,8 +7,7 @@ from functools import cache
 
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.history import Ledger
-from replaybox._cassette.lineage import Lineage
-from replaybox._cassette.restamping import restamp
+from replaybox._cassette.lineage import Lineage, restamp
 from replaybox._running.verifying.verifier import Verifier
 from replaybox._running.verifying.verify_plan import Finding
 from replaybox._running.verifying.verify_update import take_answers

@@ -7,8 +7,8 @@ from replaybox._cassette.generated import staleness
 from replaybox._cassette.generated.learning import Difference, Generated
 from replaybox._cassette.generated.translation import Doubt, EarlierSample, Ids, to_live, to_recorded
 from replaybox._cassette.history import Key
+from replaybox._cassette.lineage import drop, restamp
 from replaybox._cassette.lines import Answer, to_json, without_variant
-from replaybox._cassette.restamping import drop, restamp
 from replaybox._cassette.rules import Query
 from replaybox._cassette.wording import beyond_wording, changes_for, without_wording
 from replaybox._data.stops import Stop

@@ -1,19 +1,33 @@
-"""Import time-machine without the two slow imports that freezing does not need.
+"""Import wrapt and time-machine without the slow imports that patching and freezing do not need.
 
-It imports pytest to define its plugin and dateutil to parse free-form dates, which together take longer than a small
-run. Both features come back by themselves if somebody goes on to use them.
+A part of wrapt imports asyncio. time-machine imports pytest to define its plugin and dateutil to parse free-form dates,
+which together take longer than a small run. Each feature comes back by itself if somebody goes on to use it.
 """
 
 import builtins
 import sys
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 from typing import Any
 
-from replaybox._isolation.wrapt_import import wrapt
-
+_WRAPT_PARTS = ("caching", "decorators", "doc", "patches", "proxies", "signature", "synchronization", "weakrefs")
 _DEFERRED = ("pytest", "dateutil.parser")
 _PLUGIN = ("pytest_configure", "pytest_collection_modifyitems", "time_machine_fixture")
+
+
+def _import_wrapt() -> ModuleType:
+    if "wrapt" in sys.modules or not ((spec := find_spec("wrapt")) and spec.loader):
+        return import_module("wrapt")
+    module = module_from_spec(spec)
+    vars(module)["__lazy_modules__"] = {f"wrapt.{part}" for part in _WRAPT_PARTS}
+    if sys.modules.setdefault("wrapt", module) is not module:
+        return import_module("wrapt")
+    spec.loader.exec_module(module)
+    return module
+
+
+wrapt = _import_wrapt()
 
 
 def import_time_machine() -> Any:
