@@ -10,6 +10,7 @@ from replaybox._errors import SandboxError
 from replaybox._isolation.callers import agents_trial, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.versions import TestedRange, untested_in_use
+from replaybox._values.forms import when_unusable
 
 MISFITS = (AttributeError, ImportError, LookupError, NameError, TypeError)
 """What code raises when a library is not as it expects."""
@@ -84,3 +85,6 @@ def _running_trial() -> TrialControl | None:
 def _stop(failure: SandboxError) -> None:
     if trial := _running_trial():
         trial.fail(failure)
+
+
+when_unusable.append(_stop)

@@ -11,6 +11,9 @@ MAX_SIZE = 100_000_000
 INT_LIMIT = 2**63
 ATOMS = frozenset({str, int, float, bool, type(None)})
 
+when_unusable: list[Callable[[Any], None]] = []
+"""Each is given the error of a rebuilt value that was asked for what it does not hold, and may stop the trial."""
+
 
 class Writer(Protocol):
     """Encodes the parts of an object."""

@@ -16,6 +16,7 @@ from replaybox._errors import SandboxError, how_to
 from replaybox._values import classes, exceptions, http, records
 from replaybox._values.classes import inherits
 from replaybox._values.forms import ATOMS, Fields, Form, Refusal, Writer
+lazy from replaybox._values.libraries.orm import orm_form
 
 registrations: list[type] = []
 _registered: dict[type, Form] = {}
@@ -69,6 +70,8 @@ def form_of(cls: type) -> Form | None:
 def _declared_form(cls: type) -> Form | None:
     if issubclass(cls, Enum):
         return _enum_form(cls)
+    if "_sa_class_manager" in vars(cls):  # A mapped class may also be a dataclass or a pydantic model.
+        return orm_form(cls)
     if inherits(cls, "pydantic.main", "BaseModel"):
         return records.model_form(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
