@@ -473,6 +473,19 @@ def test_a_projects_own_markers_of_the_same_names_are_left_alone(project):
     assert (project.log, project.cassettes) == (["live"] * 3, {"test_shop/test_with_the_fixture.jsonl"})
 
 
+def test_an_undeclared_marker_is_the_projects_if_its_conftest_acts_on_it(project):
+    conftest = "def pytest_runtest_setup(item):\n    item.get_closest_marker('sandbox')\n"
+    (project.root / "test_pay.py").write_text(
+        "import pytest\n@pytest.mark.sandbox\ndef test_bare(): pass\n@pytest.mark.sandbox('eu')\ndef test_word(): pass"
+    )
+    (project.root / "conftest.py").write_text(conftest)
+    assert (project.run(), project.cassettes) == ({"test_bare": "passed", "test_word": "passed"}, set())
+
+    (project.root / "conftest.py").write_text(f"import replaybox\n{conftest}")
+    assert project.run() == {"test_bare": "passed", "test_word": "error"}
+    assert project.cassettes == {"test_pay/test_bare.jsonl"} and "declare it under `markers`" in project.output
+
+
 def test_a_project_that_declares_our_marker_keeps_its_sandboxes(project):
     project.write("""
         @pytest.mark.sandbox

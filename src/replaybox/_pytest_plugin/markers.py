@@ -2,11 +2,16 @@
 
 import hashlib
 import re
+from pathlib import Path
 
 import pytest
 
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.,=+@\[\] -]")
 _LONGEST_NAME = 150
+_READS_A_MARKER = re.compile(
+    r"""(?:get_closest_marker|iter_markers)\((?:name=)?["'](\w+)["']|["'](\w+)["'] (?:not )?in \w+\.keywords"""
+)
+_READ_BY_PROJECT = pytest.StashKey[set[str]]()
 
 
 def is_declared_by_others(config: pytest.Config, name: str) -> bool:
@@ -15,10 +20,31 @@ def is_declared_by_others(config: pytest.Config, name: str) -> bool:
     return any(line.partition(":")[0].partition("(")[0].strip() == name for line in lines)
 
 
+def is_read_by_project(item: pytest.Item, name: str) -> bool:
+    """Whether a conftest.py acts on a marker that nobody declares, and nothing around the test tells of replaybox."""
+    module = item.getparent(pytest.Module) or item
+    if _READ_BY_PROJECT not in module.stash:
+        from replaybox._files import project_root
+
+        root = project_root(item.config.rootpath)
+        files = [item.path, *(folder / "conftest.py" for folder in item.path.parents if folder.is_relative_to(root))]
+        text = "".join(file.read_text(encoding="utf-8", errors="replace") for file in files if file.is_file())
+        is_ours = "replaybox" in text or any(root.glob("cassettes/*/*.jsonl"))
+        module.stash[_READ_BY_PROJECT] = set() if is_ours else set(map("".join, _READS_A_MARKER.findall(text)))
+    return name in module.stash[_READ_BY_PROJECT]
+
+
+def is_cassette_path(argument: object, root: Path) -> bool:
+    """A plain word, as in `sandbox("eu")`, more likely belongs to another marker of that name."""
+    if not isinstance(argument, str | Path):
+        return False
+    return Path(argument).stem != str(argument) or (root / argument).is_file()
+
+
 def own_markers(item: pytest.Item, name: str) -> list[pytest.Mark]:
     """The nearest comes first."""
     markers = list(item.iter_markers(name))
-    if not markers or not is_declared_by_others(item.config, name):
+    if not markers or not (is_declared_by_others(item.config, name) or is_read_by_project(item, name)):
         return markers
     # A project may have declared our marker itself. Its tests must not lose their sandbox and call real tools.
     if name == "sandbox":

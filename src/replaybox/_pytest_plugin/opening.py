@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from traceback import walk_tb
 from types import TracebackType
 from typing import Any
@@ -13,7 +12,7 @@ import pytest
 from replaybox._data.settings import RECORDING
 from replaybox._errors import HowTo, SandboxError, TrialStopped, how_to
 from replaybox._files import project_root, shown
-from replaybox._pytest_plugin.markers import default_path, own_markers
+from replaybox._pytest_plugin.markers import default_path, is_cassette_path, own_markers
 from replaybox._pytest_plugin.tally import Tally
 from replaybox._running.sandbox import Sandbox, raise_why_stopped
 from replaybox._trial.running_trial import RunningTrial
@@ -107,8 +106,12 @@ def _options(item: pytest.Function, progress: Progress) -> dict[str, Any]:
 def _marked_options(item: pytest.Item) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for marker in reversed(own_markers(item, "sandbox")):
-        if len(marker.args) > 1 or not all(isinstance(path, str | Path) for path in marker.args):
-            raise SandboxError(f"The sandbox marker got {marker.args!r}. It takes one path, then options by keyword.")
+        root = project_root(item.config.rootpath)
+        if len(marker.args) > 1 or not all(is_cassette_path(path, root) for path in marker.args):
+            raise SandboxError(
+                f"The sandbox marker got {marker.args!r}. It takes one path, such as 'cassettes/shop.jsonl', then "
+                "options by keyword. If it is your own marker, declare it under `markers` in pytest's settings."
+            )
         if marker.args:
             options["path"] = marker.args[0]
         options |= marker.kwargs
