@@ -92,14 +92,17 @@ _BEDROCK = (
     Route("POST", r"/agents/[^/]+/agentAliases/[^/]+/sessions/(?P<conversation>[^/]+)/text", ("",)),
     Route("POST", r"^/agents/(?P<conversation>[^/]+)", ("foundationModel instruction",)),
     Route("POST", r"/retrieveAndGenerate(Stream)?", ("input",)),
+    Route("POST", r"/agenticRetrieveStream", ("messages",)),
     Route("POST", r"^/flows/[^/]+/aliases/[^/]+", ("inputs",)),
     Route("POST", r"^/(generateQuery|optimize-prompt|harnesses/invoke|runtimes/.+/invocations)"),
 )
 _MISTRAL = (
     *_COMMON,
     Route("POST", r"/v1/conversations", ("inputs model", "inputs agent_id")),
-    Route("POST", r"/v1/conversations/(?P<conversation>[^/]+)(/restart)?", ("inputs stream", "inputs completion_args")),
-    Route(_ANY, rf"/v1/conversations/(?P<conversation>[^/]+){_REST}"),
+    # This copies a conversation, and so adds to none that exists.
+    Route("POST", r"/v1/conversations/[^/]+/restart", ("inputs from_entry_id",)),
+    Route("POST", r"/v1/conversations/(?P<conversation>[^/]+)", ("inputs stream", "inputs completion_args")),
+    Route(_ANY, r"/v1/conversations/(?P<conversation>[^/]+)(/history|/messages)?"),
     Route("POST", r"/v1/agents/completions", ("agent_id messages",)),
     Route("POST", r"/v1/(ocr|(chat/)?classifications)"),
 )

@@ -108,7 +108,7 @@ class TaskContext:
         if hooks_take_task:
             self.setup = self.setup and self._with_task("setup", self.setup)
             self.snapshot = self.snapshot and self._with_task("snapshot", self.snapshot)
-        self._is_in_suite = hooks_take_task
+        self.is_in_suite = hooks_take_task
         self._root = root
         self._neighbourhood = neighbourhood
         pinned = task.clock or settings.clock
@@ -146,7 +146,7 @@ class TaskContext:
             f"There is no cassette at {shown(self.path)} to replay. Record it with {how_to.get().record_first} "
             "(when CI is set, a Sandbox only replays), and commit it."
         )
-        if self._is_in_suite and not self.settings.setup:
+        if self.is_in_suite and not self.settings.setup:
             message += (
                 "\nRecording sends real writes, and nothing would undo them. If the backend can be reset, first give "
                 "the suite `setup=lambda task: ...`, and a `snapshot` for graders. If not, use "

@@ -18,6 +18,7 @@ REFUSALS = {
     "expired key": (403, {"X_Amzn_ErrorType": "ExpiredTokenException:urn"}, {}),
     "GraphQL code": (200, {}, {"errors": [{"message": "No.", "extensions": {"code": "THROTTLED"}}]}),
     "GraphQL type": (200, {}, {"data": None, "errors": [{"type": "RATE_LIMITED"}]}),
+    "Google Maps": (200, {}, {"results": [], "status": "OVER_QUERY_LIMIT"}),
     "envelope": (200, {}, {"ok": False, "error": "ratelimited"}),
 }
 ANSWERS = {

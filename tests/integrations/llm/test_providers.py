@@ -15,7 +15,7 @@ import requests
 from support.http_backend import backend as backend
 from support.model_clients import CHAT, said, stored, suite_of
 
-from replaybox import CassetteMiss, Sandbox, SandboxError, tool
+from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
 from replaybox._runs.folders import find_run
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -28,6 +28,7 @@ GOES_LIVE = {
     "POST acme.cognitiveservices.azure.com/openai/deployments/d/audio/speech": True,
     "GET acme.cognitiveservices.azure.com/openai/responses/r1": True,
     f"POST {AGENTS}/retrieveAndGenerateStream": True,
+    f"POST {AGENTS}/agenticRetrieveStream": True,
     f"POST {VERTEX}/publishers/google/models/m:predict": True,
     "POST api.mistral.ai/v1/conversations/c1/restart": True,
     "POST api.cohere.com/v2/rerank": True,
@@ -93,6 +94,41 @@ def test_a_conversation_that_trials_would_share_is_refused(backend, source):
     assert sum(each.target == "/v1/responses" for each in backend.seen) <= 1
 
 
+@pytest.mark.parametrize("between", ["tasks", "sandboxes", "readers"])
+def test_a_conversation_is_not_shared_in_a_less_direct_way(backend, cassette, between):
+    client = conversing(backend)
+    backend.routes["/v1/conversations/conv_a"] = lambda handler: handler.reply({"id": "conv_a"})
+
+    with pytest.raises(SandboxError, match=r"trial 0 of \w+ has used it too"):
+        if between == "tasks":
+            tasks = [Task(name, "", lambda outcome: True) for name in "ab"]
+            Suite("s", lambda trial: say_in(client, "conv_a"), tasks).run("record", cassettes="c", trials=1, jobs=1)
+        elif between == "readers":
+            suite = suite_of(lambda trial: say_in(client, client.conversations.retrieve("conv_a").id))
+            suite.run("record", trials=2, jobs=1)
+        else:
+            for index in range(2):
+                with Sandbox(cassette, mode="record", index=index):
+                    say_in(client, "conv_a")
+
+    assert sum(each.target == "/v1/responses" for each in backend.seen) == 1
+
+
+@pytest.mark.parametrize("way", ["own id", "previous response", "restart"])
+def test_trials_may_start_from_what_none_of_them_changes(backend, way):
+    def agent(trial):
+        own = f"/agents/a/agentAliases/b/sessions/{uuid.uuid4()}/text"
+        path, body = {
+            "own id": (own, {"inputText": "Hello"}),
+            "previous response": ("/v1/responses", {"model": "m", "previous_response_id": "resp_1"}),
+            "restart": ("/v1/conversations/c/restart", {"inputs": "Hello", "from_entry_id": "e"}),
+        }[way]
+        return all(requests.post(backend.url + path, json=body).ok for _ in range(2)) and "ok"
+
+    assert [suite_of(agent).run(mode, trials=2).passed for mode in ("record", "replay")] == [2, 2]
+    assert len(backend.seen) == 8
+
+
 @pytest.mark.parametrize(
     ("status", "error", "cause"),
     [
@@ -104,6 +140,11 @@ def test_a_conversation_that_trials_would_share_is_refused(backend, source):
         (400, {"code": "context_length_exceeded"}, "agent-error"),
         (500, "XML syntax error on line 7: element <parameter> closed by </function>", "agent-error"),
         (500, {"type": "api_error", "message": "error parsing tool call: raw='{]'"}, "agent-error"),
+        (500, {"code": 500, "message": "Failed to parse input at pos 3: <tool_call>"}, "agent-error"),
+        (500, {"message": "The model produced output that does not match the expected format"}, "agent-error"),
+        (500, "EOF", "agent-error"),
+        (500, "an error was encountered while running the model: unexpected EOF", "outage"),
+        (400, {"code": "ServiceQuotaExceededException"}, "outage"),
         (500, "llama runner process has terminated", "outage"),
     ],
 )
@@ -116,6 +157,22 @@ def test_an_error_is_the_agents_only_if_it_is_about_what_was_said(backend, statu
 
 def events(*items):
     return "".join(f"data: {json.dumps(item)}\n\n" for item in items).encode()
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ({"code": "credit_balance_exhausted"}, "outage"),
+        ({"code": 502, "message": "Provider returned an error."}, "outage"),
+        ({"type": "authentication_error"}, "outage"),
+        ({"code": "context_length_exceeded", "message": "The limit is 512 tokens."}, "grader"),
+    ],
+)
+def test_an_error_inside_a_stream_is_judged_by_its_code(backend, error, cause):
+    backend.routes["*"] = lambda handler: handler.reply(events({"error": error}))
+    suite = suite_of(lambda trial: requests.post(f"{backend.url}/v1/chat/completions", json=CHAT).text)
+
+    assert [record.cause for record in stored(suite.run("record", trials=1, out="run"))] == [cause]
 
 
 def text(words):
@@ -220,3 +277,51 @@ def test_a_token_that_only_tools_get_is_not_fetched_in_replay(backend, cassette)
             assert agent() == "paid"
 
     assert (backend.seen, list(box.outcome.writes)) == ([], [])
+
+
+def signing_in(backend, issuer, rotates=False):
+    """An agent whose client keeps its token, and a function that asks the model with it. Only real tokens work."""
+    issued, held = [], []
+
+    def issue(handler):
+        issued.append(f"tok-{uuid.uuid4().hex}")
+        handler.reply({"access_token": issued[-1]} | ({"refresh_token": f"new-{uuid.uuid4().hex}"} if rotates else {}))
+
+    def answer(handler):
+        if handler.path.endswith("/token"):
+            return issue(handler)
+        handler.reply({}, 200 if handler.headers["Authorization"].removeprefix("Bearer ") in issued else 401)
+
+    def ask(_=None):
+        if not held:
+            grant = {"grant_type": "refresh_token", "refresh_token": "old-4f9a1c77d2e04b6b"}
+            with httpx.Client(proxy=backend.url, trust_env=False, verify=False) as client:
+                held.append(client.post(f"http://{issuer}/token", data=grant).json()["access_token"])
+        headers = {"Authorization": f"Bearer {held[0]}"}
+        return requests.post(f"{backend.url}/v1/chat/completions", json=CHAT, headers=headers).ok
+
+    backend.routes["*"] = answer
+    return ask, issued
+
+
+def test_googles_refresh_token_signs_in_once_for_all_trials_and_their_graders(backend):
+    look_up = tool(lambda: "paid", name="look_up", read_only=True)
+
+    for mode, trials in (("record", 1), ("replay", 3)):
+        ask, issued = signing_in(backend, "oauth2.googleapis.com")
+        suite = Suite("s", lambda trial, ask=ask: ask() and look_up(), [Task("t", "", ask)])
+
+        assert (suite.run(mode, cassettes="c", trials=trials, jobs=1).passed, len(issued)) == (trials, 1)
+
+
+@pytest.mark.parametrize("why", ["rotates", "declared"])
+def test_a_grant_that_is_used_up_or_declared_a_tool_is_never_sent_in_replay(backend, cassette, why):
+    options = {"http": {"POST /token": {"name": "issue_token"}}} if why == "declared" else {}
+    with Sandbox(cassette, mode="record", **options):
+        assert signing_in(backend, "login.example", why == "rotates")[0]()
+    backend.seen.clear()
+
+    with pytest.raises(SandboxError, match="live_hosts"), Sandbox(cassette, mode="replay", **options):
+        signing_in(backend, "login.example")[0]()
+
+    assert backend.seen == []

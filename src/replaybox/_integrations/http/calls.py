@@ -185,7 +185,8 @@ class HttpCall:
             response = answers.make_response(answers.from_stub(answer) if self.tool.is_stub else answer, self.request)
             if self.request.method == "POST" and self.tool.recorded:
                 self._refuse_hidden_model(answer)
-                sign_in.note_replayed(self.request, self.arguments, answer, self.adapter.send_again)
+                assert self.trial
+                sign_in.note_replayed(self.request, self.arguments, answer, self.adapter.send_again, self.trial)
         except SandboxError as error:
             assert self.trial
             self.trial.fail(error)

@@ -33,7 +33,13 @@ _IDEMPOTENCY_KEYS = ("headers.idempotency-key", "headers.x-idempotency-key")
 
 _GRANT = "OAUTH"
 """Stands for the method in the name of a request for a token that uses nothing up."""
-_REPEATABLE_GRANTS = ("client_credentials", "urn:ietf:params:oauth:grant-type:jwt-bearer")
+_REPEATABLE_GRANTS = (
+    "client_credentials",
+    "urn:ietf:params:oauth:grant-type:jwt-bearer",
+    "urn:ietf:params:oauth:grant-type:token-exchange",
+)
+# Elsewhere a refresh token may work only once. Google's do not change, and `gcloud auth` signs in with one.
+_KEEPS_REFRESH_TOKENS = "oauth2.googleapis.com"
 _TOOL_NAME = re.compile(r"([A-Z]+) (\S+)")
 _URL = re.compile(r"([^:/]+)://(\[[^\]]*\]|[^:/]*)(?::([^/]*))?(.*)")
 _BLANK = r"(?:[\s,\ufeff]|#[^\r\n]*+)*+"
@@ -67,7 +73,7 @@ class Endpoints:
     def _name_and_arguments(self, arguments: Arguments) -> tuple[str, Arguments]:
         """The name of a request's tool, and its arguments with what that tool's options refer to."""
         method = arguments["method"]
-        verb = _GRANT if method == "POST" and _grant_type(arguments) in _REPEATABLE_GRANTS else method
+        verb = _GRANT if method == "POST" and _is_repeatable(arguments) else method
         if not self.entries:
             return _plain_name(verb, arguments["url"].split("/", 3)[2]), arguments
         scheme, host, port, path = _split(arguments["url"])
@@ -138,8 +144,14 @@ def whole_url(arguments: Arguments) -> str:
 
 
 def is_grant(arguments: Mapping[str, Any]) -> bool:
-    """Whether a request asks for an OAuth token in a way that works more than once."""
+    """Whether a request asks for an OAuth token in a way that may work more than once."""
     return _grant_type(arguments) in (*_REPEATABLE_GRANTS, "refresh_token")
+
+
+def _is_repeatable(arguments: Arguments) -> bool:
+    if (kind := _grant_type(arguments)) == "refresh_token":
+        return _split(arguments["url"])[1] == _KEEPS_REFRESH_TOKENS
+    return kind in _REPEATABLE_GRANTS
 
 
 def _grant_type(arguments: Mapping[str, Any]) -> object:

@@ -13,7 +13,7 @@ from replaybox._integrations.http.frozen_models import kind_of
 from replaybox._integrations.http.messages import Request, with_readable_encodings
 from replaybox._integrations.http.model_exchange import ModelExchange
 from replaybox._integrations.http.observed_exchange import GraderExchange
-from replaybox._integrations.http.sign_in import with_real_credentials
+from replaybox._integrations.http.sign_in import with_known_tokens, with_real_credentials
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
 from replaybox._integrations.unrecorded.hosted_tools import check_model_request
 from replaybox._isolation import spawning, stopwatch
@@ -127,6 +127,7 @@ async def _pass_on(request: Request, adapter: Adapter, route: _NotACall, wait: W
                 with trial.waiting():
                     await _sleep(delay, route, wait)
             request = await with_real_credentials(request, trial, wait) if trial else request
+            request = with_known_tokens(request) if of_grader else request
             outgoing = signing.renew(replace(request, headers=with_readable_encodings(request.headers)))
             with unintercepted():
                 return await wait.settle(adapter.forward(outgoing, exchange or of_grader))

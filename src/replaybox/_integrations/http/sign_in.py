@@ -1,7 +1,8 @@
 """Give the live model a real credential where the agent holds only the placeholder of a recorded one.
 
 Cassettes keep no token, and a token would not last. So an OAuth grant whose token is presented to the model is the
-model's own sign-in, and is made again, in replay too. A grant whose token only goes to tools never is.
+model's own sign-in, and is made again, in replay too. Nothing else is: not a grant whose token only goes to tools, not
+one that the `http` option declares to be a tool, and not one that uses up a refresh token.
 """
 
 from collections import OrderedDict
@@ -13,7 +14,7 @@ from weakref import WeakKeyDictionary
 from replaybox._errors import SandboxError
 from replaybox._integrations.http import answers, signing
 from replaybox._integrations.http.arguments import amend, describe_request
-from replaybox._integrations.http.endpoints import is_grant
+from replaybox._integrations.http.endpoints import endpoints_of, is_grant
 from replaybox._integrations.http.messages import Request, Response, header
 from replaybox._isolation.network import unintercepted
 from replaybox._isolation.stopwatch import now
@@ -46,8 +47,14 @@ _tokens: WeakKeyDictionary[Secrets, dict[str, _Token]] = WeakKeyDictionary()
 """The real tokens that each run has been given, by placeholder."""
 
 
-def note_replayed(request: Request, arguments: Mapping[str, Any], answer: Any, send: Callable[[Request], Any]) -> None:
-    if is_grant(arguments) and (token := _token_in(answer)) and MARK in token.value:
+def note_replayed(
+    request: Request, arguments: Mapping[str, Any], answer: Any, send: Callable[[Request], Any], trial: RunningTrial
+) -> None:
+    if not (is_grant(arguments) and (token := _token_in(answer)) and MARK in token.value):
+        return
+    spent = (arguments.get("form") or arguments["json"]).get("refresh_token")
+    is_rotated = spent and answer["json"].get("refresh_token") not in (None, spent, _hidden(spent, trial.secrets))
+    if not is_rotated and not endpoints_of(trial.settings).declares(request.method, request.url.partition("?")[0]):
         _grants[token.value] = _Grant(request, send)
         if len(_grants) > _MOST_GRANTS:
             _grants.popitem(last=False)
@@ -55,7 +62,17 @@ def note_replayed(request: Request, arguments: Mapping[str, Any], answer: Any, s
 
 def note_live(arguments: Mapping[str, Any], answer: Mapping[str, Any], secrets: Secrets) -> None:
     if is_grant(arguments) and (token := _token_in(answer)):
-        _tokens.setdefault(secrets, {})[secrets.conceal({"access_token": token.value})["access_token"]] = token
+        _tokens.setdefault(secrets, {})[_hidden(token.value, secrets)] = token
+
+
+def _hidden(token: str, secrets: Secrets) -> str:
+    return str(secrets.conceal({"access_token": token})["access_token"])
+
+
+def with_known_tokens(request: Request) -> Request:
+    """For a grader that shares the agent's client, and so holds the placeholder that a trial was given."""
+    known = (each for tokens in list(_tokens.values()) for each in list(tokens.items()))
+    return _revealed(request, {name: token.value for name, token in sorted(known, key=lambda each: each[1].good_until)})
 
 
 async def with_real_credentials(request: Request, trial: RunningTrial, wait: Waiter) -> Request:
@@ -66,7 +83,10 @@ async def with_real_credentials(request: Request, trial: RunningTrial, wait: Wai
     if signing.aws_key_id(authorization := header(request.headers, "authorization")) and MARK in authorization:
         trial.fail(_no_credential(request))  # Its signature was computed from a placeholder.
     real = {each: await _secret_for(each, request, trial, wait) for each in PLACEHOLDER.findall(" ".join(texts))}
+    return _revealed(request, real)
 
+
+def _revealed(request: Request, real: Mapping[str, str]) -> Request:
     def revealed(text: str) -> str:
         return PLACEHOLDER.sub(lambda found: real.get(found[0], found[0]), text)
 
@@ -92,7 +112,7 @@ async def _secret_for(placeholder: str, request: Request, trial: RunningTrial, w
         trial.stop("outage", f"the model's sign-in failed ({outgoing.label}: {type(error).__name__})")
     if (token := _token_in(answers.describe_response(response))) is None:
         trial.stop("outage", f"the model's sign-in failed ({outgoing.label} answered {response.status})")
-    trial.secrets.conceal({"access_token": token.value})  # An error may quote it.
+    _hidden(token.value, trial.secrets)  # An error may quote it.
     tokens[placeholder] = token
     return token.value
 

@@ -8,17 +8,20 @@ from replaybox._trial.backend.refusals import http_outage
 
 # Ollama and llama.cpp answer 500 when they cannot parse what their own model wrote, and Bedrock 424.
 _MALFORMED_OUTPUT = re.compile(
-    r"(error parsing|failed to parse) (tool call|XML)|XML syntax error|expected element type"
-    r"|produced invalid sequence",
+    r"(error parsing|failed to parse) (tool call|XML|input at pos)|XML syntax error|expected element type"
+    r"|produced (invalid sequence|output that does not match)|^{'error': 'EOF'}$",
     re.IGNORECASE,
 )
 # OpenRouter's 403 for moderation is about what the agent sent.
 _ABOUT_THE_PROMPT = re.compile(r"flagged|moderation", re.IGNORECASE)
-# Anthropic and Gemini answer 400, with no code of its own.
-_ABOUT_THE_ACCOUNT = re.compile(r"credit balance|usage limits|API key (expired|not valid)", re.IGNORECASE)
+# Anthropic, Gemini and Bedrock answer 400.
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"credit balance is|API usage limits|API key (expired|not valid)|serviceQuotaExceeded", re.IGNORECASE
+)
 _TRANSIENT = re.compile(
-    r"overloaded|api_error|server_?(error|exception)|rate_?limit|throttl|unavailable|timeout|\b(429|5\d\d)\b"
-    r"|insufficient_quota|billing_error|resource_exhausted"
+    r"overloaded|api_error|server_?(error|exception)|rate_?limit|too_many_requests|throttl|unavailable|timeout"
+    r"|(^|code|status|error|HTTP)\W*(40[128]|429|5\d\d)\b|authentication_error|invalid_api_key|resource_exhausted"
+    r"|insufficient_quota|billing_|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
     r"|(modelStreamError|modelNotReady|badGateway|dependencyFailed|serviceQuotaExceeded|accessDenied)Exception",
     re.IGNORECASE,
 )
@@ -31,7 +34,9 @@ def is_providers_failure(answer: Mapping[str, Any]) -> bool:
         return False
     if status in (402, 424) or (status == 403 and not _ABOUT_THE_PROMPT.search(str(body))):
         return True
-    return bool(http_outage(status, answer.get("headers", {}).items(), body) or _ABOUT_THE_ACCOUNT.search(str(body)))
+    headers = answer.get("headers", {})
+    said = f"{headers.get('x-amzn-errortype')} {body}"
+    return bool(http_outage(status, headers.items(), body) or _ABOUT_THE_ACCOUNT.search(said))
 
 
 def is_transient(error: object) -> bool:

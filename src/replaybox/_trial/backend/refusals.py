@@ -115,6 +115,8 @@ def _is_only_an_error(body: Any) -> bool:
     """A record may tell of an error, as a failed job does. An envelope with nothing else in it is one."""
     if isinstance(body, list):  # GraphQL batches its operations.
         return bool(body) and all(isinstance(each, dict) and ("errors" in each or "data" in each) for each in body)
+    if isinstance(body, dict) and body.get("status") in ("OVER_QUERY_LIMIT", "OVER_DAILY_LIMIT"):  # Google Maps
+        return True
     if not isinstance(body, dict) or not (body.get("error") or body.get("errors")):
         return False
     return "jsonrpc" in body or body.keys() <= _ENVELOPE
