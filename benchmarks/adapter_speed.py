@@ -5,22 +5,21 @@ The tool does no work and there is no model, so the difference is all that the s
 
 import asyncio
 import json
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
-import agents
-import anthropic
-import pydantic_ai
-from agents.tool_context import ToolContext
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool as langchain_tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from pydantic_ai.models.test import TestModel
-from pydantic_ai.toolsets import CombinedToolset
-from pydantic_ai.usage import RunUsage
+from workloads import Row
+lazy import agents
+lazy import anthropic
+lazy import pydantic_ai
+lazy from agents.tool_context import ToolContext
+lazy from pydantic_ai.models.test import TestModel
+lazy from pydantic_ai.toolsets import CombinedToolset
+lazy from pydantic_ai.usage import RunUsage
 
 from replaybox import Sandbox, wrap
 
@@ -69,16 +68,18 @@ async def call_langgraph(graph, together=1):
     return call
 
 
+def graph():
+    return StateGraph(MessagesState).add_node("tools", ToolNode([get_order])).add_edge(START, "tools").compile()
+
+
 def targets():
-    graph = StateGraph(MessagesState).add_node("tools", ToolNode([get_order])).add_edge(START, "tools").compile()
     return [
         ("functions", [get_order], call_function),
         ("Anthropic tool runner", [anthropic.beta_async_tool(get_order)], call_anthropic),
         ("OpenAI Agents SDK", agents.Agent("shop", tools=[agents.function_tool(get_order)]), call_openai_agents),
         ("Pydantic AI", pydantic_ai.Agent(tools=[get_order]), call_pydantic_ai),
         ("LangChain tool", [langchain_tool(get_order)], call_langchain),
-        ("LangGraph graph", graph, call_langgraph),
-        ("LangGraph graph, a turn of 4 parallel calls", graph, partial(call_langgraph, together=4)),
+        ("LangGraph graph", graph(), call_langgraph),
     ]
 
 
@@ -103,11 +104,13 @@ async def compare(target, caller, cassette):
     return min(ours), min(theirs)
 
 
-def measure() -> list[tuple[str, float, str, float]]:
-    """For each way in: its name, seconds per replayed call, and the seconds that the framework takes alone."""
-    rows = []
-    for name, target, caller in targets():
-        with tempfile.TemporaryDirectory() as folder:
-            ours, theirs = asyncio.run(compare(target, caller, Path(folder, "cassette.jsonl")))
-        rows.append((f"wrap: {name}", ours, "framework alone", theirs))
-    return rows
+def frameworks():
+    for number, (name, target, caller) in enumerate(targets()):
+        ours, theirs = asyncio.run(compare(target, caller, f"{number}.jsonl"))
+        yield Row(f"A call through `wrap`: {name}", ours, "The framework alone", theirs)
+
+
+def parallel_calls():
+    ours, theirs = asyncio.run(compare(graph(), partial(call_langgraph, together=4), "parallel.jsonl"))
+    yield Row("A turn of four parallel calls on async LangGraph", ours, "LangGraph alone", theirs)
+    yield Row("What that adds to each call", (ours - theirs) / 4, "The limit", 0.2e-3, 1)

@@ -1,10 +1,11 @@
-"""The other commands and the pytest plugin as whole processes, at a usual size and at ten times that."""
+"""The commands, their options and the pytest plugin as whole processes, at a usual size and at ten times that."""
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from workloads import SANDBOX, process
+from workloads import LINEAR, SANDBOX, Row, process
 
 SUITE = """
 import os
@@ -16,7 +17,7 @@ cart = []
 def rows(size):
     return [{"id": number, "name": f"item {number}", "tags": ["a", "b"]} for number in range(size // 50)]
 
-@tool(read_only=True)
+@tool(read_only=True, simulate=lambda state, page: rows(ANSWER))
 def search(page):
     return rows(ANSWER)
 
@@ -35,7 +36,8 @@ def filled(outcome):
     return outcome["size"] == DEPTH
 
 suite = Suite("shop", agent, [Task(f"t{number}", "", filled, kind="capability") for number in range(TASKS)],
-              setup=lambda task: cart.clear(), snapshot=lambda task: {"size": len(cart), "stock": rows(STATE)})
+              setup=lambda task: cart.clear(), snapshot=lambda task: {"size": len(cart), "stock": rows(STATE)},
+              params={"model": "small"}, max_calls=None)
 """
 TESTS = """
 import os, pytest
@@ -50,38 +52,70 @@ def test_double(sandbox, number):
 """
 USUAL = {"TASKS": 20, "STATE": 1000, "ANSWER": 1000, "DEPTH": 3}
 STEPS = {
-    "record": ["record", "."],
-    "eval, with misses": ["eval", ".", "--out", "run"],
-    "resume, catching up": ["eval", ".", "--resume", "run", "--record"],
-    "regrade": ["regrade", "run", "--out", "regraded"],
-    "verify": ["verify", "."],
-    "prune": ["prune", ".", "--run", "run", "--write"],
+    "`init`": "init new",
+    "`record`": "record .",
+    "`check`": "check .",
+    "`eval`, with simulated reads": "eval . --out simulated",
+    "`eval --no-simulators`, with misses": "eval . --no-simulators --out run",
+    "`eval --stop-early`": "eval . --stop-early --min-pass-k 0.5",
+    "`eval --max-cost`": "eval . --max-cost 5",
+    "`eval --param`, two values, `-n 4`": "eval . -n 4 --param model=small --param model=large --out variants",
+    "`eval --fault timeout -n 4`": "eval . -n 4 --fault timeout",
+    "`eval --resume -n 16`": "eval . --resume simulated -n 16",
+    "`eval --record-reads`": "eval . --record-reads --cassettes reads",
+    "`confirm --sample 50`": "confirm simulated --sample 50",
+    "`eval --resume --record`": "eval . --resume run --record",
+    "`confirm`": "confirm run",
+    "`show`": "show run",
+    "`report` in all five formats": "report run --html r.html --json r.json --markdown r.md --junit r.xml --csv r.csv",
+    "`report` of two variants": "report variants",
+    "`compare`": "compare run simulated",
+    "`regrade`": "regrade run --out regraded",
+    "`verify`": "verify .",
+    "`prune`": "prune . --run run --write",
 }
+"""In this order, each finds the runs and cassettes that it needs."""
 
 
-def timed(steps, **sizes):
+def timed(steps, sizes):
+    seconds = {}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "suite.py").write_text(SUITE)
-        return {step: process(SANDBOX, *STEPS[step], cwd=folder, **USUAL | sizes)[0] for step in steps}
+        for step in steps:
+            if "--cassettes reads" in STEPS[step]:  # What it records would leave the later steps nothing to do.
+                Path(folder, "cassettes/shop").copy(Path(folder, "reads"))
+            # Misses and faults leave trials unresolved, which is exit code 3 under a gate.
+            seconds[step] = process(SANDBOX, *STEPS[step].split(), cwd=folder, exit_codes=(0, 3), **USUAL | sizes)[0]
+    return seconds
 
 
-def plugin(tests):
-    command = sys.executable, "-m", "pytest", "-q", "-p", "replaybox"
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "test_double.py").write_text(TESTS)
+def at_two_sizes(name, size, large, steps=STEPS, **others):
+    """Start-up counts ten times on the small side, so a ratio below 1 is far from linear."""
+    little, big = (timed(steps, others | {size: each}) for each in (large // 10, large))
+    for step in steps:
+        yield Row(f"{step}: {name}", big[step], "10 times a tenth of that", 10 * little[step], LINEAR)
+
+
+many_tasks = partial(at_two_sizes, "200 tasks", "TASKS", 200)
+long_trials = partial(at_two_sizes, "1,000 writes a trial", "DEPTH", 1000, TASKS=1)
+large_states = partial(at_two_sizes, "a state of 2 MB", "STATE", 2_000_000, TASKS=1)
+large_answers = partial(
+    at_two_sizes,
+    "answers of 20 MB around writes with an ignored argument",
+    "ANSWER",
+    20_000_000,
+    ["`record`", "`eval --no-simulators`, with misses"],
+    TASKS=1,
+)
+
+
+def plugin():
+    def replaying(tests):
+        command = sys.executable, "-m", "pytest", "-q", "-p", "replaybox"
         env = {"TASKS": tests, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
-        process(*command, "--sandbox-mode=record", cwd=folder, **env)
-        return process(*command, cwd=folder, **env)[0]
+        process(*command, "--sandbox-mode=record", **env)
+        return process(*command, **env)[0]
 
-
-def measure():
-    few = list(STEPS)[:3]
-    for large, small, steps, sizes, tenth in [
-        ("200 tasks", "20 tasks", STEPS, {"TASKS": 200}, {}),
-        ("2,000 writes a trial", "200", [*few, "verify"], {"TASKS": 1, "DEPTH": 2000}, {"DEPTH": 200}),
-        ("a state of 5,000 KB", "500 KB", few, {"TASKS": 1, "STATE": 5_000_000}, {"STATE": 500_000}),
-        ("answers of 20,000 KB", "2,000 KB", few, {"TASKS": 1, "ANSWER": 20_000_000}, {"ANSWER": 2_000_000}),
-    ]:
-        big, little = timed(steps, **sizes), timed(steps, **(sizes | tenth if tenth else {}))
-        yield from ((f"{step}: {large}", big[step], small, little[step]) for step in steps)
-    yield "pytest: 200 tests of 8 trials", plugin(200), "20 tests", plugin(20)
+    Path("test_double.py").write_text(TESTS)
+    few = replaying(20)
+    yield Row("pytest: 200 tests of 8 trials", replaying(200), "10 times 20 tests", 10 * few, LINEAR)

@@ -3,12 +3,13 @@
 import inspect
 import json
 import sys
-import tempfile
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import agenttape
-from workloads import SHAPES, answer, cpu_seconds, word
+from workloads import LINEAR, SHAPES, Row, answer, cpu_seconds, word
 
 from replaybox import Sandbox, tool
 
@@ -16,11 +17,11 @@ from replaybox import Sandbox, tool
 class Calls:
     """`count` distinct calls, one in five of them a write."""
 
-    def __init__(self, shape, count, folder):
+    def __init__(self, shape, count):
         pool = [answer(shape) for _ in range(min(count, 2000))]
         self.ids = [f"{word()}-{number}" for number in range(count)]
         self.answers = answers = {id: pool[number % len(pool)] for number, id in enumerate(self.ids)}
-        self.cassette = Path(folder, f"{shape}-{count}.jsonl")
+        self.cassette = Path(f"{shape}-{count}.jsonl")
 
         def get_order(order_id, detail="full"):
             return answers[order_id]
@@ -66,47 +67,47 @@ class Calls:
         return time.process_time() - start
 
 
-def beside_agenttape(shape, count, folder):
-    calls = Calls(shape, count, folder)
-    recording = cpu_seconds(lambda: calls.ours("record", fresh=True), lambda: calls.theirs("record"), rounds=3)
-    replay = cpu_seconds(calls.ours, calls.theirs, rounds=15 if count < 1000 else 5)
-    yield f"open and replay {count:,} calls, {shape}", replay[0], "agenttape", replay[1]
-    if count == 1500:
-        yield f"record {count:,} calls, {shape}", recording[0], "agenttape", recording[1]
-        pairs = [(calls.calls_alone(), calls.floor()) for _ in range(5)]
-        ours, floor = (min(column) / count for column in zip(*pairs, strict=True))
-        yield f"one replayed call, {shape}", ours, "bare floor", floor
+def beside_agenttape():
+    # agenttape looks for these on every open, at up to 60 ms a time. It is measured at its best, without them.
+    sys.modules.update(dict.fromkeys(["httpx", "langgraph", "numpy", "openai", "requests"]))
+    replays, recordings, single = [], [], []
+    for count, shape in product((100, 1500), SHAPES):
+        calls = Calls(shape, count)
+        ours, theirs = cpu_seconds(partial(calls.ours, "record", fresh=True), partial(calls.theirs, "record"), rounds=3)
+        recordings.append(Row(f"Record {count:,} function calls, {shape}", ours, "agenttape", theirs, 2))
+        ours, theirs = cpu_seconds(calls.ours, calls.theirs, rounds=15 if count < 1000 else 5)
+        replays.append(Row(f"Open and replay {count:,} function calls, {shape}", ours, "agenttape", theirs, 3))
+        if count == 1500:
+            pairs = [(calls.calls_alone(), calls.floor()) for _ in range(5)]
+            ours, floor = (min(column) / count for column in zip(*pairs, strict=True))
+            single.append(Row(f"One replayed call, {shape}", ours, "The standard library", floor))
+    return replays + recordings + single
 
 
-def as_cassettes_grow(folder):
-    small, large = Calls("nested", 1000, folder), Calls("nested", 100_000, folder)
+def large_cassettes():
+    small, large = Calls("nested", 1000), Calls("nested", 100_000)
     small.ours("record"), large.ours("record")
     few, many = cpu_seconds(small.ours, large.ours, rounds=3)
-    yield "per call of 100,000, opening included", many / 100_000, "of 1,000", few / 1000
+    yield Row("A call among 100,000, opening included", many / 100_000, "Among 1,000", few / 1000)
 
 
-def as_writes_pile_up(folder):
-    """Scoped writes with an ignored argument that is worded differently in replay: the costliest kind."""
-    note = tool(lambda id, text: {"id": id, "text": text}, name="note", scope="notes/{id}", ignore="text")
+def reworded_writes():
+    """Writes with an ignored argument that is worded differently in replay: the costliest kind."""
 
-    def per_call(count, mode):
-        with Sandbox(Path(folder, f"writes-{count}.jsonl"), mode=mode):
+    def per_call(note, count, mode):
+        with Sandbox(f"{note.__name__}-{count}.jsonl", mode=mode):
             start = time.process_time()
             for number in range(count):
                 note(number % 7, f"{mode} wording {number}")
             return (time.process_time() - start) / count
 
-    per_call(10, "record"), per_call(1000, "record")
-    few, many = (min(per_call(count, "replay") for _ in range(9)) for count in (10, 1000))
-    yield "per write of 1,000 in one trial", many, "of 10", few
+    def unscoped(id, text):
+        return {"id": id, "text": text, "status": "saved"}
 
+    def scoped(id, text):
+        return unscoped(id, text)
 
-def measure():
-    # agenttape looks for these on every open, at up to 60 ms a time. It is measured at its best, without them.
-    sys.modules.update(dict.fromkeys(["httpx", "langgraph", "numpy", "openai", "requests"]))
-    with tempfile.TemporaryDirectory() as folder:
-        for count in (100, 1500, 10_000):
-            for shape in SHAPES:
-                yield from beside_agenttape(shape, count, folder)
-        yield from as_cassettes_grow(folder)
-        yield from as_writes_pile_up(folder)
+    for note in (tool(unscoped, ignore="text"), tool(scoped, scope="notes/{id}", ignore="text")):
+        per_call(note, 100, "record"), per_call(note, 1000, "record")
+        few, many = (min(per_call(note, count, "replay") for _ in range(3)) for count in (100, 1000))
+        yield Row(f"Replay a reworded write among 1,000, {note.__name__}", many, "Among 100", few, LINEAR)

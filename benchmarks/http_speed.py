@@ -13,17 +13,16 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from workloads import SHAPES, Row
+
 REQUESTS = 1000
-SHAPES = ("flat", "nested")
 CASES = ("record", "open and replay")
-PEERS = ("cassetter", "vcrpy")
-REPEATS = {"replaybox": 9, "cassetter": 9, "bare": 9, "vcrpy": 1}
-"""The best is kept. One round of vcrpy takes longer than all the others together."""
 
 
 def answer(shape: str, number: int) -> dict[str, object]:
@@ -95,38 +94,34 @@ def run_rounds(tool: str, url: str) -> None:
         print(session(Path(name), case == "record", REQUESTS), flush=True)
 
 
-def best_times(url: str) -> dict[tuple[str, str], float]:
+def best_times(url: str, tools: list[str], rounds: int) -> dict[tuple[str, str], float]:
     """By tool and case."""
     best: dict[tuple[str, str], float] = {}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": folder}
         command = [sys.executable, Path(__file__).resolve()]
-        workers = {tool: stack.enter_context(subprocess.Popen([*command, tool, url], **pipes)) for tool in REPEATS}
-        for case, number, tool in itertools.product(CASES, range(max(REPEATS.values())), REPEATS):
-            if number < REPEATS[tool]:
-                print(json.dumps([case, f"{tool}-{number}"]), file=workers[tool].stdin, flush=True)
-                seconds = float(workers[tool].stdout.readline())
-                best[tool, case] = min(seconds, best.get((tool, case), seconds))
+        workers = {tool: stack.enter_context(subprocess.Popen([*command, tool, url], **pipes)) for tool in tools}
+        for case, number, tool in itertools.product(CASES, range(rounds), tools):
+            print(json.dumps([case, f"{tool}-{number}"]), file=workers[tool].stdin, flush=True)
+            seconds = float(workers[tool].stdout.readline())
+            best[tool, case] = min(seconds, best.get((tool, case), seconds))
     return best
 
 
-def measure() -> list[tuple[str, float, str, float]]:
-    """For each case and peer: its name, our seconds, the peer's name and the peer's seconds."""
-    rows = []
+def beside(peer: str, rounds: int) -> Iterator[Row]:
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        for shape in SHAPES:
-            best = best_times(f"http://127.0.0.1:{server.server_port}/{shape}")
-            rows += [
-                (f"HTTP: {case} {REQUESTS:,} requests, {shape}", best["replaybox", case], peer, best[peer, case])
-                for case in CASES
-                for peer in PEERS
-            ]
-            for case in CASES:
-                ours, theirs = (best[tool, case] - best["bare", case] for tool in ("replaybox", "cassetter"))
-                rows.append((f"HTTP: added to the bare client, {case}, {shape}", ours, "cassetter", theirs))
+        url = f"http://127.0.0.1:{server.server_port}"
+        best = {shape: best_times(f"{url}/{shape}", ["replaybox", peer, "bare"], rounds) for shape in SHAPES}
         server.shutdown()
-    return rows
+    for case, is_added, shape in itertools.product(reversed(CASES), (False, True), SHAPES):
+        ours, theirs = (best[shape][tool, case] - is_added * best[shape]["bare", case] for tool in ("replaybox", peer))
+        name = "What that adds to bare httpx" if is_added else f"{case.capitalize()} {REQUESTS:,} httpx requests"
+        yield Row(f"{name}, {shape}", ours, peer, theirs, 2 if is_added else None)
+
+
+beside_cassetter = partial(beside, "cassetter", rounds=5)
+beside_vcrpy = partial(beside, "vcrpy", rounds=1)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """Time and memory of `sandbox import` on one OTLP file of 1,000 traces and of 10,000, each with five calls."""
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
+
+from workloads import LINEAR, SANDBOX, Row, process
 
 
 def span(trace: int, number: int, attributes: dict[str, str]) -> str:
@@ -26,22 +23,15 @@ def spans(trace: int) -> list[str]:
     return found
 
 
-def measure(traces: int) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        with (path := Path(folder, "traces.json")).open("w") as file:
-            file.write('{"resourceSpans": [{"scopeSpans": [{"spans": [')
-            file.writelines(("," if trace else "") + ",".join(spans(trace)) for trace in range(traces))
-            file.write("]}]}]}")
-        began = time.perf_counter()
-        command = [sys.executable, "-m", "replaybox", "import", path.name, "--into", "imported"]
-        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-        assert status == 0
-        return (
-            f"{traces:,} traces, {path.stat().st_size / 1e6:.0f} MB: {time.perf_counter() - began:.1f} s "
-            f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {usage.ru_maxrss / 1000:.0f} MB of memory"
-        )
+def importing(count: int) -> tuple[float, float]:
+    with Path("traces.json").open("w") as file:
+        file.write('{"resourceSpans": [{"scopeSpans": [{"spans": [')
+        file.writelines(("," if trace else "") + ",".join(spans(trace)) for trace in range(count))
+        file.write("]}]}]}")
+    return process(SANDBOX, "import", "traces.json", "--into", f"imported-{count}")
 
 
-if __name__ == "__main__":
-    for count in (1_000, 10_000):
-        print(measure(count), flush=True)
+def traces():
+    (few, little), (many, much) = importing(1000), importing(10_000)
+    yield Row("`import` of 10,000 traces in one file", many, "10 times 1,000", 10 * few, LINEAR)
+    yield Row("Its peak memory", much, "1,000 traces", little, unit="MB")

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
+from workloads import Row
 
 from replaybox import Sandbox, mcp_config
 
@@ -61,7 +62,7 @@ def other_process(cassette: Path, mode: str) -> float:
         )
 
 
-def measure() -> list[tuple[str, float, str, float]]:
+def calls() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         near, far = Path(folder, "near.jsonl"), Path(folder, "far.jsonl")
         in_process(near, "record")
@@ -75,7 +76,7 @@ def measure() -> list[tuple[str, float, str, float]]:
         rounds = [{name: way() for name, way in ways.items()} for _ in range(ROUNDS)]
     best = {name: min(times[name] for times in rounds) for name in ways}
     alone = best.pop("SDK alone")
-    return [(name, seconds, "SDK alone", alone) for name, seconds in best.items()]
+    return [Row(name, seconds, "SDK alone", alone) for name, seconds in best.items()]
 
 
 if __name__ == "__main__":

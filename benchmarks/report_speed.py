@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import sync_playwright
-from workloads import SANDBOX, process
+from workloads import SANDBOX, Row, process
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 COMMANDS = {"show": "show run", "compare": "compare old run", "report": "report run"}
@@ -55,8 +55,8 @@ def timed(browser, tasks, trials):
         return seconds | {"wall time to open the page": median(opening(browser, page) for _ in range(3))}
 
 
-def measure():
+def reports():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         large, small = timed(browser, 1250, 8), timed(browser, 125, 8)
-    return [(f"{name}: 10,000 trials", large[name], "1,000 trials", small[name]) for name in large]
+    return [Row(f"{name}: 10,000 trials", large[name], "1,000 trials", small[name]) for name in large]

@@ -1,11 +1,11 @@
 """Disk and memory for a growing state, beside what whole copies would take, and the cost of many secrets."""
 
+import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from workloads import SANDBOX, process, word
+from workloads import LINEAR, SANDBOX, Row, process, word
 
 from replaybox import Sandbox, tool
 
@@ -44,45 +44,47 @@ def megabytes(*paths):
     return sum(path.stat().st_size for path in paths) / 1e6
 
 
-def growing(writes, folder):
-    Path(folder, "growing.py").write_text(GROWING)
-    Path(folder, "c.jsonl").unlink(missing_ok=True)
-    return {
-        mode: process(sys.executable, "growing.py", mode, cwd=folder, WRITES=writes) for mode in ("record", "replay")
-    }
+def growing(writes, python=sys.executable):
+    """The peak memory of each mode."""
+    Path("growing.py").write_text(GROWING)
+    Path("c.jsonl").unlink(missing_ok=True)
+    return {mode: process(python, "-B", "growing.py", mode, WRITES=writes)[1] for mode in ("record", "replay")}
 
 
-def with_a_growing_state(folder):
-    idle = growing(1, folder)
+def growing_state():
     for writes in (500, 5000):
-        found = growing(writes, folder)
-        whole = sum(len(f'"item {item}",') * (writes - item) for item in range(writes)) / 1e6
-        yield f"MB on disk, {writes:,} writes", megabytes(Path(folder, "c.jsonl")), "whole snapshots", whole
-        for mode, (_, peak) in found.items():
-            yield f"peak MB to {mode} {writes:,} writes", peak, "1 write", idle[mode][1]
+        peaks = growing(writes)
+        size, whole = megabytes(Path("c.jsonl")), sum(len(f'"item {n}",') * (writes - n) for n in range(writes)) / 1e6
+        target = 10 if writes == 5000 else None
+        yield Row(f"The cassette of {writes:,} writes to a growing state", size, "Whole snapshots", whole, target, "MB")
+    others = [("One write", growing(1), None)]
+    if released := os.environ.get("RELEASED_PYTHON"):
+        others.append(("The first release", growing(5000, released), 10))
+    for other, theirs, target in others:
+        for mode, peak in peaks.items():
+            yield Row(f"Peak memory to {mode} 5,000 writes", peak, other, theirs[mode], target, "MB")
 
 
-def with_a_large_state(folder):
+def large_state():
     from replaybox._runs.store import Run
 
-    Path(folder, "suite.py").write_text(SUITE)
-    process(SANDBOX, "record", ".", "--out", "run", cwd=folder)
-    run = Path(folder, "run")
-    whole = sum(map(len, Run.open(run).lines())) / 1e6
-    yield "MB on disk, a run of 97 trials", megabytes(*run.glob("*.jsonl")), "whole states", whole
+    Path("suite.py").write_text(SUITE)
+    process(SANDBOX, "record", ".", "--out", "run")
+    size, whole = megabytes(*Path("run").glob("*.jsonl")), sum(map(len, Run.open(Path("run")).lines())) / 1e6
+    yield Row("A run of 97 trials over a state of 60 KB", size, "Whole states", whole, 10, "MB")
 
 
-def passwords(count, folder):
-    users = tool(lambda: [{"password": f"{word()}-{number}"} for number in range(count)], name="users", read_only=True)
-    start = time.process_time()
-    with Sandbox(Path(folder, f"{count}.jsonl"), mode="record"):
-        users()
-    return time.process_time() - start
+def passwords():
+    """The digests are slow on purpose, so cores are all that can shorten the wait."""
 
+    def recording(count):
+        users = tool(lambda: [{"password": f"{word()}-{n}"} for n in range(count)], name="users", read_only=True)
+        cpu, wall = time.process_time(), time.perf_counter()
+        with Sandbox(f"{count}.jsonl", mode="record"):
+            users()
+        return time.process_time() - cpu, time.perf_counter() - wall
 
-def measure():
-    with tempfile.TemporaryDirectory() as folder:
-        yield from with_a_growing_state(folder)
-        yield from with_a_large_state(folder)
-        passwords(1, folder)
-        yield "record 1,000 password fields", passwords(1000, folder), "100", passwords(100, folder)
+    recording(1)
+    (few, _), (many, waited) = recording(100), recording(1000)
+    yield Row("Record 1,000 password fields", many, "10 times 100", 10 * few, LINEAR)
+    yield Row(f"The wall time of that, on {os.process_cpu_count()} cores", waited, "Its CPU time", many)

@@ -1,19 +1,19 @@
 """Measure how long recording and `--live` take beside replay, when the model is slow and the backend is shared.
 
-    python benchmarks/waiting.py [turns] [slow] [tasks]
-
-Each figure is a ratio of two times from this run: wall time, unless its row says otherwise. Run it on an idle machine.
+`speed.py` runs these. Each figure is wall time, unless its row says otherwise. Run it on an idle machine.
 """
 
-import sys
 import tempfile
 import time
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+from workloads import LINEAR, Row
+
 from replaybox import Suite, Task, tool
 
 THINKING = 0.3
+WITHIN_HALF_AGAIN = 1 / 1.5
 
 
 class Shop:
@@ -80,9 +80,10 @@ def turns():
             with own_project() as folder:
                 suite = four_turns(folder, Shop(*shop), new_write=new_write)
                 recording, replay = (seconds(suite, mode, trials, trials) for mode in ("record", "replay"))
-                yield f"`--record`, {trials} trials: {name}", recording, "Replay", replay
+                yield Row(f"`--record`, {trials} trials: {name}", recording, "Replay", replay, WITHIN_HALF_AGAIN)
                 if trials == 16 and not any(shop):
-                    yield f"`--live`, {trials} trials: {name}", seconds(suite, "live", trials, trials), "Replay", replay
+                    live = seconds(suite, "live", trials, trials)
+                    yield Row(f"`--live`, {trials} trials: {name}", live, "Replay", replay)
 
 
 def slow():
@@ -93,7 +94,7 @@ def slow():
             suite = four_turns(folder, Shop(5, 0), new_write=True)
             times[jobs] = [seconds(suite, mode, 4, jobs) for mode in ("record", "live")]
     for mode, together, alone in zip(("record", "live"), times[4], times[1], strict=True):
-        yield f"`--{mode}`, 4 trials: a new write, and a `setup` of 5 s", together, "`-j 1`", alone
+        yield Row(f"`--{mode}`, 4 trials: a new write, and a `setup` of 5 s", together, "`-j 1`", alone, 0.95)
 
 
 def tasks():
@@ -107,15 +108,4 @@ def tasks():
 
     each_of(20)
     small = each_of(200)
-    yield "CPU time to record 1,000 tasks with no `setup`", each_of(1000), "5 times 200 tasks", small
-
-
-PARTS = {part.__name__: part for part in (turns, slow, tasks)}
-
-if __name__ == "__main__":
-    if set(sys.argv[1:]) - set(PARTS):
-        sys.exit(__doc__)
-    print("| Measure | Time | Beside | Its time | Ratio |\n|---|--:|---|--:|--:|")
-    for part in sys.argv[1:] or PARTS:
-        for name, ours, other, theirs in PARTS[part]():
-            print(f"| {name} | {ours:.2f} s | {other} | {theirs:.2f} s | {ours / theirs:.2f} |", flush=True)
+    yield Row("CPU time to record 1,000 tasks with no `setup`", each_of(1000), "5 times 200 tasks", small, LINEAR)

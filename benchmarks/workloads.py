@@ -9,9 +9,24 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 SANDBOX = Path(sys.executable).with_name("sandbox")
 SHAPES = ("flat", "nested")
+LINEAR = 0.9
+"""The target for a large input beside as many small ones as make it up. A tenth is left for noise."""
+
+
+class Row(NamedTuple):
+    """A figure of ours, and the one from the same run that it is set beside."""
+
+    name: str
+    ours: float
+    beside: str
+    theirs: float
+    target: float | None = None
+    """The least that their figure may be, as a multiple of ours."""
+    unit: str = "s"
 
 
 def word():
@@ -41,18 +56,18 @@ def cpu_seconds(*functions, rounds=5):
     return [min(taken) for taken in times]
 
 
-def process(*command, cwd=None, **env):
+def process(*command, cwd=None, exit_codes=(0,), **env):
     """Run a command to its end. Returns its CPU seconds, and its peak memory in MB."""
     environment = os.environ | {name: str(value) for name, value in env.items()}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     child = subprocess.Popen(list(map(str, command)), cwd=cwd, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise SystemExit(f"{command} exited with {child.returncode}")
+    if child.returncode not in exit_codes:
+        raise RuntimeError(f"{command} exited with {child.returncode}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def process_seconds(*commands, cwd=None, rounds=5):
-    times = [[process(*command, cwd=cwd)[0] for command in commands] for _ in range(rounds)]
+def process_seconds(*commands, rounds):
+    times = [[process(*command)[0] for command in commands] for _ in range(rounds)]
     return [min(column) for column in zip(*times, strict=True)]
