@@ -60,6 +60,8 @@ class LiveCall:
     stubs: list[Query] = field(default_factory=list)
     """The stubbed writes that it called."""
     files_read: set[str] = field(default_factory=set)
+    variables_read: set[str] = field(default_factory=set)
+    """Those of the environment."""
     changed_values: set[str] = field(default_factory=set)
     """The names of the values that tools hold, and that it changed."""
     writes: list[Call] = field(default_factory=list)

@@ -26,6 +26,15 @@ _DUMMY_KEY = re.compile(r"(?i)(?<![a-z])(?:test|testing|default|dev|local|ci|exa
 _MEANT_TO_FAIL = re.compile(r"(?i)wrong|invalid|bad|expired|revoked|incorrect")
 
 
+def is_no_value(text: str) -> bool:
+    """Whether a text says that it stands for nothing, as "dummy" does."""
+    return _DUMMY.search(text) is not None
+
+
+def is_dummy_key(text: str) -> bool:
+    return _DUMMY_KEY.search(text) is not None
+
+
 class Expectations:
     """Where recorded calls had secrets."""
 
@@ -90,7 +99,7 @@ def _for_dummy(dummies: dict[str, str], slot: _Slot, text: Json) -> str | None:
     if type(text) is not str or len(lacking) != 1 or len(text) > 64 or _MEANT_TO_FAIL.search(text):
         return None
     name, placeholder = lacking[0]
-    if not _DUMMY.search(text) and ("PASS" in name.upper() or not _DUMMY_KEY.search(text)):
+    if not is_no_value(text) and ("PASS" in name.upper() or not is_dummy_key(text)):
         return None
     # One variable has one value: a second dummy is some other secret.
     return placeholder if dummies.setdefault(name, text) == text else None

@@ -49,6 +49,8 @@ class Held(NamedTuple):
     variables: dict[ContextVar[Any], Any]
     files: dict[str, tuple[Path, str, bytes | None]]
     """The path, digest and content of each file that the agent had written."""
+    environment: dict[str, str | None]
+    """The variables that the agent had set."""
 
 
 class ToolCall:

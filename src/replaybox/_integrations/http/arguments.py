@@ -24,27 +24,10 @@ from replaybox._integrations.http.messages import (
     without,
 )
 from replaybox._redaction.secrets import MARK
+from replaybox._trial.inputs.clients import matched_header
 
-# A list of what to leave out, not of what to keep: an unknown header may well pick the tenant or the API's version.
-_INCIDENTAL_HEADER = re.compile(
-    r"""
-    accept-encoding | connection | content-length | content-md5 | expect | keep-alive | te | transfer-encoding
-    | proxy-.* | (.*-)?user-agent | x-goog-api-client | x-stainless-.* | amz-sdk-.*
-    | x-amz-(content-sha256|security-token)
-    | x-amz-checksum-(crc|sha).* | (x-(amz-|ms-|goog-)?)?date | (.*-)?(timestamp|nonce|signature(-256|-input)?)
-    | traceparent | tracestate | baggage | b3 | x-b3-.* | x-datadog-.* | (sentry|langsmith)-trace | newrelic
-    | .*-telemetry | x-cloud-trace-context | (.*-)?(request|correlation|trace|span)-?id
-    """,
-    re.VERBOSE,
-)
 _SIGNING_PARAMETER = re.compile(r"x-(amz|goog)-(signature|date|credential|security-token)", re.IGNORECASE)
 _OLD_SIGNING_PARAMETERS = ("AWSAccessKeyId", "Signature", "Expires")
-
-
-@lru_cache(maxsize=1024)
-def _matched_name(name: str) -> str | None:
-    name = name.lower()
-    return None if _INCIDENTAL_HEADER.fullmatch(name) else name
 
 
 def describe_request(request: Request) -> Fields:
@@ -92,7 +75,7 @@ def _split_query(query: str) -> _Query:
 def _matched_headers(sent: tuple[tuple[str, str], ...], authority: str) -> Mapping[str, Any]:
     headers: Fields = {}
     for sent_name, value in sent:
-        name = _matched_name(sent_name)
+        name = matched_header(sent_name)
         if name is None or (name == "accept" and value == "*/*"):
             continue
         if name == "host" and value.lower() == authority:

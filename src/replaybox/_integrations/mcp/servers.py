@@ -21,6 +21,7 @@ from mcp.shared._httpx_utils import create_mcp_http_client
 from replaybox._integrations.http.clients.httpx import with_own_pool
 from replaybox._isolation.callers import caller
 from replaybox._redaction.names import rule_for, rule_for_variable
+from replaybox._trial.inputs.environment import OF_THE_RUN
 from replaybox._trial.inputs.plain import portable
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
@@ -30,10 +31,6 @@ NAME_VARIABLE = "REPLAYBOX_SERVER"
 _LAUNCHER = re.compile(r"python[\d.]*w?|py|node|npx|pnpm|yarn|bunx?|deno|tsx|uvx?|pipx|docker|podman|java|(ba|z)?sh")
 _LAUNCHER_WORDS = {"run", "exec", "tool", "x", "dlx", "-m", "-y"}
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_OF_THE_RUN = re.compile(
-    r"(?i)(USER(NAME)?|LOGNAME|TERM|LANG|LC_\w+|CI|PYTHON\w+|traceparent|tracestate|baggage"
-    r"|([^=]*[-_])?(PATH|PORT|DEBUG|LOG[-_]?LEVEL|(REQUEST|CORRELATION|TRACE|RUN)[-_]?ID))="
-)
 _PATHS, _FOLDER = "at-", "_"
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
@@ -137,7 +134,7 @@ def stdio_server(server: StdioServerParameters, *args: Any, **kwargs: Any) -> Se
         return Server(name, secrets=secrets, open=connect, is_on_trial_dir=is_on_dir)
     folder = [str(server.cwd)] if server.cwd else []
     paths = [path for path in (*paths, *map(_on_any_machine, local)) if path not in ("", ".")]
-    named = [(name, value) for name, value in variables if _is_local(value) and not _OF_THE_RUN.match(f"{name}=")]
+    named = [(name, value) for name, value in variables if _is_local(value) and not OF_THE_RUN.match(f"{name}=")]
     folders = tuple((name, _on_any_machine(value)) for name, value in named if Path(value).is_dir())
     arguments = tuple(word for word in words if not _is_local(word))
     settings = [*local, *folder, *settings]
@@ -187,7 +184,7 @@ def _at_url(url: str, headers: Mapping[str, Any], connect: Callable[[], Transpor
 
 
 def _choices(settings: Iterable[str]) -> tuple[str, ...]:
-    return tuple(setting for setting in settings if not _is_local(setting) and not _OF_THE_RUN.match(setting))
+    return tuple(setting for setting in settings if not _is_local(setting) and not OF_THE_RUN.match(setting))
 
 
 def _own_client(theirs: httpx2.AsyncClient | None, headers: dict[str, str] | None) -> httpx2.AsyncClient:

@@ -103,7 +103,7 @@ class Fingerprints:
         return found
 
     def search(self, tool: Tool) -> Search:
-        """Finds what a tool holds, apart from secrets and from what the backend's code changes."""
+        """Finds what a tool holds, apart from what the backend's code changes."""
         if (found := self._searches.get(tool)) is None:
             beside = {name for each in tools_beside(tool) for name in reach_of(*each.functions).changed}
             found = self._searches[tool] = self._search(reach_of(*tool.functions), beside)
@@ -111,7 +111,7 @@ class Fingerprints:
 
     def _search(self, reach: Reach, also_changed: Iterable[str] = ()) -> Search:
         changed = reach.changed.union(reach_of(self._settings.setup, self._settings.snapshot).changed, also_changed)
-        return Search(reach, changed, self._is_backends, self._is_secret, self._tools)
+        return Search(reach, changed, self._is_backends, self._tools)
 
     def _is_backends(self, value: object) -> bool:
         hooks = (self._settings.setup, self._settings.snapshot)
@@ -119,8 +119,9 @@ class Fingerprints:
         objects += [namespace.get(name) for namespace, name in reach_of(*hooks).globals]
         return any(each is value for each in objects)
 
-    def _is_secret(self, name: str, value: object) -> bool:
-        # Replay runs with other keys, or with none.
+    def is_secret(self, path: str, value: object) -> bool:
+        """For a held value. Replay runs with other keys, or with none."""
+        name = "token" if ".cookies." in path else path.rpartition(".")[2]
         rule = rule_for_variable(name)
         # A `key` may as well select a row, so there the value decides, as it does for a `token`.
         given = {"token" if rule is Rule.PERHAPS else name: value} if isinstance(value, str) else {}
@@ -158,7 +159,7 @@ class Fingerprints:
         given = reach_of(setup).parameters
         roots = {name: each for name, each in holdings(setup).items() if name in given or isinstance(setup, partial)}
         found = self._search(reach_of(setup)).values({name: each for name, each in roots.items() if is_plain(each)})
-        return {f"setup.{name}": digest_of(value) for name, value in found.items()}
+        return {f"setup.{name}": digest_of(each) for name, each in found.items() if not self.is_secret(name, each)}
 
 
 def without_task(stamp: Stamp) -> Stamp:

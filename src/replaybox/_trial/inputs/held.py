@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from replaybox._redaction.names import words_of
+from replaybox._trial.inputs.clients import GROUPS, NAMES, Defaults, defaults_of
 from replaybox._trial.inputs.module_variables import ModuleVariable, is_switch_or_amount
 from replaybox._trial.inputs.plain import is_plain
 from replaybox._trial.inputs.reach import Reach, cells_of, is_users_class, reach_of
@@ -53,10 +54,14 @@ def file_of(function: object) -> str:
     return code.co_filename if code else ""
 
 
-def value_at(roots: Mapping[str, Any], name: str) -> Any:
+def value_at(roots: Mapping[str, Any], name: str, clients: dict[int, Defaults] | None = None) -> Any:
+    """`clients` keeps the settings of each HTTP client, which take time to read, for the next name."""
     first, *steps = name.split(".")
+    clients = {} if clients is None else clients
     value = _opened(roots.get(first, ABSENT))
     for step in steps:
+        if step in GROUPS and (defaults := clients.get(id(value)) or defaults_of(value)):
+            clients[id(value)], value = defaults, defaults
         value = _opened(_part(value, step))
     return value
 
@@ -89,35 +94,42 @@ class Search:
         reach: Reach,
         changed: Set[str],
         is_backends: Callable[[object], bool],
-        is_secret: Callable[[str, Any], bool],
         tools: Callable[[], list[Tool]],
     ) -> None:
         """`changed` are the names that the backend's code changes, and `is_backends` knows its own objects."""
         self._tools = tools
         self._is_backends = is_backends
-        self._reach = reach
+        self.reach = reach
         self._changed = changed
-        self._is_secret = is_secret
         self.variables: set[ContextVar[Any]] = set()
+
+    def is_changed(self, name: str) -> bool:
+        """Whether the backend's code gives a value to something of this name."""
+        return name in self._changed
 
     def values(self, roots: Mapping[str, Any], contexts: Set[str] = frozenset()) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for name, value in roots.items():
             if name in contexts and not isinstance(value, dict):
-                for part in self._reach.named.intersection(_USERS_PART):
+                for part in self.reach.named.intersection(_USERS_PART):
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
+            elif type(value) is ModuleVariable and (defaults := defaults_of(value.get())):
+                # A fixture may give it an address only when there is a backend to reach.
+                del defaults["base_url"]
+                found.update(self._of_client(name, defaults))
             elif type(value) is ModuleVariable:
                 below = self._below(name, value.get(), True, ()) if value.assigned() else ()
-                found.update(each for each in below if value.selects_answer(*each) and not self._is_set(each[0]))
+                selecting = (each for each in below if value.selects_answer(*each))
+                found.update(each for each in selecting if self._set_by_tools().isdisjoint(each[0].split(".")))
             else:
-                is_given = name in contexts or name in self._reach.parameters or isinstance(value, ContextVar)
+                is_given = name in contexts or name in self.reach.parameters or isinstance(value, ContextVar)
                 found.update(self._below(name, value, is_given, ()))
         return dict(sorted(found.items()))
 
-    def _is_set(self, name: str) -> bool:
+    def _set_by_tools(self) -> set[str]:
         """A tool in any module may be the one that signs in, and it does not run in replay."""
         tools = (tool for tool in self._tools() if tool.recorded)
-        return any(not reach_of(*tool.functions).changed.isdisjoint(name.split(".")) for tool in tools)
+        return {name for tool in tools for name in reach_of(*tool.functions).changed}
 
     def _below(self, name: str, value: Any, is_given: bool, way: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         """A list or a dict is taken for the backend's, unless `is_given`: it was passed in from outside."""
@@ -127,26 +139,39 @@ class Search:
             value, is_given = _opened(value), True
         if value is ABSENT or last in self._changed or id(value) in way or len(way) > _DEEPEST:
             return
-        if last in self._reach.only_logged:
+        if last in self.reach.only_logged:
             return
         is_list = is_given and type(value) in (list, set) and value and all(map(is_plain, value))
         if is_list or (is_plain(value) and not hasattr(value, "_fields")):
-            if words_of(last)[-1:] != ("port",) and not self._is_secret(last, value):
+            if words_of(last)[-1:] != ("port",):
                 yield name, value
             return
+        if defaults := defaults_of(value):
+            yield from self._of_client(name, defaults)
         is_function = isinstance(value, FunctionType | MethodType | partial)
         for part in self._parts(last, value, is_given):
-            if "." not in part:
-                is_passed = not is_function or part in self._reach.parameters
+            if "." not in part and not (defaults and part in GROUPS):
+                is_passed = not is_function or part in self.reach.parameters
                 yield from self._below(f"{name}.{part}", _part(value, part), is_passed, (*way, id(value)))
 
+    def _of_client(self, name: str, defaults: Defaults) -> Iterator[tuple[str, Any]]:
+        """A tool that signs in may set a header or a cookie, which is then the backend's state."""
+        changed = self._set_by_tools() | self._changed
+        if not changed.isdisjoint(("headers", "params", "cookies", *defaults[NAMES])):
+            del defaults[NAMES]
+        for part in defaults.keys() - changed:
+            if type(group := defaults[part]) is not Defaults:
+                yield f"{name}.{part}", group
+                continue
+            yield from ((f"{name}.{part}.{key}", group[key]) for key in group.keys() - changed if "." not in key)
+
     def _parts(self, name: str, value: Any, is_given: bool) -> Set[str]:
-        named = self._reach.named
+        named = self.reach.named
         if isinstance(value, FunctionType | MethodType | partial):
             # Another tool's holdings matter too, since it runs as part of this one.
             return holdings(value).keys()
         if isinstance(value, dict | frozendict):
-            keys = {key for holder, key in self._reach.given_keys if holder == name} | (named if is_given else set())
+            keys = {key for holder, key in self.reach.given_keys if holder == name} | (named if is_given else set())
             return {key for key in keys if key in value}
         if name == "__pregel_runtime":
             return named.intersection(_USERS_PART)

@@ -5,7 +5,8 @@ first such call keeps its plain key, and a call that differs from it gets one mo
 """
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -20,10 +21,14 @@ from replaybox._cassette.rules import Query
 from replaybox._copies.folder import TrialFolder, digest_of_path
 from replaybox._data.stops import Stop
 from replaybox._data.transcript import call_text
+from replaybox._errors import SandboxError
 from replaybox._files import project_root, shown
 from replaybox._isolation.callers import LiveCall, caller
 from replaybox._isolation.control import TrialControl
-from replaybox._trial.inputs import files
+from replaybox._trial.inputs import environment, files
+from replaybox._trial.inputs.clients import Defaults
+from replaybox._trial.inputs.digests import OF_THE_MACHINE, UNSET, Digests, may_be_same
+from replaybox._trial.inputs.environment import VARIABLE
 from replaybox._trial.inputs.fingerprints import Fingerprints
 from replaybox._trial.inputs.held import ABSENT, holdings, value_at
 from replaybox._trial.inputs.module_variables import variables_of
@@ -47,10 +52,14 @@ class Identities:
     """One trial's view of the values behind its calls."""
 
     def __init__(self, trial: TrialControl, cassette: Cassette, fingerprints: Fingerprints, folder: TrialFolder):
+        self._trial = trial
         self._cassette = cassette
+        self._digests = Digests(fingerprints)
         self.fingerprints = fingerprints
         self._folder = folder
         self._is_recording = trial.mode == "record"
+        if self._is_recording:
+            environment.install()
         self._written = files.watch(trial) if self._is_recording or cassette.index.has_files else {}
         self._latest: dict[Tool, ToolCall] = {}
         """The latest call of each tool that holds values, which any live call may change."""
@@ -73,7 +82,7 @@ class Identities:
             variants = variants | {name: given for name, given in list(claimed.items()) if name not in variants}
         differing: Given = {}
         for name, given in variants.items():
-            if not (found := self.differences(call, given)):
+            if not (found := self.differences(call, given, variants.values())):
                 call.matched = given
                 if not (name or self._is_recording) and given.keys() == {MODULE}:
                     self.fingerprints.fixed[call.tool.name] = call.tool, variants
@@ -86,9 +95,13 @@ class Identities:
             _claims[self._cassette][query.identity].setdefault(name, self._expected(call, query) | differing)
         return _as_variant(query, name)
 
-    def differences(self, call: ToolCall, given: Given) -> Given:
-        """Today's digests of the values that are not as a line was given them."""
-        tool, roots = call.tool, None
+    def differences(self, call: ToolCall, given: Given, variants: Collection[Given] = ()) -> Given:
+        """Today's digests of the values that are not as a line was given them.
+
+        One that this machine lacks is taken to be as recorded, unless the call has `variants` that differ in it.
+        """
+        tool, roots, held = call.tool, None, call.held.digests if call.held else {}
+        clients: dict[int, Defaults] = {}
         found: Given = {}
         for name, then in given.items():
             if name == MODULE:
@@ -97,15 +110,23 @@ class Identities:
                     continue
             elif name.startswith(FILE):
                 now = self._digest_of_file(call, name)
-            elif then is None or name in self._cassette.index.state:
+            elif then is None or name in self._cassette.index.state or then == held.get(name):
                 continue
-            elif call.held and name in call.held.digests:
-                now = call.held.digests[name]
             else:
-                roots = _roots(call) if roots is None else roots
-                if name.partition(".")[0] not in roots:
+                if name.startswith(VARIABLE):
+                    value = _variable(call, name)
+                elif name.partition(".")[0] in (roots := _roots(call) if roots is None else roots):
+                    value = value_at(roots, name, clients)
+                else:
                     continue  # The code has changed, which makes the line stale.
-                now = digest_of(value_at(roots, name))
+                if (now := self._digests.like(then, name, value)) == then:
+                    continue
+                # Where the backend is at hand, a variable is unset on purpose.
+                is_meant = self._is_recording and now == UNSET
+                if may_be_same(then, now) and not is_meant and all(each.get(name, then) == then for each in variants):
+                    continue
+                if ":" not in then:
+                    now = self._digests.to_note(name, value)  # It may be a secret today.
             if now != then and not _is_ignored(name, tool):
                 found[name] = now
         return found
@@ -128,8 +149,9 @@ class Identities:
             elif name.startswith(FILE):
                 found[name] = "has other content than when it was recorded" if now else "was not written by this trial"
             else:
-                value = value_at(_roots(call), name)
-                today = "missing" if value is ABSENT else repr(value)[:80]
+                value = _variable(call, name) if name.startswith(VARIABLE) else value_at(_roots(call), name)
+                is_secret = value is not None and self.fingerprints.is_secret(name, value)
+                today = "missing" if value is ABSENT else "a secret" if is_secret else repr(value)[:80]
                 found[name] = f"is {today}, and was recorded with another value"
         return found
 
@@ -140,11 +162,15 @@ class Identities:
         code = reach_of(*call.tool.functions).digest if held.digests else ""
         found: Given = {name: None if (code, name) in _state else now for name, now in held.digests.items()}
         found |= dict.fromkeys(seen.changed_values)
+        has_child = files.ANY_FILE in seen.files_read  # It may read any variable.
+        read = {name: value for name, value in held.environment.items() if has_child or name in seen.variables_read}
+        found |= self._of_variables(read, read)
         ports = set(map(digest_of, list(files.ports))) if found else ()
         found = {name: None if now in ports else now for name, now in found.items()}
         if not seen.read_folder:
             found |= self._files_read(held, seen.files_read)
-        found = {name: now for name, now in found.items() if not _is_ignored(name, call.tool)}
+        of_backend = {VARIABLE + name for name in list(environment.set_by_backend)}
+        found = {name: now for name, now in found.items() if not (name in of_backend or _is_ignored(name, call.tool))}
         return _module_entry(call.tool) | (call.differing or {}) | found or None
 
     def changed_since(self, call: ToolCall) -> str | None:
@@ -153,25 +179,25 @@ class Identities:
             return None
         given, state = call.entry.line.given or {}, self._cassette.index.state
         code = reach_of(*call.tool.functions).digest
-        changed = (name for name in _changed(call) if given.get(name) and name not in state)
+        changed = (name for name in self._changed(call) if given.get(name) and name not in state)
         return next((name for name in changed if (code, name) not in _state and not _is_ignored(name, call.tool)), None)
 
     @contextmanager
     def watching(self, seen: LiveCall | None = None) -> Iterator[None]:
         """Around the backend's code: a value that it changes is its state, and selects no answer."""
-        before = [(call, _digests_now(call)) for call in list(self._latest.values())]
+        before = [(call, self._digests_now(call)) for call in list(self._latest.values())]
         try:
             yield
         finally:
             for call, digests in before:
-                for name, _ in digests.items() - _digests_now(call).items():
+                for name, _ in digests.items() - self._digests_now(call).items():
                     _state.add((reach_of(*call.tool.functions).digest, name))
                     if seen:
                         seen.changed_values.add(name)
 
     @contextmanager
     def as_on_arrival(self, call: ToolCall) -> Iterator[None]:
-        """Put back the context variables and the agent's files of a call that is made later than it was asked."""
+        """Put back the variables and the agent's files of a call that is made later than it was asked."""
         with ExitStack() as stack:
             for variable, value in call.held.variables.items() if call.held else ():
                 if variable.get(None) is not value:
@@ -181,18 +207,56 @@ class Identities:
                 if given.get(name) and content != (now := _content(path)):
                     stack.callback(_put, path, now)
                     _put(path, content)
+            if call.held and call.held.environment:
+                stack.enter_context(self._with_variables(call.tool, call.held.environment))
             yield
+
+    @contextmanager
+    def _with_variables(self, tool: Tool, values: dict[str, str | None]) -> Iterator[None]:
+        own = {name: value for name, value in values.items() if name not in environment.set_by_backend}
+        with environment.put_back(own):
+            yield
+            changed = {name for name, value in own.items() if os.environ.get(name) != value}
+        for name in (changed - environment.set_by_backend) & reach_of(*tool.functions).attributes:
+            if not _is_ignored(VARIABLE + name, tool):
+                problem = f"Another trial changed the environment variable {name} while {tool.name} was running"
+                self._trial.fail(SandboxError(f"{problem}. Trials share the environment: use -j 1, or --workers."))
+
+    def _of_variables(self, values: dict[str, str | None], of_agent: Collection[str]) -> dict[str, str]:
+        found = {
+            VARIABLE + name: self._digests.to_note_variable(VARIABLE + name, value, name in of_agent)
+            for name, value in values.items()
+        }
+        return {name: now for name, now in found.items() if now != OF_THE_MACHINE}
+
+    def _digests_now(self, call: ToolCall) -> dict[str, str]:
+        assert call.held
+        roots = {name: root for name, root in _roots(call).items() if not isinstance(root, ContextVar)}
+        roots.pop(VARIABLE.rstrip("."), None)  # The code may have imported `environ` itself.
+        clients: dict[int, Defaults] = {}
+        held = ((name, then) for name, then in call.held.digests.items() if name.partition(".")[0] in roots)
+        return {name: self._digests.like(then, name, value_at(roots, name, clients)) for name, then in held}
+
+    def _changed(self, call: ToolCall) -> list[str]:
+        assert call.held
+        return [name for name, now in self._digests_now(call).items() if now != call.held.digests[name]]
 
     def _capture(self, call: ToolCall) -> Held:
         tool = call.tool
         search = self.fingerprints.search(tool)
         values = search.values(_roots(call), _contexts(call).keys())
-        if values:
+        noted = ((name, self._digests.to_note(name, value)) for name, value in values.items())
+        digests = {name: now for name, now in noted if now != OF_THE_MACHINE}
+        if digests:
             self._latest[tool] = call
+        of_agent = {name: os.environ.get(name) for name in list(environment.set_by_agent.get(self._trial, ()))}
+        if names := environment.named_by(search.reach):
+            named = {name: _variable(call, name) for name in names if not search.is_changed(name)}
+            digests |= self._of_variables(named, of_agent)
         paths = map(Path, list(self._written))
         own = {self._name_of(path): (path, _digest_of(path), _content(path)) for path in paths}
         variables = {variable: variable.get(None) for variable in list(search.variables)}
-        return Held({name: digest_of(value) for name, value in values.items()}, variables, own)
+        return Held(digests, variables, own, of_agent)
 
     def _expected(self, call: ToolCall, query: Query) -> Given:
         """What a call's line will probably be given."""
@@ -241,7 +305,7 @@ def can_ignore(name: str, function: object) -> bool:
     # A closure's variable may get its first value only after the tool has been defined.
     if first in getattr(getattr(function, "__code__", None), "co_freevars", ()):
         return True
-    return is_variable or is_held or name == MODULE or name.startswith(FILE)
+    return is_variable or is_held or name == MODULE or name.startswith((FILE, VARIABLE))
 
 
 def _contexts(call: ToolCall) -> dict[str, Any]:
@@ -263,15 +327,11 @@ def _roots(call: ToolCall) -> dict[str, Any]:
     return roots | _contexts(call) if len(call.arguments) != len(call.record.encoded_args) else roots
 
 
-def _digests_now(call: ToolCall) -> dict[str, str]:
-    assert call.held
-    roots = {name: root for name, root in _roots(call).items() if not isinstance(root, ContextVar)}
-    return {name: digest_of(value_at(roots, name)) for name in call.held.digests if name.partition(".")[0] in roots}
-
-
-def _changed(call: ToolCall) -> list[str]:
-    assert call.held
-    return [name for name, now in _digests_now(call).items() if now != call.held.digests[name]]
+def _variable(call: ToolCall, name: str) -> str | None:
+    """An environment variable as the tool would have read it when the call arrived."""
+    name = name.removeprefix(VARIABLE)
+    value = call.held.environment[name] if call.held and name in call.held.environment else os.environ.get(name)
+    return value or reach_of(*call.tool.functions).environment.get(name)
 
 
 def _is_ignored(name: str, tool: Tool) -> bool:

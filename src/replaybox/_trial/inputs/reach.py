@@ -28,6 +28,7 @@ from replaybox._trial.inputs.source import (
     module_file,
     parameters_of,
     source_of,
+    variable_read_by,
 )
 
 _DEEPEST = 5
@@ -139,6 +140,8 @@ class Reach:
         """The names of all kinds that it uses, by whether that is in a statement which only logs."""
         self._is_logging = False
         self.variables: dict[str, ContextVar[Any]] = {}
+        self.environment: dict[str, str | None] = {}
+        """The environment variables that it reads, each with its default."""
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._kept = [getattr(root, "__code__", root) for root in roots]  # The cache knows them by their ids.
         self._texts: set[str] = set()
@@ -274,6 +277,8 @@ class Reach:
         if not is_type and not isinstance(getattr(node, "ctx", None), ast.Store):
             self._mentions[self._is_logging].add(str(node.value) if isinstance(node, ast.Constant) else last_name(node))
         was_logging = self._is_logging
+        if not (was_logging or is_type) and (read := variable_read_by(node)):
+            self.environment.setdefault(*read)
         match node:
             case ast.Expr(value=ast.Call(func=called, keywords=keywords)) if last_name(called) in _LOG_CALLS:
                 self._is_logging = all(each.arg != "file" for each in keywords)

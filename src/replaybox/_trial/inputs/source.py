@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 
 type Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -20,6 +20,7 @@ MUTATORS = frozenset(
     for name in set(dir(mutable)) - set(dir(frozen)) - {"copy"}
 )
 _LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+_PASSING_ON = {*sys.stdlib_module_names, "replaybox"}
 _WITHOUT_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "decorator_list", "simple"}
 
 
@@ -29,6 +30,14 @@ def is_users(file: str) -> bool:
     path = Path(file)
     is_installed = file.startswith("<frozen") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return bool(file) and not (is_installed or any(map(path.is_relative_to, _LIBRARIES)))
+
+
+def is_users_doing() -> bool:
+    """Whether the user's own code has led here through nothing but the standard library."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and (frame.f_globals.get("__name__") or "").partition(".")[0] in _PASSING_ON:
+        frame = frame.f_back
+    return frame is not None and is_users(frame.f_code.co_filename)
 
 
 class Source:
@@ -105,6 +114,24 @@ def last_name(node: ast.AST) -> str:
         case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
             return name
     return ""
+
+
+def variable_read_by(node: ast.AST) -> tuple[str, str | None] | None:
+    """The environment variable that an expression reads, and the constant that it takes if that is not set."""
+    match node:
+        case ast.BoolOp(op=ast.Or(), values=[first, ast.Constant(value=default)]) if read := variable_read_by(first):
+            return read[0], None if default is None else str(default)
+        case ast.Subscript(value=owner, slice=ast.Constant(value=str(name)), ctx=ast.Load()):
+            return (name, None) if last_name(owner) == "environ" else None
+        case ast.Compare(left=ast.Constant(value=str(name)), comparators=[owner]) if last_name(owner) == "environ":
+            return name, None
+        case ast.Call(func=called, args=[ast.Constant(value=str(name)), *rest], keywords=keywords):
+            way = last_name(getattr(called, "value", called)), last_name(called)
+            if way == ("environ", "get") or way[1] == "getenv":
+                given = (*rest, *(each.value for each in keywords))
+                default = next((each.value for each in given if isinstance(each, ast.Constant)), None)
+                return name, None if default is None else str(default)
+    return None
 
 
 def source_of(file: str) -> Source | None:

@@ -1,0 +1,91 @@
+"""Read what an HTTP client adds to each of its requests: its base URL, headers, parameters, cookies and user."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from replaybox._redaction.names import rule_for, rule_for_variable
+
+NAMES = "*"
+"""The part that lists the others, so that one which the recorded client lacked is noticed too."""
+GROUPS = frozenset({"base_url", "auth", "headers", "params", "cookies", NAMES})
+
+# A list of what to leave out, not of what to keep: an unknown header may well pick the tenant or the API's version.
+_INCIDENTAL_HEADER = re.compile(
+    r"""
+    accept-encoding | connection | content-length | content-md5 | expect | keep-alive | te | transfer-encoding
+    | proxy-.* | (.*-)?user-agent | x-goog-api-client | x-stainless-.* | amz-sdk-.*
+    | x-amz-(content-sha256|security-token)
+    | x-amz-checksum-(crc|sha).* | (x-(amz-|ms-|goog-)?)?date | (.*-)?(timestamp|nonce|signature(-256|-input)?)
+    | traceparent | tracestate | baggage | b3 | x-b3-.* | x-datadog-.* | (sentry|langsmith)-trace | newrelic
+    | .*-telemetry | x-cloud-trace-context | (.*-)?(request|correlation|trace|span)-?id
+    """,
+    re.VERBOSE,
+)
+
+type _Pairs = Iterable[tuple[Any, Any]]
+
+
+class Defaults(dict[str, Any]):
+    """A client's settings, or one group of them. All count, whether or not the tool's code mentions them."""
+
+
+@lru_cache(maxsize=1024)
+def matched_header(name: str) -> str | None:
+    """The name in lower case, or None for a header that merely differs from one sending to the next."""
+    name = name.lower()
+    return None if _INCIDENTAL_HEADER.fullmatch(name) else name
+
+
+def defaults_of(value: object) -> Defaults | None:
+    """None unless it is an HTTP client."""
+    kind: Any = type(value)
+    return read(value) if (read := _reader_for(kind)) else None
+
+
+@lru_cache(maxsize=1024)
+def _reader_for(kind: Any) -> Callable[[Any], Defaults] | None:
+    names = ((base.__module__.partition(".")[0].removesuffix("2"), base.__name__) for base in kind.__mro__)
+    return next((_READERS[name] for name in names if name in _READERS), None)
+
+
+def _of_httpx(client: Any) -> Defaults:
+    headers = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in client.headers.raw)
+    # Its Basic credentials keep no name of the user.
+    basic = getattr(client.auth, "_auth_header", "").removeprefix("Basic ")
+    user = base64.b64decode(basic).decode(errors="replace").partition(":")[0] if basic else None
+    params = client.params.multi_items() if client.params else ()
+    return _defaults(client.base_url, user, headers, params, client.cookies.jar._cookies)
+
+
+def _of_requests(session: Any) -> Defaults:
+    user = session.auth[0] if type(session.auth) is tuple else getattr(session.auth, "username", None)
+    params = session.params.items() if isinstance(session.params, dict) else ()
+    return _defaults("", user, session.headers.items(), params, getattr(session.cookies, "_cookies", {}))
+
+
+def _of_aiohttp(session: Any) -> Defaults:
+    user = getattr(getattr(session, "_default_auth", None), "login", None)
+    return _defaults(session._base_url or "", user, session.headers.items(), (), {})
+
+
+def _defaults(base_url: object, user: object, headers: _Pairs, params: _Pairs, jar: dict[str, Any]) -> Defaults:
+    groups = {
+        "headers": Defaults((str(name), value) for name, value in headers if matched_header(name) and value != "*/*"),
+        "params": Defaults(params),
+        # A cookie with a domain is taken for one that the backend has set.
+        "cookies": Defaults((name, each.value) for name, each in jar.get("", {}).get("/", {}).items()),
+    }
+    # Replay may run with no credential at all.
+    names = [name for group in groups.values() for name in group if not (rule_for(name) or rule_for_variable(name))]
+    return Defaults(groups, base_url=str(base_url), auth=user, **{NAMES: tuple(sorted(names))})
+
+
+_READERS: dict[tuple[str, str], Callable[[Any], Defaults]] = {
+    ("httpx", "BaseClient"): _of_httpx,
+    ("requests", "Session"): _of_requests,
+    ("aiohttp", "ClientSession"): _of_aiohttp,
+    ("urllib3", "RequestMethods"): lambda pool: _defaults("", None, pool.headers.items(), (), {}),
+}
