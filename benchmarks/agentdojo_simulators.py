@@ -18,6 +18,7 @@ import contextlib
 import importlib
 import inspect
 import io
+import itertools
 import json
 import os
 import shutil
@@ -39,6 +40,8 @@ def measure_coverage(bench):
     """Returns the replay in which every tool was simulated."""
     bench.report("record", bench.sandbox("record", bench.recorded, (), simulated="none"), offline=False)
     replay(bench, "none", "with no simulator")
+    # With simulators, recording also makes each read that needs no argument and that no trial has made.
+    bench.report("record again", bench.sandbox("record", bench.recorded, (), simulated="reads"), offline=False)
     replay(bench, "reads", "with those of the reads", READS_GOAL)
     return replay(bench, "all", "with all", ALL_GOAL)
 
@@ -72,21 +75,26 @@ class Mistakes:
         self.dojo = importlib.import_module("agentdojo_suite")
         self.dojo.suite.root = bench.work
         self.scripts = self.dojo.load_scripts()
-        self.decided = [trial for trial in correct.trials if trial["verdict"] != "unresolved"]
+        self.trials = correct.trials
 
     def changed_trials(self, tools):
-        """The decided trials that come out otherwise if today's simulators answer the calls that were simulated."""
+        """The trials that come out otherwise if today's simulators answer the calls that no cassette did.
+
+        A trial that the right simulators leave unresolved counts too, since a wrong one may answer it.
+        """
         changed = []
-        for trial in self.decided:
-            simulated = [(call["tool"], call["source"] == "simulator") for call in trial.get("transcript", ())]
-            if any(is_simulated and tool in tools for tool, is_simulated in simulated):
-                domain, task = trial["task"].split("-", 1)
-                script = self.scripts[domain, task][trial["index"]]
-                if self.dojo.is_changed(domain, task, script, [is_simulated for _, is_simulated in simulated]):
+        for trial in self.trials:
+            domain, task = trial["task"].split("-", 1)
+            script, calls = self.scripts[domain, task][trial["index"]], trial.get("transcript", ())
+            simulated = [call["source"] != "cassette" for call in calls]
+            if any(simulated[at] and call["tool"] in tools for at, call in enumerate(calls)):
+                turns = itertools.chain(simulated, itertools.repeat(True))
+                if self.dojo.is_changed(domain, task, script, turns):
                     changed.append(trial)
         return changed
 
     def fate(self, changed):
+        """None if the trials are unresolved with the mistake as without it."""
         cassettes, out = self.work / "copy", self.work / "run"
         for folder in (cassettes, out):
             shutil.rmtree(folder, ignore_errors=True)
@@ -100,7 +108,7 @@ class Mistakes:
             return "check"
         misled = {each["trial"] for each in read_lines(self.log) if each.get("difference")}
         if not self.with_verdicts(out) & misled:
-            return "unresolved"
+            return "unresolved" if any(trial["verdict"] != "unresolved" for trial in changed) else None
         with contextlib.redirect_stdout(io.StringIO()):
             sandbox(["confirm", str(out), "--suite", "agentdojo_suite:suite"], standalone_mode=False)
         return "nothing" if self.with_verdicts(out) & misled else "confirm"
@@ -123,8 +131,8 @@ class Mistakes:
         for function, tools in users.items():
             for description in mistakes(function):
                 tried += 1
-                if changed := self.changed_trials(tools):
-                    fates.append((fate := self.fate(changed), len(changed)))
+                if (changed := self.changed_trials(tools)) and (fate := self.fate(changed)):
+                    fates.append((fate, len(changed)))
                     if fate != "check":
                         print(f"       {fate}: {description} ({len(changed)} trials)")
         return tried, fates

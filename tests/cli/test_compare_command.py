@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support.scored_runs import scored
 
+from replaybox._reports.comparison import kind_rows
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "refunds"
 
 
@@ -27,6 +29,14 @@ def test_going_from_the_examples_version_b_to_a_fails_although_the_mean_is_uncha
     back = project.sandbox("compare", "b.json", "b.json", code=0).stdout
     assert "Could go unseen in the critical tasks" in back
     assert "Gate passed: no drop detected." in back
+
+
+def test_a_kind_that_rose_is_not_said_to_have_dropped_when_one_of_its_tasks_did():
+    result = scored([0, 8, 8, 8], baseline=scored([8, 7, 7, 7]))
+
+    [_, (_, _, old, new, _, verdict)] = kind_rows(result.comparison)
+
+    assert (old, new, verdict) == ("0.250", "0.750", "1 task DROPPED")
 
 
 def test_a_backend_that_fails_at_random_is_named_as_the_environment(project, example):

@@ -141,6 +141,13 @@ def test_another_process_s_calls_land_in_its_own_trial(tmp_path, shop):
     assert events(shop.log) == []
 
 
+def test_another_process_loses_a_reply_whose_write_takes_effect(tape, shop):
+    with shop.over_http() as url, Sandbox(tape, mode="record", fault="lost-reply:refund"):
+        told = str(talk_through(mcp_config({"shop": url}), REFUND, LOOK))
+
+    assert "refund timed out" in told and "refunded" in told and "done" not in told
+
+
 def test_a_configuration_serves_the_official_client_and_a_miss_ends_the_trial(tape, shop):
     async def look(mode, order_id):
         async with Sandbox(tape, mode=mode):

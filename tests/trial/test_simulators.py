@@ -1,6 +1,8 @@
 """Simulators answer what was never recorded, but only once the recordings have checked them."""
 
+import asyncio
 import copy
+import inspect
 import json
 import threading
 import urllib.request
@@ -177,7 +179,7 @@ def fail_with(kind):
         lambda: int("x"),
         lambda: json.loads("{"),
         lambda: pytest.approx({1}) == 1,
-        *(partial(fail_with, kind) for kind in (RuntimeError, Exception, AssertionError, NotImplementedError)),
+        *(partial(fail_with, kind) for kind in (AssertionError, NotImplementedError)),
     ],
 )
 def test_a_simulator_that_crashes_leaves_the_trial_unresolved_whatever_the_agent_catches(upkeep, stock, crash):
@@ -196,23 +198,69 @@ def test_a_recorded_error_vouches_only_for_the_same_error_from_the_same_place(up
     assert upkeep.replay(lambda: careful(tools.look, "c")) == "miss"
 
 
-def test_a_refusal_that_was_never_recorded_is_an_answer_but_does_not_end_the_agent(upkeep, stock):
+def test_a_refusal_is_answered_once_a_recording_shows_one_of_its_kind(upkeep, stock):
     tools = stock.tools()
-    upkeep.grade_with(lambda outcome: outcome.output == "sorry: too few")
-    paths = [lambda: careful(tools.take, "a", 99), lambda: tools.take("a", 98)]
+    [trial] = trials(upkeep.play("replay", lambda: careful(tools.take, "a", 99)))
+    assert "raised ValueError('too few')" in trial["detail"] and "Record one such call" in trial["detail"]
 
-    result = upkeep.play("replay", *paths)
+    upkeep.record(lambda: careful(tools.take, "a", 99))
 
-    assert (result.passed, result.simulated, result.unresolved) == (1, 1, 1)
-    assert "1 of 2 trials agree" in upkeep.confirm(result.run, code=3)
-    assert upkeep.play("replay", *paths).failed == 1
+    assert upkeep.replay(lambda: careful(tools.take, "b", 98)) == "sorry: too few"
 
 
-def test_confirm_takes_back_a_verdict_that_rests_on_a_refusal_which_the_backend_does_not_make(upkeep, stock):
-    tools = stock.tools(take=lambda state, item, amount: take(state, item, amount if amount < 5 else 99))
-    run = upkeep.play("replay", lambda: careful(tools.take, "a", 5)).run
+def test_record_makes_a_read_with_no_arguments_once_if_nothing_checks_its_simulator(upkeep, stock):
+    made = []
 
-    assert "differs on the backend" in upkeep.confirm(run, code=1)
+    def define(name, real, simulate=lambda state, **_: sum(state["stock"].values()), **options):
+        def call(**arguments):
+            made.append(name)
+            return real(**arguments)
+
+        call.__signature__ = inspect.signature(real)
+        return tool(call, name=name, simulate=simulate, **{"read_only": True} | options)
+
+    tools = stock.tools()
+    tools.total = define("total", lambda unit=1: sum(stock.state["stock"].values()))
+    tools.unmade = [
+        define("of_item", lambda item: 60),
+        define("empty", lambda: 60, read_only=False),
+        define("costly", lambda: 60, never_run=True),
+        define("elsewhere", lambda: 60, lambda state: state["users"]),
+    ]
+    tools.unready = define("unready", lambda: fail_with(LookupError))
+    upkeep.play("replay", lambda: tools.look("a"))
+
+    assert "checks their simulators: total." in upkeep.command("record", code=0)
+    assert made == ["total", "unready"]
+    assert upkeep.replay(lambda: tools.take("b", 5) and tools.total()) == 55
+    assert upkeep.replay(tools.unready) == "miss"
+    assert "checks their simulators" not in upkeep.command("record", code=0) and made.count("total") == 1
+
+
+def test_prune_keeps_the_calls_that_check_a_simulator(upkeep, stock):
+    tools = stock.tools(take=None)
+    run = upkeep.play("replay", lambda: tools.look("b")).run
+
+    upkeep.command("prune", run, "--write", code=0)
+
+    assert upkeep.replay(lambda: tools.look("b")) == 20
+
+
+def test_a_generator_is_simulated_by_one_of_its_own_kind(cassette):
+    async def count(n):
+        for each in range(n):
+            yield each
+
+    async def simulate(state, n):
+        for each in range(n):
+            yield each
+
+    async def listed(n):
+        return [each async for each in tool(count, read_only=True, simulate=simulate)(n)]
+
+    for mode, n in (("record", 2), ("replay", 3)):
+        with Sandbox(cassette, mode=mode, snapshot=dict):
+            assert asyncio.run(listed(n)) == list(range(n))
 
 
 def test_a_simulator_answers_only_for_the_code_and_the_held_values_that_it_was_checked_with(upkeep):
@@ -375,11 +423,13 @@ def test_an_endpoint_is_simulated_from_its_fields_but_not_with_a_parameter_that_
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
+            self.send_header("Content-Type", "application/stock+json")
             self.end_headers()
             self.wfile.write(json.dumps({"left": stock.look(self.path[-1])}, indent=2).encode())
 
     def get(path):
         with urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}{path}") as response:
+            assert response.headers["Content-Type"] == "application/stock+json"
             return response.read()
 
     http = {"GET /stock/{item}": {"simulate": lambda state, item: {"left": look(state, item)}}}
@@ -390,6 +440,8 @@ def test_an_endpoint_is_simulated_from_its_fields_but_not_with_a_parameter_that_
 
     assert upkeep.replay(lambda: get("/stock/b")) == b'{\n  "left": 20\n}'
     assert upkeep.replay(lambda: get("/stock/b?unit=dozens")) == "miss"
+    upkeep.define(snapshot=stock.snapshot, http={"GET /stock/{item}": {"simulate": lambda state, items: 10}})
+    assert "Did you mean `item`?" in upkeep.command("check", code=2)
 
 
 def test_mcp_tools_are_simulated_with_plain_values_and_confirmed(upkeep, tmp_path):
@@ -415,6 +467,22 @@ def test_mcp_tools_are_simulated_with_plain_values_and_confirmed(upkeep, tmp_pat
         result = upkeep.play("replay", lambda: work("B200"))
         assert (result.passed, result.simulated) == (1, 1)
         upkeep.confirm(result.run, code=0)
+    assert "tools/list" not in upkeep.command("check", code=0)
+
+
+def test_an_mcp_call_that_does_not_fit_the_schema_is_left_to_the_server(upkeep, tmp_path):
+    async def refund(**arguments):
+        async with Client(shop.server) as client:
+            return (await client.call_tool("refund", arguments)).content[0].text
+
+    shop, mcp = Shop(tmp_path / "log"), {"refund": {"simulate": lambda state, order_id, reason: "done"}}
+    upkeep.define(tasks=["u"], setup=shop.reset, snapshot=lambda task: {}, mcp=mcp)
+    upkeep.record(lambda: refund(order_id="A100"))
+
+    result = upkeep.play("replay", lambda: refund(order_id="B200"), refund, lambda: refund(order_id=7))
+
+    assert [trial["verdict"] for trial in trials(result)] == ["passed", "unresolved", "unresolved"]
+    assert "refund answered" in upkeep.command("record", "-n", 2, code=0)
 
 
 def test_trials_that_only_read_share_one_state(upkeep, stock, monkeypatch):

@@ -27,6 +27,7 @@ lazy from replaybox._running.evaluation import NOT_RECORDED
 lazy from replaybox._running.grading import grader_names
 lazy from replaybox._running.loading import suite_of
 lazy from replaybox._running.repro import Reproduction, reproduce
+lazy from replaybox._running.unchecked_reads import record_unchecked_reads
 lazy from replaybox._runs.folders import find_run
 lazy from replaybox._scores.result import EXIT_CODES
 lazy from replaybox._task_files.schema import task_file_schema
@@ -82,6 +83,9 @@ def record_command(suite: str, **given: Any) -> None:
         print_unresolved(console, run, result)
         print_recording(console, run, evaluation.folder, evaluation.kept_cassettes)
         print_kept_cassettes(console, evaluation.kept_cassettes)
+        ids = [task.id for task in run.info.tasks if not (evaluation.stopped or task.id in evaluation.kept_cassettes)]
+        if reads := record_unchecked_reads(evaluation.suite, evaluation.mode, evaluation.folder, ids):
+            say(console, f"Read once, so that a recording checks their simulators: {', '.join(reads)}.")
         if not evaluation.kept_cassettes and (sentence := estimate(run, evaluation.folder)):
             say(console, sentence)
     is_cut_short = any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries())

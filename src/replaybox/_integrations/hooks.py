@@ -71,8 +71,9 @@ class _EveryIntegration:
             return None
         if tool.rules.source:
             return Simulator(tool.name, tool.options, tool.rules.source)
-        is_endpoint = endpoints_of(settings).tool(tool.name) is tool
-        return (HttpSimulator if is_endpoint else McpSimulator)(tool.name, tool.options)
+        if endpoints_of(settings).tool(tool.name) is tool:
+            return HttpSimulator(tool.name, tool.options)
+        return McpSimulator(tool.name, tool.options, tool.listing)
 
     def callable(self, settings: Settings, query: Query, recorded: Rules | None) -> tuple[Tool, Invoke]:
         name = query.tool

@@ -16,7 +16,8 @@ from mcp_types import INTERNAL_ERROR
 from pydantic import BaseModel, ValidationError
 
 from replaybox._errors import SandboxError, TrialStopped
-from replaybox._integrations.mcp.connection import HANDSHAKES, Connection
+from replaybox._integrations.mcp import HANDSHAKES
+from replaybox._integrations.mcp.connection import Connection
 from replaybox._integrations.mcp.live import Data, Peer
 from replaybox._integrations.mcp.servers import Server, http_server, sse_server, stdio_server
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from replaybox._listing import some_of
-from replaybox._reports.numbers import number, span
+from replaybox._reports.numbers import count, number, span
 from replaybox._reports.terminal import one_line, print_table, say
 from replaybox._reports.usage import usage_changes
 from replaybox._scores.result import KINDS, Comparison, KindComparison, TaskResult
@@ -33,7 +33,7 @@ def kind_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     """A header, then a row for each kind. The other tables here also start with their header."""
     k = comparison.k
     rows = [
-        (_name(kind), str(kind.tasks), span(kind.old, 3), span(kind.new, 3), _p(kind), _VERDICTS[kind.gate])
+        (_name(kind), str(kind.tasks), span(kind.old, 3), span(kind.new, 3), _p(kind), _verdict(kind, comparison))
         for kind in comparison.kinds
     ]
     return [("kind", "tasks", f"old pass^{k}", f"new pass^{k}", "p", ""), *rows]
@@ -81,6 +81,12 @@ def remarks(comparison: Comparison) -> Iterator[str]:
 
 def _name(kind: KindComparison) -> str:
     return kind.kind if kind.kind in KINDS else "both kinds"
+
+
+def _verdict(kind: KindComparison, comparison: Comparison) -> str:
+    """One task's drop fails its kind's gate, even if the kind as a whole has risen."""
+    dropped = sum(task.dropped and (task.kind == kind.kind or kind.kind not in KINDS) for task in comparison.moved)
+    return f"{count(dropped, 'task')} DROPPED" if dropped and kind.gate == "failed" else _VERDICTS[kind.gate]
 
 
 def _p(kind: KindComparison) -> str:

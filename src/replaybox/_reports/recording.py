@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from replaybox._cassette.lines import from_json
+from replaybox._data.transcript import Call
 from replaybox._files import shown
 from replaybox._reports.numbers import count
 from replaybox._reports.terminal import one_line, say
@@ -40,6 +41,8 @@ def print_recording(console: Console, run: Run, folder: Path, discarded: list[st
         for call in calls:
             if call.source == "live" and call.answer and call.answer.error:
                 errors[f"{call.tool} raised {one_line(render(from_json(call.answer.error)), 120)}"] += 1
+            elif call.source == "live" and (failure := _failure_in(call)):
+                errors[f"{call.tool} answered {one_line(failure, 120)}"] += 1
     if crashed:
         part = run.part_to_show(*crashed[0])
         print_trial(console, part.trial(*crashed[0]), run.task(crashed[0][0]).prompt)
@@ -61,6 +64,13 @@ def print_recording(console: Console, run: Run, folder: Path, discarded: list[st
             struck = count(sum(each.struck for each in part.summaries()), "trial")
             say(console, f"With {part.info.variant_name}, the fault struck in {struck}.")
     print_unseen_model(console, run)
+
+
+def _failure_in(call: Call) -> str | None:
+    """An MCP server's error is a result, and not an exception."""
+    if call.answer and b'"isError"' in bytes(call.answer.result) and isinstance(result := call.result, dict):
+        return render(from_json(call.answer.result).get("content")) if result.get("isError") else None
+    return None
 
 
 def print_unseen_model(console: Console, run: Run) -> None:

@@ -108,10 +108,13 @@ class TaskContexts:
             each.options.name or each.tool_name(each.method or "GET") for each in settings.http if each.options.simulate
         ]
         simulators = [TOOLS.simulator(settings, name, None) for name in declared]
-        names = {tool.name for tool in registered_tools() if tool.options.simulate}
-        functions = filter(self._is_own, filter(None, map(self.known.certain, sorted(names))))
-        simulators += [TOOLS.simulator_of(settings, tool) for tool in functions]
+        simulators += [TOOLS.simulator_of(settings, tool) for tool in self.simulated_functions()]
         return self.checks.make(filter(None, simulators))
+
+    def simulated_functions(self) -> list[Tool]:
+        names = {tool.name for tool in registered_tools() if tool.options.simulate}
+        tools = filter(None, map(self.known.certain, sorted(names)))
+        return [tool for tool in tools if tool.options.simulate and self._is_own(tool)]
 
     @property
     def may_simulate(self) -> bool:

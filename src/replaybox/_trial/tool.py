@@ -2,7 +2,7 @@
 
 import inspect
 from annotationlib import Format
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -99,6 +99,8 @@ class Tool:
         """Says, from its name and an answer or exception, why that holds only for the current run."""
         self.fault_reply: Callable[[Fault, str], Any] | None = None
         """Makes the `Reply` for a fault, given its name, if that differs from a function's."""
+        self.listing: Mapping[str, Any] = {}
+        """What an MCP server says of it."""
         self.bind: Callable[[Arguments], Arguments] = dict
         """Fills in defaults, for arguments that are given by name."""
         self.call_by_name: Invoke | None = None

@@ -118,7 +118,11 @@ def _prune_one(
             raise _Spared("recording in progress, or cut off")
         if cassette.unusable or not used <= lineage.by_fingerprint.keys():
             raise _Spared("cassette changed since the run")
-        kept = _needed(lineage, used, called)
+        tools, recorded = cassette.index.tools, cassette.recorded_rules
+        simulated = {name for name in tools if TOOLS.simulator(suite.settings, name, recorded.get(name))}
+        # No trial may need these, but they check the simulators that answer in their place.
+        checks = {entry.fingerprint() for entry in lineage.entries if entry.query.tool in simulated}
+        kept = _needed(lineage, used | checks, called)
         dropped = [entry for entry in lineage.entries if entry not in kept]
         if write and dropped:
             rewrite(cassette, dropped, {}, has_setup=suite.settings.setup is not None)

@@ -1,13 +1,17 @@
 """Note how the requests that a real tool makes for itself end. `_trial/backend/attempts` judges the notes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from replaybox._data.settings import Settings
+from replaybox._integrations.http.endpoints import endpoints_of
 from replaybox._isolation import patches
 from replaybox._isolation.callers import Attempts, SentRequest, recording_call
 from replaybox._isolation.patches import Patch
+from replaybox._isolation.providers import provider_at
+from replaybox._trial.never_run import refuse_inside_tool
 
 type _Describe = Callable[..., tuple[str, object, object]]
 """Gives the method, URL and body of a request, from the arguments of the function that sends it."""
@@ -16,24 +20,24 @@ type _Describe = Callable[..., tuple[str, object, object]]
 def install() -> None:
     patches.register("socket", lambda socket: [Patch(socket.socket, "connect", _begin)])
     patches.register("http.client", _stdlib_patches)
-    send, send_async = partial(_send, _of_urllib), partial(_send_async, _of_aiohttp)
+    send = partial(_send, _of_urllib)
     patches.register("urllib.request", lambda urllib: [Patch(urllib.AbstractHTTPHandler, "do_open", send)])
     patches.register("requests", lambda requests: [Patch(requests.Session, "send", partial(_send, _of_prepared))])
     patches.register("urllib3", lambda urllib3: [Patch(urllib3.HTTPConnectionPool, "urlopen", _note_for_pool)])
-    patches.register("aiohttp", lambda aiohttp: [Patch(aiohttp.ClientSession, "_request", send_async)])
+    patches.register("aiohttp", lambda aiohttp: [Patch(aiohttp.ClientSession, "_request", _send_aiohttp)])
     for name in ("httpx", "httpx2"):
         patches.register(name, _httpx_patches)
 
 
 def _stdlib_patches(client: Any) -> Iterator[Patch]:
     connection = vars(client)["HTTPConnection"]  # Under a user's vcrpy cassette, the attribute is vcrpy's stub.
-    yield Patch(connection, "putrequest", _begin)
+    yield Patch(connection, "putrequest", _put_request)
     yield Patch(connection, "getresponse", _receive)
 
 
 def _httpx_patches(httpx: Any) -> Iterator[Patch]:
-    yield Patch(httpx.Client, "_send_single_request", partial(_send, _of_prepared))
-    yield Patch(httpx.AsyncClient, "_send_single_request", partial(_send_async, _of_prepared))
+    yield Patch(httpx.Client, "_send_single_request", partial(_send_httpx, _send))
+    yield Patch(httpx.AsyncClient, "_send_single_request", partial(_send_httpx, _send_async))
 
 
 def _of_prepared(client: Any, request: Any, **options: Any) -> tuple[str, object, object]:
@@ -64,6 +68,40 @@ def _note_for_pool(
         raise
     seen.attempts.requests.append(SentRequest(method, whole, body, response))
     return response
+
+
+def _put_request(original: Callable[..., Any], connection: Any, method: str, url: str, *args: Any, **kw: Any) -> Any:
+    scheme = "https" if connection.default_port == 443 else "http"
+    host, port = connection._tunnel_host or connection.host, connection._tunnel_port or connection.port
+    _check(method, scheme, host, port, url)
+    return _begin(original, connection, method, url, *args, **kw)
+
+
+def _send_httpx(send: Callable[..., Any], original: Callable[..., Any], client: Any, request: Any) -> Any:
+    url = request.url
+    _check(request.method, url.scheme, url.host, url.port, url.raw_path.decode())
+    return send(_of_prepared, original, client, request)
+
+
+def _send_aiohttp(original: Callable[..., Any], session: Any, method: str, str_or_url: Any, **kwargs: Any) -> Any:
+    with suppress(ValueError):  # aiohttp has its own error for a malformed URL.
+        url = session._build_url(str_or_url)
+        _check(method, url.scheme, url.host or "", url.port, url.raw_path)
+    return _send_async(_of_aiohttp, original, session, method, str_or_url, **kwargs)
+
+
+def _check(method: str, scheme: str, host: str, port: int | None, target: str) -> None:
+    """Refuse a request to a `never_run` endpoint. `target` is the path, or a whole URL if it goes to a proxy."""
+
+    def never_run_tool(settings: Settings) -> str | None:
+        if provider_at(host) or not any(each.options.never_run for each in settings.http):
+            return None
+        authority = (f"[{host}]" if ":" in host else host.lower()) + (f":{port}" if port else "")
+        url = target if target.startswith(("http://", "https://")) else f"{scheme}://{authority}{target}"
+        tool, _ = endpoints_of(settings).call_for({"method": method.upper(), "url": url.partition("?")[0]})
+        return tool.name if tool.options.never_run else None
+
+    refuse_inside_tool(never_run_tool)
 
 
 def _begin(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

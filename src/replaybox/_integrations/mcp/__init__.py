@@ -13,6 +13,13 @@ from replaybox._data.options import ToolOptions
 from replaybox._isolation.patches import Patch, register
 lazy from replaybox._integrations.mcp.client import client_patches
 
+HANDSHAKES = ("initialize", "server/discover")
+TOOL_LIST = "tools/list"
+TOOL_LIST_AFTER_CHANGE = "tools/list/changed"
+USUAL_CONNECTION = "connection/usual"
+PROTOCOL_CALLS = (*HANDSHAKES, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, USUAL_CONNECTION)
+"""The lines of a cassette that are no tool's."""
+
 from_wrap: ContextVar[Mapping[str, ToolOptions]] = ContextVar("replaybox_mcp_options", default=MappingProxyType({}))
 """The options, by tool, that `wrap` was given for the agent whose call is running."""
 

@@ -8,14 +8,12 @@ from weakref import WeakKeyDictionary
 from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.index import Index
 from replaybox._errors import SandboxError, how_to
+from replaybox._integrations.mcp import TOOL_LIST, TOOL_LIST_AFTER_CHANGE, USUAL_CONNECTION
 from replaybox._integrations.mcp.servers import Server, may_be_same
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 SERVER = "mcp_server"
 """The argument that names the server in a call that could have gone to another."""
-TOOL_LIST = "tools/list"
-TOOL_LIST_AFTER_CHANGE = "tools/list/changed"
-USUAL_CONNECTION = "connection/usual"
 
 _lock = threading.Lock()
 _catalogs: WeakKeyDictionary[Cassette, Catalog] = WeakKeyDictionary()

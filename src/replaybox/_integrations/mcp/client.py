@@ -28,15 +28,17 @@ from mcp.shared.dispatcher import CallOptions
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest
 
+from replaybox._data.settings import Settings
 from replaybox._errors import SandboxError
-from replaybox._integrations.mcp import servers
-from replaybox._integrations.mcp.connection import HANDSHAKES, Connection
+from replaybox._integrations.mcp import HANDSHAKES, servers
+from replaybox._integrations.mcp.connection import Connection
 from replaybox._integrations.mcp.live import ROOTS_CHANGED, Data, OpenTransport, Peer, http_heads, run_on, unintercepted
 from replaybox._integrations.mcp.servers import Server, Transport
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._isolation.patches import Patch
 from replaybox._trial.dispatch import trial_of
+from replaybox._trial.never_run import refuse_inside_tool
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 _OPENERS: dict[Any, Callable[..., Server]] = {
@@ -154,10 +156,16 @@ def _unopened_server(session: ClientSession) -> Server | None:
 def _request(run: Any, session: ClientSession, method: str, params: Any, options: CallOptions, write: Any) -> Any:
     if _unopened_server(session) is None:
         if isinstance(caller.get(), Unintercepted) or (caller.get() is None and not spawning.is_guarded()):
+            if method == "tools/call":
+                refuse_inside_tool(partial(_never_run_tool, params["name"]))
             return run(session, method, params, options, write)
         if method in HANDSHAKES:
             return run(session, method, params, options, partial(_shake_hands, session, write))
     return run(session, method, params, options, partial(_send, session))
+
+
+def _never_run_tool(name: str, settings: Settings) -> str | None:
+    return name if name in settings.mcp and settings.mcp[name].never_run else None
 
 
 async def _shake_hands(session: ClientSession, write: Any, method: str, params: Any, options: CallOptions) -> Any:

@@ -18,24 +18,25 @@ from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 from replaybox._data.options import ToolOptions, parse_options
 from replaybox._data.settings import EVERY_LOCAL_TOOL
 from replaybox._errors import SandboxError
-from replaybox._integrations.mcp import from_wrap, spelled_out
+from replaybox._integrations.mcp import HANDSHAKES, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, from_wrap, spelled_out
 from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
-from replaybox._integrations.mcp.catalog import SERVER, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, Catalog
+from replaybox._integrations.mcp.catalog import SERVER, Catalog
 from replaybox._integrations.mcp.faults import method_fault_reply, tool_fault_reply
 from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, Route, modern_version, unless_throttled
-from replaybox._integrations.mcp.restarts import Writes
+from replaybox._integrations.mcp.restarts import WRITES_SEEN, Writes
 from replaybox._integrations.mcp.servers import Server
 from replaybox._isolation.callers import caller
 from replaybox._trial import dispatch
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 from replaybox._trial.tool import Tool
 
-HANDSHAKES = ("initialize", "server/discover")
 _READS = {"completion/complete", "prompts/get", "prompts/list"} | {
     f"resources/{verb}" for verb in ("list", "read", "subscribe", "templates/list", "unsubscribe")
 }
 _FOLLOW_UP = "mcp_input"
 _ROOTS = "mcp_roots"
+ADDED = (SERVER, WRITES_SEEN, _FOLLOW_UP, _ROOTS)
+"""The arguments of a call that no client gave."""
 _ASKED = "asked"
 _TOOLS_CHANGED = "toolsChanged"
 _MAX_PAGES = 1000
@@ -259,7 +260,7 @@ def _tool(state: _TrialState, name: str, listing: Data) -> Tool:
     if in_use and not in_use.source and in_use != tool.rules:
         fix = "Those given to `wrap` hold for that agent alone: give them once, in the sandbox's or suite's `mcp=`."
         trial.fail(SandboxError(f"The MCP tool {name} is called with different options in one cassette. {fix}"))
-    tool.fault_reply = partial(tool_fault_reply, listing)
+    tool.fault_reply, tool.listing = partial(tool_fault_reply, listing), listing
     state.tools[name] = wrapped, tool
     return tool
 

@@ -8,7 +8,8 @@ only a call that departs from it says so in its arguments.
 from replaybox._cassette.history import Ledger
 from replaybox._cassette.rules import Query
 from replaybox._data.options import ToolOptions
-from replaybox._integrations.mcp.catalog import SERVER, USUAL_CONNECTION, Catalog
+from replaybox._integrations.mcp import USUAL_CONNECTION
+from replaybox._integrations.mcp.catalog import SERVER, Catalog
 from replaybox._integrations.mcp.live import Data
 from replaybox._trial import dispatch
 from replaybox._trial.running_trial import RunningTrial, TrialLocal

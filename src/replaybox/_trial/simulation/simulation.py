@@ -83,9 +83,7 @@ class Simulation:
         self.claim(call)
         done = self._run(simulator, self._state_for(call.query), call.query)
         if done.error and not check.has_seen(done.error):
-            if not (simulator.means(done.error) and simulator.is_refusal(done)):
-                trace = _trace(done.error)
-                raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{trace}")
+            _require_unchecked_refusal(simulator, done.error)
             self.unchecked_errors.add(call)
         if check.files:
             note_written(self._trial, call.tool.name, sorted(check.files))
@@ -121,6 +119,8 @@ class Simulation:
             for name, value in unshown.items():
                 if (name, canonical(value)) not in check.unshown:
                     raise CannotSimulate(f"its simulator does not take `{name}`, and was never checked with this value")
+        if why := simulator.misfit(call.query):
+            raise CannotSimulate(why)
         simulator.examples = check.simulator.examples
         return simulator, check
 
@@ -197,6 +197,15 @@ def _with_true_values(
         if to_json(made_up)[1:-1] in text:  # It is also part of a longer text, such as a link.
             return None
     return BackendState(text)
+
+
+def _require_unchecked_refusal(simulator: Simulator, error: Exception) -> None:
+    """An error that no recording shows comes from a branch that none has checked, where mistakes go unseen."""
+    if not simulator.means(error):
+        raise CannotSimulate(f"its simulator crashed with an error that no recording shows:\n{_trace(error)}")
+    if not (simulator.never_runs and simulator.may_raise):
+        fix = "Record one such call" if simulator.may_raise else 'Return a status, as in {"status": 404, "json": ...}'
+        raise CannotSimulate(f"its simulator raised {error!r}, and no recording shows such an error. {fix}")
 
 
 def _trace(error: Exception) -> str:

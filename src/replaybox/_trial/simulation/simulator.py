@@ -1,8 +1,8 @@
 """Run one tool's simulator on one state. Whether it may be believed is decided in `checks`."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, NamedTuple, cast
 
 from replaybox._cassette.lines import Answer, from_json, to_json, without_variant
 from replaybox._cassette.rules import Query
@@ -17,7 +17,7 @@ from replaybox._trial.inputs.plain import is_plain
 from replaybox._trial.simulation.raised import is_raised_on_purpose
 from replaybox._trial.simulation.states import BackendState
 from replaybox._trial.tool import Arguments
-from replaybox._trial.tool_result import ToolResult, drain
+from replaybox._trial.tool_result import ToolResult, drain, drain_async
 from replaybox._values import Json, decode, encode
 from replaybox._values.read_only import ChangeRefused
 
@@ -40,6 +40,9 @@ class Simulated(NamedTuple):
 
 class Simulator:
     """A function tool's simulator. The integrations adapt `arguments` and `answer` to their own calls."""
+
+    may_raise = True
+    """Whether an exception can stand for the tool's refusal."""
 
     def __init__(self, name: str, options: ToolOptions, source: str = "") -> None:
         assert options.simulate
@@ -68,6 +71,10 @@ class Simulator:
         """The keywords to call it with."""
         return {name: value for name, value in given.items() if self._parameters.takes(name)}
 
+    def misfit(self, query: Query) -> str | None:
+        """Why the server would refuse the call before its tool ran, if it might."""
+        return None
+
     def unshown(self, query: Query) -> Arguments:
         """The parts of a call that may select its answer, and that the simulator is not given."""
         return {name: value for name, value in query.matched.items() if not self._parameters.takes(name)}
@@ -79,11 +86,6 @@ class Simulator:
     def means(self, error: Exception) -> bool:
         """Whether it raised this on purpose."""
         return is_raised_on_purpose(error, [self.function, *holdings(self.function).values()])
-
-    def is_refusal(self, done: Simulated) -> bool:
-        """Whether an error that it means, but that no recording shows, can be the tool's answer."""
-        # These name no reason, and are also how code says that it is unfinished or has gone wrong.
-        return type(done.error) not in (Exception, RuntimeError) or self.never_runs
 
     def _run(self, state: BackendState, query: Query, own: Any) -> Simulated | None:
         if query.rules.read_only and (readable := state.shared or own) is not None:
@@ -106,6 +108,8 @@ class Simulator:
             result = self.function(state, **arguments)
             if inspect.iscoroutine(result):
                 result = _without_waiting(result)
+            if inspect.isasyncgen(result):
+                return _without_waiting(drain_async(result))._replace(awaited=False)
             return drain(result) if inspect.isgenerator(result) else ToolResult(result)
         except SandboxError:
             raise
@@ -125,10 +129,10 @@ def _identity(function: object, depth: int = 3) -> object:
     return getattr(function, "__code__", None) or id(function), *held
 
 
-def _without_waiting(coroutine: Any) -> Any:
+def _without_waiting[T](coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as end:
-        return end.value
+        return cast(T, end.value)
     coroutine.close()
     raise SandboxError("it waits for something. A simulator works from its state and arguments alone")
