@@ -117,6 +117,8 @@ class Line(Answer, forbid_unknown_fields=True):
     writes: list[InnerWrite] | None = None
     files: list[str] | None = None
     """The files that the tool wrote."""
+    attributes: list[str] | None = None
+    """The paths to those that the tool changed, in the objects that it holds."""
     moved: str = ""
     """The fields of the snapshot that changed across this read. Only a poll may do that."""
     settled: bool = False

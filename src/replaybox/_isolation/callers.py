@@ -71,6 +71,8 @@ class LiveCall:
     attempts: Attempts = field(default_factory=Attempts)
     files: set[str] = field(default_factory=set)
     """The files that it wrote."""
+    attributes: set[str] = field(default_factory=set)
+    """The paths to those that it changed, in the objects that it holds."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ from replaybox._isolation.waiting import running_loop
 from replaybox._isolation.written_files import note_written
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import misses
+from replaybox._trial.changed_attributes import note_changed
 from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
 from replaybox._trial.tool import Tool
 from replaybox._trial.tool_call import Reply, Step, ToolCall, open_answer
@@ -158,6 +159,8 @@ class Cursor:
             call.record.inner_writes = [Call(each.tool, each.args, source, write=True) for each in line.writes]
         if line.files:
             note_written(trial, call.tool.name, line.files)
+        if line.attributes:
+            note_changed(trial, call, line.attributes)
         self._accept(call, entry)
         if self._given_secrets or local.folder.created:
             answer = self._for_agent(answer)

@@ -1,6 +1,7 @@
 """Turn what the live backend says into data that is fit to store, or stop the trial if it is not."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from replaybox._cassette.lines import from_json, to_json
@@ -18,6 +19,7 @@ from replaybox._trial.backend.quoted_failures import quoted_failure
 from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import StateWatch
+from replaybox._trial.changed_attributes import watching_attributes
 from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_call import ToolCall
@@ -107,9 +109,11 @@ class Capture:
     async def _perform(self, call: ToolCall, arguments: Arguments, seen: LiveCall, wait: Waiter) -> ToolResult:
         if not call.tool.rules.source:  # An HTTP or MCP call tells of its own failures, and has no other effects.
             return await self._session.perform(call, arguments, seen, wait)
+        reach = self.identities.fingerprints.search(call.tool).reach
+        attributes = watching_attributes(call, reach, seen) if reach.changed else nullcontext()
         seen.is_watched = True
         try:
-            with watching_attempts(seen), watching_paths(seen, arguments.values()):
+            with watching_attempts(seen), watching_paths(seen, arguments.values()), attributes:
                 return await self._session.perform(call, arguments, seen, wait)
         finally:
             seen.is_watched = False

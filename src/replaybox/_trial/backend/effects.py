@@ -70,6 +70,7 @@ class EffectChecks:
         fields: dict[str, Any] = {
             "writes": [InnerWrite(each.tool, conceal(each.encoded_args)) for each in seen.writes] or None,
             "files": (seen.files and conceal(stored_names(seen))) or None,
+            "attributes": sorted(seen.attributes) or None,
         }
         if earlier is None or seen.stubs:
             return fields

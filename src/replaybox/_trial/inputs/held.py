@@ -25,7 +25,7 @@ from replaybox._trial.tool import Tool
 ABSENT = sentinel("ABSENT")
 _DEEPEST = 5
 _PLAIN_HOLDERS = (SimpleNamespace, threading.local)
-_USERS_PART = ("deps", "context", "config", "state")
+USERS_PART = ("deps", "context", "config", "state")
 """Where the frameworks' contexts keep what the user gave them. The rest describes the run."""
 
 
@@ -111,7 +111,7 @@ class Search:
         found: dict[str, Any] = {}
         for name, value in roots.items():
             if name in contexts and not isinstance(value, dict):
-                for part in self.reach.named.intersection(_USERS_PART):
+                for part in self.reach.named.intersection(USERS_PART):
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
             elif type(value) is ModuleVariable and (defaults := defaults_of(value.get())):
                 # A fixture may give it an address only when there is a backend to reach.
@@ -174,7 +174,7 @@ class Search:
             keys = {key for holder, key in self.reach.given_keys if holder == name} | (named if is_given else set())
             return {key for key in keys if key in value}
         if name == "__pregel_runtime":
-            return named.intersection(_USERS_PART)
+            return named.intersection(USERS_PART)
         is_record = is_dataclass(value) or isinstance(value, BaseModel | SimpleNamespace | tuple)
         if isinstance(value, type) or not (is_users_class(type(value)) or isinstance(value, _PLAIN_HOLDERS)):
             return set()

@@ -115,7 +115,7 @@ class Identities:
             else:
                 if name.startswith(VARIABLE):
                     value = _variable(call, name)
-                elif name.partition(".")[0] in (roots := _roots(call) if roots is None else roots):
+                elif name.partition(".")[0] in (roots := roots_of(call) if roots is None else roots):
                     value = value_at(roots, name, clients)
                 else:
                     continue  # The code has changed, which makes the line stale.
@@ -127,7 +127,7 @@ class Identities:
                     continue
                 if ":" not in then:
                     now = self._digests.to_note(name, value)  # It may be a secret today.
-            if now != then and not _is_ignored(name, tool):
+            if now != then and not is_ignored(name, tool):
                 found[name] = now
         return found
 
@@ -149,7 +149,7 @@ class Identities:
             elif name.startswith(FILE):
                 found[name] = "has other content than when it was recorded" if now else "was not written by this trial"
             else:
-                value = _variable(call, name) if name.startswith(VARIABLE) else value_at(_roots(call), name)
+                value = _variable(call, name) if name.startswith(VARIABLE) else value_at(roots_of(call), name)
                 is_secret = value is not None and self.fingerprints.is_secret(name, value)
                 today = "missing" if value is ABSENT else "a secret" if is_secret else repr(value)[:80]
                 found[name] = f"is {today}, and was recorded with another value"
@@ -170,7 +170,7 @@ class Identities:
         if not seen.read_folder:
             found |= self._files_read(held, seen.files_read)
         of_backend = {VARIABLE + name for name in list(environment.set_by_backend)}
-        found = {name: now for name, now in found.items() if not (name in of_backend or _is_ignored(name, call.tool))}
+        found = {name: now for name, now in found.items() if not (name in of_backend or is_ignored(name, call.tool))}
         return _module_entry(call.tool) | (call.differing or {}) | found or None
 
     def changed_since(self, call: ToolCall) -> str | None:
@@ -180,7 +180,7 @@ class Identities:
         given, state = call.entry.line.given or {}, self._cassette.index.state
         code = reach_of(*call.tool.functions).digest
         changed = (name for name in self._changed(call) if given.get(name) and name not in state)
-        return next((name for name in changed if (code, name) not in _state and not _is_ignored(name, call.tool)), None)
+        return next((name for name in changed if (code, name) not in _state and not is_ignored(name, call.tool)), None)
 
     @contextmanager
     def watching(self, seen: LiveCall | None = None) -> Iterator[None]:
@@ -218,7 +218,7 @@ class Identities:
             yield
             changed = {name for name, value in own.items() if os.environ.get(name) != value}
         for name in (changed - environment.set_by_backend) & reach_of(*tool.functions).attributes:
-            if not _is_ignored(VARIABLE + name, tool):
+            if not is_ignored(VARIABLE + name, tool):
                 problem = f"Another trial changed the environment variable {name} while {tool.name} was running"
                 self._trial.fail(SandboxError(f"{problem}. Trials share the environment: use -j 1, or --workers."))
 
@@ -231,7 +231,7 @@ class Identities:
 
     def _digests_now(self, call: ToolCall) -> dict[str, str]:
         assert call.held
-        roots = {name: root for name, root in _roots(call).items() if not isinstance(root, ContextVar)}
+        roots = {name: root for name, root in roots_of(call).items() if not isinstance(root, ContextVar)}
         roots.pop(VARIABLE.rstrip("."), None)  # The code may have imported `environ` itself.
         clients: dict[int, Defaults] = {}
         held = ((name, then) for name, then in call.held.digests.items() if name.partition(".")[0] in roots)
@@ -244,7 +244,7 @@ class Identities:
     def _capture(self, call: ToolCall) -> Held:
         tool = call.tool
         search = self.fingerprints.search(tool)
-        values = search.values(_roots(call), _contexts(call).keys())
+        values = search.values(roots_of(call), _contexts(call).keys())
         noted = ((name, self._digests.to_note(name, value)) for name, value in values.items())
         digests = {name: now for name, now in noted if now != OF_THE_MACHINE}
         if digests:
@@ -313,7 +313,7 @@ def _contexts(call: ToolCall) -> dict[str, Any]:
     return {name: value for name, value in call.arguments.items() if name not in call.record.encoded_args}
 
 
-def _roots(call: ToolCall) -> dict[str, Any]:
+def roots_of(call: ToolCall) -> dict[str, Any]:
     tool = call.tool
     if not tool.functions:
         return {}
@@ -334,7 +334,7 @@ def _variable(call: ToolCall, name: str) -> str | None:
     return value or reach_of(*call.tool.functions).environment.get(name)
 
 
-def _is_ignored(name: str, tool: Tool) -> bool:
+def is_ignored(name: str, tool: Tool) -> bool:
     """`ignore` may give a whole name, its start, or its end where that is not also an argument."""
     for ignored in tool.rules.ignore:
         is_end = name.endswith(f".{ignored}") and ignored not in (tool.rules.parameters or ())

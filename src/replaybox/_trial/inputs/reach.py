@@ -273,15 +273,15 @@ class Reach:
         self, node: ast.AST, module: _Module, local: frozenset[str], *, notes_changes: bool, is_type: bool = False
     ) -> None:
         if notes_changes:
-            self.changed.update(_changed_by(node))
+            self.changed.update(changed_by(node))
         if not is_type and not isinstance(getattr(node, "ctx", None), ast.Store):
             self._mentions[self._is_logging].add(str(node.value) if isinstance(node, ast.Constant) else last_name(node))
         was_logging = self._is_logging
         if not (was_logging or is_type) and (read := variable_read_by(node)):
             self.environment.setdefault(*read)
         match node:
-            case ast.Expr(value=ast.Call(func=called, keywords=keywords)) if last_name(called) in _LOG_CALLS:
-                self._is_logging = all(each.arg != "file" for each in keywords)
+            case ast.Expr() if is_logging(node):
+                self._is_logging = True
             case ast.Name(id=name) if name not in local:
                 self._look_up(name, module, is_type)
             case ast.Attribute(attr=name, ctx=ast.Load()) | ast.Constant(value=str(name)) if not is_type:
@@ -342,6 +342,13 @@ class Reach:
             self.named.update(_CONFIG_READERS[reader])
 
 
+def is_logging(statement: ast.AST) -> bool:
+    match statement:
+        case ast.Expr(value=ast.Call(func=called, keywords=keywords)) if last_name(called) in _LOG_CALLS:
+            return all(each.arg != "file" for each in keywords)
+    return False
+
+
 def _defines_tasks(node: ast.AST) -> bool:
     """Such a statement holds prompts and graders. What is read of a task is watched while recording."""
     calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
@@ -355,7 +362,7 @@ def _attribute_set_by(statement: ast.stmt) -> str:
     return ""
 
 
-def _changed_by(node: ast.AST) -> list[str]:
+def changed_by(node: ast.AST) -> list[str]:
     match node:
         case ast.Nonlocal(names=names):
             return names
