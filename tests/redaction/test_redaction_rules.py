@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from urllib.parse import quote
@@ -278,3 +280,21 @@ texts = st.lists(pieces, max_size=8).map("".join)
 @given(st.recursive(texts, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3)))
 def test_concealing_is_reversible_stable_and_never_missed_by_the_quick_check(value):
     assert SECRET not in stored(value, Secrets([SECRET]))
+
+
+def test_many_weak_secrets_each_get_one_slow_digest_on_other_threads(monkeypatch):
+    scrypt, digests = hashlib.scrypt, []
+
+    def watched(content, **options):
+        digests.append((content.decode(), threading.current_thread()))
+        return scrypt(content, **options)
+
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 4)
+    monkeypatch.setattr(hashlib, "scrypt", watched)
+    passwords = [f"one of many {number}" for number in range(12)]
+    hidden = Secrets().conceal({"columns": ["name", "password"], "rows": [["Ann", each] for each in passwords]})
+
+    slow = [scrypt(each.encode(), salt=b"replaybox secret", n=2**12, r=8, p=1, dklen=10) for each in passwords]
+    assert [cell for _, cell in hidden["rows"]] == [f"REDACTED-{each.hex()}" for each in slow]
+    assert sorted(secret for secret, _ in digests) == sorted(passwords)
+    assert dict(digests)[passwords[-1]] is not threading.current_thread()

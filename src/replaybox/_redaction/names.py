@@ -96,8 +96,8 @@ def words_of(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def rule_for(name: str) -> Rule:
-    words = [word for word in words_of(name) if not word.isdigit()]
-    if not words or words[0] in _QUESTIONS or not has_hint(name.lower()):
+    words = [word for word in words_of(name) if not word.isdigit()] if has_hint(name.lower()) else []
+    if not words or words[0] in _QUESTIONS:
         return Rule.DATA
     if _SECRET_ENDING.search("".join(words)):
         return Rule.PERHAPS if words[0] in _ACTIONS else Rule.SECRET
@@ -115,7 +115,9 @@ def rule_for(name: str) -> Rule:
 @lru_cache(maxsize=4096)
 def rule_for_field(name: str) -> Rule:
     """Like `rule_for`, but a generated value is also hidden under the name of a secret variable."""
-    if (rule := rule_for(name)) or not has_hint(name.lower()) or " " in name:
+    if not has_hint(name.lower()):
+        return Rule.DATA
+    if (rule := rule_for(name)) or " " in name:
         return rule
     words = words_of(name)
     if words[0] in _QUESTIONS or not _TOKENS_THAT_ARE_DATA.isdisjoint(words):

@@ -2,9 +2,14 @@
 
 import base64
 import hashlib
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
+from itertools import islice
+lazy from concurrent.futures import ThreadPoolExecutor
 
 from replaybox._values.stand_ins import MARK
 
@@ -18,9 +23,32 @@ _SIGNED_TOKEN = re.compile(rf"({_CLAIMS})[\w-]{{8,}}", re.ASCII)
 _VARIABLE = f"{MARK}ENV-"
 _SALT = b"replaybox secret"
 _RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
+_MOST_CACHED = 65_536
+_MANY = 8
 
 
-@lru_cache(maxsize=65536)
+class Lookahead:
+    """Once a piece of data has needed many slow digests, computes those of all its secrets on every core."""
+
+    __slots__ = ("_count", "_find_secrets")
+
+    def __init__(self, find_secrets: Callable[[], Iterable[str]]) -> None:
+        self._find_secrets = find_secrets
+        self._count = 0
+
+    def note_slow_digest(self, secret: str) -> None:
+        self._count += 1
+        if self._count == _MANY and (cores := os.process_cpu_count() or 1) > 1:
+            others = (each for each in self._find_secrets() if each != secret)
+            # No thread can start while the interpreter shuts down.
+            with suppress(RuntimeError), lookahead.set(None), ThreadPoolExecutor(cores) as pool:
+                list(pool.map(for_value, islice(others, _MOST_CACHED // 2)))
+
+
+lookahead: ContextVar[Lookahead | None] = ContextVar("replaybox_lookahead", default=None)
+
+
+@lru_cache(maxsize=_MOST_CACHED)
 def for_value(secret: str) -> str:
     """A digest, which is slow to compute if the secret might be guessed."""
     content = secret.encode(errors="surrogatepass")
@@ -28,6 +56,8 @@ def for_value(secret: str) -> str:
         digest = hashlib.blake2b(content, digest_size=10, salt=_SALT).digest()
     else:
         digest = hashlib.scrypt(content, salt=_SALT, n=2**12, r=8, p=1, dklen=10)
+        if ahead := lookahead.get():
+            ahead.note_slow_digest(secret)
     return MARK + digest.hex()
 
 

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 from operator import getitem
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from replaybox._errors import SandboxError
 from replaybox._redaction import commands, layouts
 from replaybox._redaction.expectations import Expectations
 from replaybox._redaction.names import Exempt, Rule, hands_out_credential, is_field_name
-from replaybox._redaction.placeholders import MARK, PLACEHOLDER
+from replaybox._redaction.placeholders import MARK, PLACEHOLDER, Lookahead, lookahead
 from replaybox._redaction.text import TextConcealer
 from replaybox._redaction.vault import Vault
 from replaybox._values import Json, encode, json_layout, stand_ins
@@ -69,6 +69,7 @@ class Secrets:
     """
 
     def __init__(self, redact: Sequence[str | re.Pattern[str] | Exempt] = ()) -> None:
+        self._redact = redact
         strings, patterns, exempt = _by_kind(redact)
         literals = {text for text in strings if not _is_name(text)}
         named = frozenset(text for text in strings if text in literals or text.isupper())
@@ -81,12 +82,21 @@ class Secrets:
 
     def conceal(self, data: Json) -> Json:
         """The data with placeholders for its secrets; the same object if it has none."""
-        while True:
-            version, plain, _ = self._known_clean()
-            data = self._conceal(data, Rule.DATA, plain)
-            # A secret found late in the data may also be in text that came before it.
-            if version == self._vault.version:
-                return data
+        with lookahead.set(Lookahead(partial(self._secrets_in, data))):
+            while True:
+                version, plain, _ = self._known_clean()
+                data = self._conceal(data, Rule.DATA, plain)
+                # A secret found late in the data may also be in text that came before it.
+                if version == self._vault.version:
+                    return data
+
+    def _secrets_in(self, data: Json) -> Iterable[str]:
+        """What `conceal` would make digests of. Another instance looks, so this one learns nothing from it."""
+        found: dict[str, str] = {}
+        other = Secrets(self._redact)
+        other._vault.digest = lambda secret: found.setdefault(secret, f"{MARK}{len(found):020x}")
+        other._conceal(data, Rule.DATA, set())
+        return found
 
     def add(self, name: str, value: str) -> None:
         """Treat a value as an environment variable of that name that holds a secret."""

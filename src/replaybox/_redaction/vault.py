@@ -67,16 +67,13 @@ def _variables() -> Mapping[Any, Any]:
     return getattr(os.environ, "_data", os.environ)
 
 
-def _for_data(data: Json) -> str:
-    return placeholders.for_value(f"\0{canonical(data).decode()}")
-
-
 class Vault:
     """The secrets met so far. Shared by threads."""
 
     def __init__(self, named: frozenset[str], literals: Iterable[str], is_plain: Callable[[str], bool]) -> None:
         """`is_plain` says whether a token's claims hold no secret of their own, and so may stay readable."""
         self._is_plain = is_plain
+        self.digest: Callable[[str], str] = placeholders.for_value
         self.environment = _current_environment(named)
         self.learned = KnownValues()
         # Goes up whenever text that was clean before may no longer be.
@@ -111,7 +108,7 @@ class Vault:
         placeholder = self.environment.placeholders.get(secret)
         # A variable whose value has changed keeps its name for the first, or two secrets would share a placeholder.
         if placeholder is None or self._values.setdefault(placeholder, secret) != secret:
-            placeholder = placeholders.for_value(secret)
+            placeholder = self.digest(secret)
             self._values[placeholder] = secret
             if (readable := placeholders.with_claims(secret)) and self._is_plain(placeholders.claims_of(secret)):
                 placeholder = readable
@@ -127,14 +124,14 @@ class Vault:
         if tag not in stand_ins.TAGS or "[" in str(content):
             return self.hide_as_text(data)
         content, offset = stand_ins.split_offset(content) if tag == "$datetime" else (content, "")
-        placeholder = placeholders.for_value(str(content))
+        placeholder = self.digest(str(content))
         self._values[placeholder] = str(content)
         self._notice(str(content))
         return {tag: placeholder + offset}
 
     def hide_as_text(self, data: Json) -> str:
         """A placeholder that stands for the whole of a value, with its type."""
-        placeholder = _for_data(data)
+        placeholder = self._digest_of_data(data)
         self._values[placeholder] = data
         self._notice(str(next(iter(data.values())) if type(data) is dict else data))
         return placeholder
@@ -145,7 +142,7 @@ class Vault:
     def identify(self, text: Json, recorded: set[str]) -> str | None:
         """Which of the recorded placeholders stands for exactly this value."""
         if type(text) is not str:
-            return self.hide_as_text(text) if _for_data(text) in recorded else None
+            return self.hide_as_text(text) if self._digest_of_data(text) in recorded else None
         own = self._placeholders.get(text) or self.environment.placeholders.get(text)
         if own in recorded:
             return self.hide(text)
@@ -154,7 +151,7 @@ class Vault:
                 return placeholder
         # Only a secret that is looked for in text can have been found in a place that does not name it.
         is_candidate = own is not None or names.is_distinctive(text)
-        for digest in (placeholders.for_value(text), placeholders.with_claims(text)) if is_candidate else ():
+        for digest in (self.digest(text), placeholders.with_claims(text)) if is_candidate else ():
             if digest is not None and digest in recorded:
                 self._values[digest] = text
                 self.hide(text)
@@ -174,6 +171,9 @@ class Vault:
             )
         fix = f'Add "{name}" to `redact`' if os.environ.get(name) else f"Set {name}"
         raise SandboxError(f"A live call needs the secret from the environment variable {name}. {fix}, or only replay.")
+
+    def _digest_of_data(self, data: Json) -> str:
+        return self.digest(f"\0{canonical(data).decode()}")
 
     def _notice(self, secret: str) -> None:
         """Learn the secret, and the plain one that it may be an encoding of."""
