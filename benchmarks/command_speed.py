@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from workloads import LINEAR, SANDBOX, Row, process
+from workloads import SANDBOX, Row, process
 
 SUITE = """
 import os
@@ -90,10 +90,10 @@ def timed(steps, sizes):
 
 
 def at_two_sizes(name, size, large, steps=STEPS, **others):
-    """Start-up counts ten times on the small side, so a ratio below 1 is far from linear."""
+    """Both sizes pay for start-up, so a step that takes ten times as long is well past linear."""
     little, big = (timed(steps, others | {size: each}) for each in (large // 10, large))
     for step in steps:
-        yield Row(f"{step}: {name}", big[step], "10 times a tenth of that", 10 * little[step], LINEAR)
+        yield Row(f"{step}: {name}", big[step], "A tenth of that", little[step], 0.1)
 
 
 many_tasks = partial(at_two_sizes, "200 tasks", "TASKS", 200)
@@ -118,4 +118,4 @@ def plugin():
 
     Path("test_double.py").write_text(TESTS)
     few = replaying(20)
-    yield Row("pytest: 200 tests of 8 trials", replaying(200), "10 times 20 tests", 10 * few, LINEAR)
+    yield Row("pytest: 200 tests of 8 trials", replaying(200), "20 tests", few, 0.1)

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import time
 from html import escape
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -284,6 +286,33 @@ def test_evidence_from_another_tasks_cassette_counts(shop):
     suite.run("record", trials=1)
     words.update(A1=NEW, A2=NEW)
     assert suite.run("replay", trials=1).passed == 2
+
+
+def test_a_large_suite_takes_one_sample_and_looks_at_no_more_files_for_each_task(project, monkeypatch):
+    note, stat, looks = noting("Noted: {}".format), os.stat, []
+    monkeypatch.setattr(os, "stat", lambda *args, **kwargs: looks.append(args) or stat(*args, **kwargs))
+
+    def looks_for_each(count):
+        tasks = [Task(f"t{number}", "", lambda outcome: outcome.output == f"Noted: {OLD}") for number in range(count)]
+        folder = Path(str(count)).resolve()
+        suite = Suite("s", lambda trial: note("A1", OLD), tasks, setup=lambda task: None, cassettes=folder)
+        looks.clear()
+        assert suite.run("record", trials=1).passed == count
+        assert sum(path.read_text().count("Second sample no") > 0 for path in folder.rglob("*.jsonl")) == 1
+        return len(looks) / count
+
+    assert looks_for_each(60) < 1.5 * looks_for_each(6)
+
+
+@pytest.mark.parametrize("answer", RESHAPING.values(), ids=RESHAPING)
+def test_a_reshaped_value_is_noticed_among_hundreds_of_writes(cassette, answer):
+    note = noting(lambda text: answer(text) if text in (OLD, NEW) else "ok")
+    others = [f"{number} is the number of this note, {number}" for number in range(110)]
+    with Sandbox(cassette, mode="record"):
+        for text in [OLD, *others]:
+            note(text[:3] if text in others else "A1", text)
+    with pytest.raises(CassetteMiss, match="`reason` of note"), Sandbox(cassette, mode="replay"):
+        note("A1", NEW)
 
 
 def test_a_second_sample_leaves_the_backend_as_the_trial_did_and_makes_up_no_address(cassette, project):

@@ -73,6 +73,9 @@ class Cassette:
         self._suite_rules = suite_rules
         self.neighbours: Callable[[], Iterable[Cassette]] = tuple
         """The cassettes of the suite's other tasks."""
+        self.witnesses: Callable[[bool], Iterable[Cassette]] = lambda only_sampled: self.neighbours()
+        """The same for `echoes`, which asks often and may want only those with second samples."""
+        self.on_change: Callable[[], None] = lambda: None
         self._secrets = secrets
         self._lines: Numbered = []
         self._mutex = threading.RLock()
@@ -126,6 +129,7 @@ class Cassette:
         with self._mutex, self.file.lock:
             self.refresh()
             yield
+        self.on_change()
 
     def append(self, lines: list[Line]) -> None:
         """Add lines, inside `writing`."""
@@ -193,7 +197,7 @@ class Cassette:
     def _build(self) -> None:
         declared = [(number, line.tool, line.options) for number, line in self._lines if line.options is not None]
         index = self._indexed(self._read)
-        self.echoes = Echoes(index, lambda: (each.echoes for each in self.neighbours()))
+        self.echoes = Echoes(index, lambda only_sampled: (each.echoes for each in self.witnesses(only_sampled)))
         former = [(index.former_read.number, index.former_read.query.tool)] if index.former_read else []
         former += [(n, tool) for n, tool, rules in declared if rules.read_only and _always_writes(self._rules_of(tool))]
         self.index, self.unusable = index, self._contradicted_match(index)

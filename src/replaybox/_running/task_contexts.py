@@ -14,6 +14,7 @@ from replaybox._errors import SandboxError
 from replaybox._files import cassette_path, replace_file
 from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
+from replaybox._running.neighbours import Neighbours
 from replaybox._running.sent_writes import SentWrites
 from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._trial.known_tools import look_for_tools
@@ -54,10 +55,11 @@ class TaskContexts:
         """By the name of their cassette."""
         self._open: dict[str, TaskContext] = {}
         self._in_use: dict[str, Cassette] = {}
-        self._cassettes: dict[str, Cassette] = {}
         self._ids = {name: id for id, name in self._names.items()}
-        self._are_all_loaded = False
-        self._sent = SentWrites(folder, self._ids, self._other)
+        self._neighbours = Neighbours(
+            self._ids, lambda name: self.path(self._ids[name]), self._load, may_change=mode != "replay"
+        )
+        self._sent = SentWrites(folder, self._ids, self._neighbours.get)
         self.overlap: Overlap | None = None
         """Set before any trial starts, if they may run at the same time."""
         self._mutex = threading.RLock()
@@ -131,8 +133,10 @@ class TaskContexts:
         return {tool for each in self._every_cassette() for tool in each.index.tools} - {""}
 
     def _every_cassette(self) -> Iterator[Cassette]:
-        for path in filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))):
-            yield load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
+        return map(self._load, filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))))
+
+    def _load(self, path: Path) -> Cassette:
+        return load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
 
     def get(self, task_id: str) -> TaskContext:
         with self._mutex:
@@ -148,13 +152,15 @@ class TaskContexts:
                     root=self.suite.root,
                     neighbourhood=self.folder,
                     hooks_take_task=True,
-                    neighbours=lambda: self._others(name),
+                    neighbours=partial(self._neighbours.others, name),
                     checks=self.checks,
                     cassette=self._in_use.get(name),
                 )
                 context.overlap, context.claim_write = self.overlap, partial(self._claim_write, name)
                 if context.cassette:
                     self._in_use[name] = context.cassette
+                    context.cassette.witnesses = partial(self._neighbours.witnesses, name)
+                    context.cassette.on_change = partial(self._neighbours.note_change, name)
             return self._open[task_id]
 
     def expect_again(self, task_id: str) -> None:
@@ -185,20 +191,3 @@ class TaskContexts:
     def _claim_write(self, own: str, write: Identity) -> Cassette | None:
         with self._mutex:
             return self._sent.claim(own, write)
-
-    def _other(self, name: str) -> Cassette | None:
-        """A cassette as it is on disk now, apart from the one that its own trials use."""
-        if name in self._cassettes:
-            self._cassettes[name].refresh()
-        elif (path := self.path(self._ids[name])).exists():
-            self._cassettes[name] = load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
-        return self._cassettes.get(name)
-
-    def _others(self, own: str) -> list[Cassette]:
-        """The suite's other cassettes, loaded when they are first needed. Only recording changes them."""
-        with self._mutex:
-            for name in () if self._are_all_loaded else self._ids:
-                if name != own or name in self._cassettes:
-                    self._other(name)
-            self._are_all_loaded = self.mode == "replay" and own in self._cassettes
-            return [cassette for name, cassette in self._cassettes.items() if name != own]

@@ -42,9 +42,12 @@ class Unproven(Exception):
 
 
 class Echoes:
-    """Retells the answers of one cassette. `others` gives the rest of the suite's cassettes."""
+    """Retells the answers of one cassette.
 
-    def __init__(self, index: Index, others: Callable[[], Iterable[Echoes]]) -> None:
+    `others` gives the rest of the suite's cassettes. If it is passed True, those with second samples are enough.
+    """
+
+    def __init__(self, index: Index, others: Callable[[bool], Iterable[Echoes]]) -> None:
         self.index = index
         self._others = others
         self._recordings: dict[tuple[Entry, int], Recording] = {}
@@ -142,7 +145,7 @@ class Echoes:
         figures -= own.arguments | {(last_name(path), str(trace.value)) for path, trace in own.traces.items()}
         volatile = self.index.tolerance(entry.query.rules).volatile
         has_figures = any(DIGIT.search(value) and name not in volatile for name, value in figures)
-        return has_figures and not any(each.line.sample_of for each in self._far_witnesses(own))
+        return has_figures and not any(each.line.sample_of for each in self._far_witnesses(own, only_sampled=True))
 
     def contradiction(self, sample: Recording) -> list[Difference]:
         """How a second sample differs from its line in ways that no echo and no measure explains."""
@@ -160,10 +163,10 @@ class Echoes:
                 self._recordings[entry, at] = Recording(entry, sample)
         return [self._recordings[entry, at] for at in range(len(samples))]
 
-    def _far_witnesses(self, base: Recording) -> Iterator[Recording]:
+    def _far_witnesses(self, base: Recording, *, only_sampled: bool = False) -> Iterator[Recording]:
         """The other recordings of the same tool that have ignored values behind them."""
-        for echoes in chain([self], self._others()):
-            for entry in echoes.index.worded.get(base.entry.query.tool, ()):
+        for echoes in chain([self], self._others(only_sampled)):
+            for entry in (echoes.index.sampled if only_sampled else echoes.index.worded).get(base.entry.query.tool, ()):
                 if entry is not base.entry:
                     yield from echoes._of(entry)
 
@@ -261,7 +264,7 @@ class Echoes:
         self, base: Recording, *, is_traced: bool
     ) -> Iterator[tuple[Recording, Recording, Path]]:
         """The tool's lines whose second samples differ beyond any rule in a field that this answer has too."""
-        for echoes in chain([self], self._others() if is_traced else ()):
+        for echoes in chain([self], self._others(True) if is_traced else ()):
             for entry in echoes.index.sampled.get(base.entry.query.tool, ()):
                 own, *samples = echoes._of(entry)
                 for sample in samples:
