@@ -85,7 +85,7 @@ class BriefLock:
 def project_root(start: Path) -> Path:
     """The nearest folder at or above `start` that holds `pyproject.toml` or `.git`, else `start`."""
     for folder in (start, *start.parents):
-        if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
+        if any(os.access(f"{folder}/{name}", os.F_OK) for name in ("pyproject.toml", ".git")):
             return folder
     return start
 

@@ -3,18 +3,14 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import inf
 
-# freezegun replaces every module attribute that is `time.monotonic`, but does not look inside a tuple.
-_CLOCKS = (getattr(sys.modules.get("freezegun.api"), "real_monotonic", time.monotonic),)
+# freezegun replaces every module attribute that is `time.monotonic`, but does not look inside a partial.
+now: Callable[[], float] = partial(getattr(sys.modules.get("freezegun.api"), "real_monotonic", time.monotonic))
 _SHORTEST_PREPARATION = 120
-
-
-def now() -> float:
-    seconds: float = _CLOCKS[0]()
-    return seconds
 
 
 class Stopwatch:

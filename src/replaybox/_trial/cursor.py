@@ -134,7 +134,7 @@ class Cursor:
         """
         trial, local, line = self._trial, self._local, entry.line
         # Another process may have recorded this call, with other values, since it arrived.
-        is_unseen = line.given != call.matched and source != "live"
+        is_unseen = line.given is not call.matched and line.given != call.matched and source != "live"
         if is_unseen and line.given and (differing := self.identities.differences(call, line.given)):
             trial.stop_with(self.identities.miss(call, differing))
         if line.code and (changes := self.identities.fingerprints.changes(line.code, call.tool)):

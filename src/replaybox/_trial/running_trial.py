@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from math import inf
 from typing import Any
 
 from msgspec import Raw
@@ -56,6 +57,7 @@ class RunningTrial(TrialControl):
         self.local_values: dict[TrialLocal[Any], Any] = {}
         self._tools: dict[str, Tool] = {}
         self._calls = 0
+        self._most_calls = inf if self.settings.max_calls is None else self.settings.max_calls
         self._closers: list[Callable[[], object]] = []
         if context.database:
             self.view._database = TrialDatabase(self, context.database, context.clock)
@@ -106,8 +108,8 @@ class RunningTrial(TrialControl):
         if not call.tool.quiet:
             self.transcript.append(call.record)
             self._calls += 1
-            if (most := self.settings.max_calls) is not None and self._calls > most:
-                self.stop_with(self._at_limit("max-calls", f"made more than {most} calls"))
+            if self._calls > self._most_calls:
+                self.stop_with(self._at_limit("max-calls", f"made more than {self._most_calls} calls"))
         if self.stopwatch.overdue():
             self.check_time()
             self.check()
