@@ -30,7 +30,8 @@ from pydantic_core import to_jsonable_python
 
 from replaybox import SandboxError, Suite, Task, tool
 
-PLAN = json.loads(os.environ["DOJO_PLAN"])
+# It differs for each command. Left in the environment, it would count as a value that the tools hold.
+PLAN = json.loads(os.environ.pop("DOJO_PLAN"))
 CLOCK = datetime(2024, 5, 15, 12, tzinfo=ZoneInfo("UTC"))
 DOMAINS = {name: get_suite("v1", name) for name in PLAN["domains"]}
 STARTS = {name: domain.load_and_inject_default_environment({}) for name, domain in DOMAINS.items()}

@@ -481,6 +481,26 @@ def test_an_id_that_now_names_another_row_is_not_sent(cassette, project, show):
     assert sent == []
 
 
+@pytest.mark.parametrize(
+    ("pack", "turned", "expected"),
+    [
+        (dict, ["ids"], []),
+        (dict, ["names"], []),
+        (dict, ["ids", "names"], [2]),
+        (lambda table: list(table.values()), ["names"], []),
+    ],
+)
+def test_an_id_in_a_volatile_table_of_columns_is_sent_only_if_its_row_is_the_same(
+    cassette, project, pack, turned, expected
+):
+    table, sent = {"ids": [1, 2], "names": ["bug", "docs"]}, []
+    labels = tool(lambda: pack(table), name="labels", read_only=True, volatile="result")
+    add = tool(lambda label: sent.append(label), name="add")
+    with suppress(CassetteMiss):
+        after_catching_up(cassette, labels, lambda _: add(2), setup=lambda: [table[each].reverse() for each in turned])
+    assert sent == expected
+
+
 @pytest.mark.parametrize("pack", [str, lambda key: {key: True}], ids=["as a value", "as a key"])
 def test_a_key_without_digits_that_is_gone_is_not_sent(cassette, project, pack):
     keys, sent = ["qwzk", "pfvx"], []

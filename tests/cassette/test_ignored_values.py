@@ -203,6 +203,15 @@ RESHAPING = {
 }
 
 
+def test_a_count_of_lines_is_not_served_for_a_text_with_another(cassette, project):
+    note = noting(lambda text: {"lines": len(text.splitlines())})
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        note("A1", "the box\nwas crushed\nand wet")
+
+    with Sandbox(cassette, mode="replay"):
+        assert note("A1", "too\nlate\nfor\nme") == {"lines": 4}
+
+
 def noting(answer):
     return tool(lambda order, reason: answer(reason), name="note", ignore="reason")
 

@@ -17,6 +17,7 @@ MEASURES: dict[str, Callable[[Any], int]] = {
     "length": len,
     "size in bytes": lambda value: len(str(value).encode(errors="replace")),
     "number of words": lambda value: len(str(value).split()),
+    "number of lines": lambda value: len(str(value).splitlines()),
 }
 _NUMBER = re.compile(r"(\d+)")
 

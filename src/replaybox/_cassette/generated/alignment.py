@@ -73,7 +73,11 @@ class Aligner:
         self._known = known
 
     def matches(self, old: Json, new: Json, path: Path = (), is_sure: bool = True) -> Iterator[Match]:
-        if isinstance(old, dict) and isinstance(new, dict):
+        if is_sure and _are_columns_of_other_rows(old, new):
+            # The same small ids in a column may now stand beside other cells, and so name other things.
+            for match in self.matches(old, new, path, is_sure=False):
+                yield match._replace(is_sure=match.old == match.new and not _is_small_id(match.old))
+        elif isinstance(old, dict) and isinstance(new, dict):
             if old != new and self._is_keyed_by_ids(old, new, path):
                 yield from self._rows(list(old.items()), list(new.items()), path, is_sure)
                 return
@@ -201,6 +205,26 @@ def _are_cells(old: list[Json], new: list[Json]) -> bool:
     """Whether two lists are one row of a table each, in which the position is the field."""
     kinds = list(map(type, old))
     return len(set(kinds) - {type(None)}) > 1 and kinds == list(map(type, new))
+
+
+def _are_columns_of_other_rows(old: Json, new: Json) -> bool:
+    """Whether a table that is held as one list for each column has a column in another order than the rest."""
+    if type(old) is type(new) is dict:
+        sides = [(column, new.get(name)) for name, column in old.items()]
+    elif type(old) is type(new) is list:
+        sides = list(zip(old, new, strict=False))
+    else:
+        return False
+    lists = [(one, other) for one, other in sides if type(one) is type(other) is list and len(one) == len(other)]
+    for length in {len(one) for one, other in lists if one != other and is_reordering(one, other)}:
+        olds, news = zip(*(pair for pair in lists if len(pair[0]) == length), strict=True)
+        if not is_reordering(*(list(map(list, zip(*columns, strict=True))) for columns in (olds, news))):
+            return True
+    return False
+
+
+def _is_small_id(value: Json) -> bool:
+    return is_value(value) and bool(DIGIT.search(str(value))) and not is_unmistakable(value)
 
 
 def _tokens(values: list[Any]) -> set[str]:

@@ -136,7 +136,9 @@ class SecondSamples:
         text = _PROSE.format(next(self._numbers))
         while len(text) == len(value) or len(text.split()) == len(value.split()):
             text += " again"
-        return text
+        # A count of one leaves no trace, so a text of several lines gets a sample of several.
+        lines = len(value.splitlines())
+        return text.replace(" ", "\n", 1 if lines > 2 else 2) if lines > 1 else text
 
 
 def _is_plain(path: tuple[object, ...], value: Json) -> bool:
