@@ -5,6 +5,8 @@ import shutil
 import signal
 import stat
 import subprocess
+from contextlib import nullcontext
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -15,6 +17,7 @@ from support.postgres import NOON, SHOP, SUITE, execute, program, run_sql, sandb
 from support.spread_suites import is_alive, wait_until
 
 from replaybox import SandboxError, Suite, Task, postgres
+from replaybox._copies.postgres.seed import Seed, identify
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -66,6 +69,20 @@ def test_a_seed_file_is_loaded_once_for_many_runs_and_again_when_it_changes(proj
     assert len(first) == 1 and loads("b") == first
     seed.write_text(f"{seed.read_text()} -- changed")
     assert loads("c") != first
+
+
+@pytest.mark.parametrize(
+    ("added", "is_kept"),
+    [("", True), ("INSERT INTO t VALUES (DEFAULT);", False), ("\\i rows.sql", False)],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_dump_is_not_kept_for_later_runs_once_lines_that_ask_the_time_or_read_files_are_added(
+    tmp_path, added, is_kept, encoding
+):
+    dump = "--\n-- PostgreSQL database dump\n--\nCREATE TABLE t (at timestamptz DEFAULT now());\n"
+    (tmp_path / "seed.sql").write_text(f"{dump}{added}\n", encoding=encoding)
+    seed = Seed(postgres(tmp_path / "seed.sql"), datetime.now(UTC), False, "UTC", nullcontext)
+    assert identify(seed).outlasts_run == is_kept
 
 
 MIGRATED = """

@@ -1,6 +1,7 @@
 """Load a seed into an empty database, and say when an earlier load of it is still good."""
 
 import asyncio
+import codecs
 import hashlib
 import inspect
 import marshal
@@ -34,6 +35,10 @@ _ASKS_THE_TIME = re.compile(
 )
 _READS_OTHER_FILES = re.compile(rb"\\(?:i|ir|include|include_relative|copy|!|getenv|set)\s|from\s+(?:program\s+)?'")
 _NAMES_A_ROLE = re.compile(rb"(?:ALTER .* OWNER TO|GRANT|REVOKE|ALTER DEFAULT PRIVILEGES|SET SESSION AUTH\w+) .*;\s*")
+_ADDED_TO_A_DUMP = re.compile(
+    rb"\n(?:(?:insert|update|merge|with|do|call)\s|select (?!pg_catalog\.)|\\(?:ir?|include\w*|copy|!) )", re.IGNORECASE
+)
+"""Lines that work out rows or read files. pg_dump gives rows as they are, so its `DEFAULT now()` is never asked."""
 _CHUNK = 1 << 22
 
 
@@ -104,23 +109,30 @@ class _Content(NamedTuple):
 @lru_cache
 def _inspect(path: Path, signature: str) -> _Content:
     hasher, asks_the_time, reads_other_files = hashlib.sha256(), False, False
-    is_dump = _is_archive(path) or _is_plain_dump(path)
+    is_dump = _is_archive(path) or (
+        _is_plain_dump(path) and not any(_ADDED_TO_A_DUMP.search(b"\n" + chunk) for chunk in _chunks(path))
+    )
+    for chunk in _chunks(path):
+        hasher.update(chunk)
+        if is_dump:
+            asks_the_time |= b"MATERIALIZED VIEW" in chunk
+        else:
+            chunk = chunk.lower()
+            asks_the_time = asks_the_time or bool(_ASKS_THE_TIME.search(chunk))
+            reads_other_files = reads_other_files or bool(_READS_OTHER_FILES.search(chunk))
+    return _Content(hasher.hexdigest(), asks_the_time, reads_other_files)
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
     for name in _files_of(path) or [path]:
         with name.open("rb") as file:
             while chunk := file.read(_CHUNK) + file.readline():
-                hasher.update(chunk)
-                if is_dump:
-                    asks_the_time |= b"MATERIALIZED VIEW" in chunk
-                else:
-                    chunk = chunk.lower()
-                    asks_the_time = asks_the_time or bool(_ASKS_THE_TIME.search(chunk))
-                    reads_other_files = reads_other_files or bool(_READS_OTHER_FILES.search(chunk))
-    return _Content(hasher.hexdigest(), asks_the_time, reads_other_files)
+                yield chunk
 
 
 def _start_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(512)
+        return file.read(512).removeprefix(codecs.BOM_UTF8)
 
 
 def _is_archive(path: Path) -> bool:
