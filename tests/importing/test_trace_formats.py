@@ -271,3 +271,22 @@ def test_more_tasks_than_a_task_file_may_hold_are_refused(monkeypatch):
 
     assert "Pick traces with --trace" in run_import(write("t.json", OPENAI), code=2)
     assert not Path("in").exists()
+
+
+@pytest.mark.parametrize(("amount", "code", "kept"), [(5, 3, ["paid"]), ("not a number", 0, ["paid", "refunded"])])
+def test_a_write_that_has_lost_its_span_hides_later_answers_unless_it_was_refused(amount, code, kept):
+    @tool
+    def refund(amount: int): ...
+
+    messages = [{"role": "user", "content": PROMPT}]
+    asked = [("look", {}), ("transfer_to_billing", {}), ("refund", {"amount": amount}), ("look_again", {})]
+    for id, (name, arguments) in enumerate(asked):
+        messages.append({"role": "assistant", "tool_calls": [{"id": f"c{id}", "name": name, "args": arguments}]})
+        messages.append({"role": "tool", "tool_call_id": f"c{id}", "content": "done"})
+    model = span("m", {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(messages)}, at=30)
+    spans = call("s1", "look", {}, "paid", at=10), call("s2", "look_again", {}, "refunded", at=20)
+
+    output = run_import(write("t.json", otlp(*spans, model)), code=code)
+
+    assert [answer for _, _, answer in answers()] == kept
+    assert ("refund is left out: the model was given its result, but its span is absent" in output) == bool(code)

@@ -88,11 +88,12 @@ def _function_call(traced: TracedCall, known: KnownTools) -> ImportedCall | None
     call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=traced.failure is not None)
     if (given := traced.arguments) is None:
         return call
+    may_be_refused = call.has_failed or not traced.has_span
     try:
         try:
-            arguments = typed_arguments(tool, given, strictly=call.has_failed) if tool else given
+            arguments = typed_arguments(tool, given, strictly=may_be_refused) if tool else given
         except Misfit:
-            if call.has_failed:
+            if may_be_refused:
                 return None  # The framework refused it, and will again.
             raise
         call.args = encode_arguments(tool, arguments) if tool else encode(arguments)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +11,10 @@ from replaybox._integrations.traces.content import content_of, is_cut_json, is_i
 from replaybox._integrations.traces.conversation import ABSENT, AskedCall, Conversation
 from replaybox._integrations.traces.model import Content, Failure, Span, Trace, TracedCall
 from replaybox._integrations.traces.spans import moment
+from replaybox._trial.tool import registered_tools
 
 _HIDDEN_ERROR = "Error details are redacted"
+_NO_SPAN = "the model was given its result, but its span is absent. Export every span of the trace"
 _OF_OPENAI_AGENTS = re.compile(r"""Error running tool.*?['"]error['"]: (['"])(.*)\1\}""", re.DOTALL)
 
 
@@ -70,7 +73,20 @@ class _Assembly:
             elif conventions.is_model(span):
                 for call in enclosing:
                     call.asks_model = True
-        return outermost
+        return outermost + list(self._without_spans(list(calls.values())))
+
+    def _without_spans(self, calls: list[TracedCall]) -> Iterator[TracedCall]:
+        """The calls whose spans were lost or never made. A handoff has none either, but it is no known tool."""
+        unmatched = Counter(call.tool for call in calls if call.turn is None)
+        for asked in self._unclaimed:
+            if unmatched[asked.tool]:  # Its span may be one of those that could not be matched with a request.
+                unmatched[asked.tool] -= 1
+            elif asked.was_told and (asked.tool in self._tools.values() or registered_tools(asked.tool)):
+                lost = TracedCall(asked.tool, asked.place, asked.traced().arguments, gap=_NO_SPAN, has_span=False)
+                # It may have taken effect as soon as the calls of the earlier replies had ended.
+                earlier = (call.end for call in calls if call.turn and call.turn[0] < asked.turn[0])
+                lost.start = lost.end = max(earlier, default=0)
+                yield lost
 
     def _call(self, span: Span, tool: str) -> TracedCall:
         call = TracedCall(tool, f"span {span.id}", start=span.start, end=span.end or span.start)

@@ -54,6 +54,8 @@ class TracedCall:
     gap: str = ""
     inner: list[TracedCall] = field(default_factory=list)
     asks_model: bool = False
+    has_span: bool = True
+    """False if only the model's messages tell of it, though other calls have spans. It may have been refused."""
     start: int = 0
     end: int = 0
     turn: tuple[int, int] | None = None
