@@ -9,7 +9,7 @@ from mcp import Client
 from openai import OpenAI
 from scripted_model import Call, ScriptedModel
 from support.mcp_shop import Shop, status
-from support.upkeep_suites import Store, Upkeep, until_done
+from support.upkeep_suites import Upkeep, until_done
 
 from replaybox import tool
 
@@ -17,11 +17,6 @@ from replaybox import tool
 @pytest.fixture
 def upkeep(project, monkeypatch):
     return Upkeep(project, monkeypatch)
-
-
-@pytest.fixture
-def store():
-    return Store()
 
 
 @pytest.fixture

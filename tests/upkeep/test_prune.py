@@ -4,26 +4,9 @@ from functools import partial
 
 import pytest
 from support.reported_runs import command
-from support.upkeep_suites import Store, Upkeep, until_done
+from support.upkeep_suites import until_done
 
 from replaybox import Task, graders, tool
-
-
-@pytest.fixture
-def store():
-    return Store()
-
-
-@pytest.fixture
-def tools(store):
-    return store.tools()
-
-
-@pytest.fixture
-def upkeep(project, monkeypatch, store):
-    made = Upkeep(project, monkeypatch)
-    made.define(setup=store.reset, snapshot=store.state)
-    return made
 
 
 def test_a_cassette_with_no_task_is_listed_and_deleted_only_with_write(upkeep, tools):

@@ -8,29 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from support.upkeep_suites import Store, Upkeep, until_done
+from support.upkeep_suites import until_done
 
 from replaybox import tool
-from replaybox._trial.backend import capture, checker
-
-
-@pytest.fixture
-def store():
-    return Store()
-
-
-@pytest.fixture
-def tools(store):
-    return store.tools()
-
-
-@pytest.fixture
-def upkeep(project, monkeypatch, store):
-    monkeypatch.setattr(checker, "POLL_PATIENCE", 0.3)
-    monkeypatch.setattr(capture, "_PAUSES_BEFORE_RETRIES", (0,))
-    made = Upkeep(project, monkeypatch)
-    made.define(setup=store.reset, snapshot=store.state)
-    return made
 
 
 def test_a_backend_that_has_not_changed_passes_on_every_branch(upkeep, tools):
