@@ -324,6 +324,18 @@ def test_a_reshaped_value_is_noticed_among_hundreds_of_writes(cassette, answer):
         note("A1", NEW)
 
 
+@pytest.mark.parametrize("answer", [lambda count: {"count": count}, "You have {} notes".format])
+def test_a_counter_that_twice_equals_the_length_of_a_text_is_not_taken_for_it(cassette, project, answer):
+    notes = []
+    note = noting(lambda text: notes.append(text) or answer(len(notes)))
+    with Sandbox(cassette, mode="record", setup=notes.clear):
+        for order, text in zip("ABCDE", ["not wanted", "too late", "too small", "torn", "stain"], strict=True):
+            note(order, text)
+
+    with Sandbox(cassette, mode="replay"):
+        assert [note(order, f"{NEW} {order}") for order in "ABCDE"] == [answer(count) for count in range(1, 6)]
+
+
 def test_a_second_sample_leaves_the_backend_as_the_trial_did_and_makes_up_no_address(cassette, project):
     sent = []
     send = tool(lambda to, text: sent.append((to, text)) or f"{to}: {text}", name="send", ignore=["to", "text"])

@@ -5,11 +5,11 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, islice
 
 from replaybox._cassette.echoes.signs import Signs, is_port
-from replaybox._cassette.echoes.traces import Filling, Recording, Slot, Trace, slot_value
+from replaybox._cassette.echoes.traces import Filling, Form, Recording, Slot, Trace, slot_value
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.generated.shapes import DIGIT
@@ -22,6 +22,7 @@ from replaybox._values.diff import Path
 from replaybox._values.walk import field_names, is_key, is_named, last_name, leaves, replaced
 
 _FIXED: Filling = []
+_MOST_CROSS_CHECKS = 8
 _ESCAPED_AFTER = {
     **dict.fromkeys("'\"", re.compile(r"[\"'\\\n]")),
     ">": re.compile(r"[<>&\"']"),
@@ -180,7 +181,7 @@ class Echoes:
                 traces |= self._traces_of_empty(base, source, sources, near)
         if not near:
             self._refuse_known_dependence(base, changes, is_traced=bool(traces))
-        decision = _Decision(base, sources, traces, changes)
+        decision = _Decision(base, sources, traces, changes, partial(self._far_witnesses, base))
         found = {}
         for path, trace in traces.items():
             filling = decision.by_witnesses(trace, near, is_near=True)
@@ -240,7 +241,7 @@ class Echoes:
                 continue
             found: dict[Path, Trace] = {}
             for trace in shown:
-                forms = [form for form, each in witness.forms[last_name(trace.path)] if each is trace]
+                forms = [form for form, each in witness.forms_in(last_name(trace.path)) if each is trace]
                 fitting = {
                     path: Trace(path, value, row, [source], True)
                     for path, (value, row) in base.parts.items()
@@ -277,7 +278,15 @@ class Echoes:
 class _Decision:
     """Weighs the evidence on the traces of one answer."""
 
-    def __init__(self, base: Recording, sources: list[Source], traces: dict[Path, Trace], changes: Changes) -> None:
+    def __init__(
+        self,
+        base: Recording,
+        sources: list[Source],
+        traces: dict[Path, Trace],
+        changes: Changes,
+        far_witnesses: Callable[[], Iterable[Recording]],
+    ) -> None:
+        self._far_witnesses = far_witnesses
         self._base = base
         self._sources = sources
         self._traces = traces
@@ -290,10 +299,10 @@ class _Decision:
             has_other_values = all(_has_other_value(witness, source, is_near) for source in changed)
             if is_near and not has_other_values:
                 continue
-            filling = self._by_forms(trace, witness)
+            form, filling = self._by_forms(trace, witness)
             fixed = self._times_fixed(trace, witness)
             if not fixed and filling:
-                return filling
+                return filling if is_near or not self._is_coincidence(trace, form) else None
             # A later call of the same trial has our value behind it too. It can show an echo, but nothing to be fixed.
             if not has_other_values:
                 continue
@@ -310,8 +319,8 @@ class _Decision:
     def _counts(self) -> Counter[object]:
         return Counter(_sign(path, trace.value) for path, trace in self._traces.items())
 
-    def _by_forms(self, trace: Trace, witness: Recording) -> Filling | None:
-        for form, theirs in witness.forms.get(last_name(trace.path), ()):
+    def _by_forms(self, trace: Trace, witness: Recording) -> tuple[Form, Filling | None]:
+        for form, theirs in witness.forms_in(last_name(trace.path)):
             if is_key(theirs.path) == is_key(trace.path) and (
                 filling := self._base.fill(form, trace.value, self._sources)
             ):
@@ -322,8 +331,20 @@ class _Decision:
                     or not any(each.key in self._changes for each in ours)
                     for (_, slot, ours), (_, _, other) in zip(filling, shown, strict=True)
                 ):
-                    return filling
-        return None
+                    return form, filling
+        return (), None
+
+    def _is_coincidence(self, trace: Trace, form: Form) -> bool:
+        """Whether another recording breaks a rule about a number. A counter passes through the length of every text."""
+        if trace.is_verbatim and type(trace.value) is str:
+            return False
+        labels = {part.label for part in form if isinstance(part, Slot)}
+        return any(
+            labels <= {each.label for each in other.sources}
+            and not other.fill(form, other.parts[trace.path][0], other.sources)
+            for other in islice(self._far_witnesses(), _MOST_CROSS_CHECKS)
+            if trace.path in other.parts
+        )
 
     def _times_fixed(self, trace: Trace, witness: Recording) -> int:
         """How often the witness has the same value in the same field, although its ignored values are others."""

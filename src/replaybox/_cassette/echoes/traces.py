@@ -49,6 +49,7 @@ class Recording:
         """With `is_alone`, the ignored values of earlier writes are left out."""
         self.entry = entry
         self._is_alone = is_alone
+        self._forms: dict[str, list[tuple[Form, Trace]]] = {}
         self.number, self.line = sample or (entry.number, entry.line)
 
     @cached_property
@@ -122,13 +123,12 @@ class Recording:
     def _is_another_argument(self, path: Path, value: Json) -> bool:
         return (last_name(path), str(value)) in self.arguments
 
-    @cached_property
-    def forms(self) -> dict[str, list[tuple[Form, Trace]]]:
-        """By the name of the field: the rule that each trace would follow, were it no coincidence."""
-        found: dict[str, list[tuple[Form, Trace]]] = defaultdict(list)
-        for trace in self.traces.values():
-            found[last_name(trace.path)] += [(form, trace) for form in self._forms_of(trace)]
-        return found
+    def forms_in(self, name: str) -> list[tuple[Form, Trace]]:
+        """The rule that each trace in a field of this name would follow, were it no coincidence."""
+        if name not in self._forms:
+            traces = [trace for path, trace in self.traces.items() if last_name(path) == name]
+            self._forms[name] = [(form, trace) for trace in traces for form in self._forms_of(trace)]
+        return self._forms[name]
 
     def _forms_of(self, trace: Trace) -> list[Form]:
         slots: dict[str, dict[Slot, None]] = defaultdict(dict)
