@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.interpreters import replaybox_python
 from support.shop import Shop
 
 from replaybox._integrations.unrecorded.hosted_tools import accepted_definitions
@@ -51,14 +52,16 @@ class Project:
         path.write_text("\n".join(map(textwrap.dedent, texts)), encoding="utf-8")
         return path
 
-    def start(self, *arguments, env=None, **options):
-        command = [sys.executable, "-m", "replaybox", *map(str, arguments)]
+    def start(self, *arguments, env=None, cold=True, **options):
+        arguments = ["-m", "replaybox", *map(str, arguments)]
+        command = [sys.executable, *arguments] if cold else replaybox_python(*arguments)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
         return subprocess.Popen(command, cwd=self.root, env=os.environ | (env or {}), text=True, **pipes | options)
 
-    def sandbox(self, *arguments, env=None, code=None, input="", **options):
-        """Run the real command. With `code`, also assert its exit code."""
-        with self.start(*arguments, env=env, **options) as process:
+    def sandbox(self, *arguments, env=None, code=None, input="", cold=False, **options):
+        """Run the real command. With `code`, also assert its exit code. With `cold`, it does its own imports."""
+        cold = cold or bool(options) or any(name.startswith("PYTHON") for name in env or ())
+        with self.start(*arguments, env=env, cold=cold, **options) as process:
             try:
                 output = process.communicate(input, timeout=120)
             finally:

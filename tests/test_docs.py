@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import tutorial_model
 from scripted_model import ScriptedModel
+from support.interpreters import replaybox_python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
@@ -35,7 +36,7 @@ def test_the_code_of_a_page_runs(page, project):
     if "postgres(" in project.write("page.py", *blocks(page, "python")).read_text():
         importlib.import_module("support.postgres")  # This skips the test where PostgreSQL is not installed.
     environment = {name: value for name, value in os.environ.items() if name != "CI"}
-    done = subprocess.run([sys.executable, "page.py"], env=environment, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(replaybox_python("page.py"), env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
 
 

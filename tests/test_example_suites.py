@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.interpreters import replaybox_python
 
 ROOT = Path(__file__).parent.parent
 COMMAND = "from replaybox._cli import main; main()"
@@ -26,7 +27,8 @@ def project(tmp_path):
 @pytest.fixture
 def command(project):
     def run(line, *, exits=0, before="", **variables):
-        arguments = [sys.executable, "-c", before + COMMAND, *line.split()]
+        arguments = ["-c", before + COMMAND, *line.split()]
+        arguments = [sys.executable, *arguments] if before else replaybox_python(*arguments)
         done = subprocess.run(arguments, cwd=project, env=os.environ | variables, capture_output=True, text=True)
         assert done.returncode == exits, done.stdout + done.stderr
         return done.stdout

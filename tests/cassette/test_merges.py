@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from support.interpreters import replaybox_python
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, tool
 
@@ -40,7 +41,7 @@ def commit():
 
 
 def sandbox(*args, items=""):
-    command = [sys.executable, "-Bm", "replaybox", *args]
+    command = replaybox_python("-m", "replaybox", *args)
     return subprocess.run(command, env=os.environ | {"ITEMS": items}, capture_output=True, text=True, check=False)
 
 

@@ -111,4 +111,4 @@ def test_a_file_beside_the_suite_does_not_hide_a_module_that_the_command_needs(p
         project.write(f"evals/{name}.py", "raise SystemExit(9)")
     Path("evals/suite.py").write_text(Path("suite.py").read_text())
 
-    project.sandbox(verb, "evals", "--cassettes", "cassettes", code=0)
+    project.sandbox(verb, "evals", "--cassettes", "cassettes", code=0, cold=True)

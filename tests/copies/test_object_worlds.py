@@ -1,14 +1,14 @@
 """A local world may be any object that can be deep-copied, or the folder of an MCP server."""
 
-import sys
 import threading
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client
 from pydantic import BaseModel
+from support.mcp_shop import python_server
 
 from replaybox import Sandbox, SandboxError, Suite, Task, current_trial, tool
 from replaybox.graders import only_changed
@@ -140,7 +140,7 @@ def notes_suite(project, folder_of, key):
     script = project.write("notes_server.py", SERVER)
 
     async def agent(trial):
-        server = StdioServerParameters(command=sys.executable, args=[str(script), str(folder_of(trial))])
+        server = python_server(script, folder_of(trial))
         async with Client(server) as client:
             await client.call_tool("add", {"text": str(trial.index)})
         return trial.index

@@ -16,6 +16,7 @@ import pytest
 import requests
 import uvloop
 from support.http_backend import Backend
+from support.interpreters import PYTEST, pytest_python
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, mcp_config, tool, wrap
 
@@ -216,7 +217,8 @@ def test_the_pytest_marker_takes_allow(project, marker, code):
     """
     project.write("test_child.py", test)
 
-    assert subprocess.run([sys.executable, "-m", "pytest", "test_child.py"], capture_output=True).returncode == code
+    command = pytest_python(*PYTEST, "--disable-plugin-autoload", "-preplaybox", "test_child.py")
+    assert subprocess.run(command, capture_output=True).returncode == code
 
 
 def test_tools_that_the_agent_runs_or_that_wrap_accepted_are_no_miss(replay, provider):

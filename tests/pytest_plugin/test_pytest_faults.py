@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-import sys
+
+from support.interpreters import PYTEST, pytest_python
 
 TESTS = """
 import pytest
@@ -48,7 +49,7 @@ def test_a_test_meets_its_fault_and_fails_if_it_never_does(project):
     project.write("test_shop.py", TESTS)
     env = {name: value for name, value in os.environ.items() if name != "CI" and not name.startswith("PYTEST_")}
     env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200"}
-    command = [sys.executable, "-m", "pytest", "-preplaybox", "-rA"]
+    command = pytest_python(*PYTEST, "-preplaybox", "-rA")
     output = subprocess.run(command, env=env, capture_output=True, text=True).stdout
 
     assert "test_retry[same]  4/4 passed, pass^4 1.00, the fault struck in 4" in output

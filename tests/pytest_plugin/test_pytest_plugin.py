@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import pytest
+from support.interpreters import PYTEST, pytest_python
 
 HEADER = """
 import asyncio, datetime, os, pathlib, pytest
@@ -32,12 +33,13 @@ class Project:
         (self.root / name).parent.mkdir(exist_ok=True)
         (self.root / name).write_text(HEADER + textwrap.dedent(source))
 
-    def run(self, *arguments, plugins=(), **variables):
+    def run(self, *arguments, plugins=(), cold=False, **variables):
         (self.root / "log").write_text("")
         env = {name: value for name, value in os.environ.items() if name != "CI" and not name.startswith("PYTEST_")}
         env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200", **variables}
         loading = [f"-p{name}" for name in ("replaybox", *plugins)]
-        command = [sys.executable, "-m", "pytest", "-rA", f"--basetemp={self.root / 'tmp'}", *loading, *arguments]
+        arguments = [*PYTEST, "-rA", f"--basetemp={self.root / 'tmp'}", *loading, *arguments]
+        command = [sys.executable, *arguments] if cold else pytest_python(*arguments)
         done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True, timeout=200)
         self.output = done.stdout + done.stderr
         print(self.output)
@@ -348,7 +350,7 @@ def test_async_and_frozen_tests_work_beside_the_other_plugins_and_under_xdist(pr
     plugins = ["asyncio", "anyio", "time_machine", "recording", "xdist"]
     assert list(project.run(plugins=plugins).values()) == ["passed"] * 5
     assert project.log == ["live"] * 5
-    assert list(project.run("-n2", plugins=plugins, PRICE="2").values()) == ["passed"] * 5
+    assert list(project.run("-n2", plugins=plugins, cold=True, PRICE="2").values()) == ["passed"] * 5
     assert project.output.count("2/2 passed, pass^2 1.00") == 5
     assert project.log == []
 
@@ -387,7 +389,7 @@ def test_a_project_that_does_not_use_the_plugin_imports_nothing_more(project):
         "def test_imports():\n"
         "    assert {m for m in sys.modules if 'replaybox' in m} == {'replaybox', 'replaybox._pytest_plugin'}\n"
     )
-    assert project.run() == {"test_imports": "passed"}
+    assert project.run(cold=True) == {"test_imports": "passed"}
 
 
 @pytest.mark.parametrize("way_out", ["skip", "xfail"])

@@ -4,7 +4,6 @@ import base64
 import itertools
 import json
 import subprocess
-import sys
 import uuid
 from datetime import date
 from decimal import Decimal
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import jwt
 import pytest
+from support.interpreters import replaybox_python
 
 from replaybox import Sandbox, SandboxError, Suite, Task, tool
 from replaybox._redaction.placeholders import for_value
@@ -86,7 +86,7 @@ def test_a_secret_in_a_prompt_stays_out_of_the_reports_of_a_run_on_workers(casse
     )
     for command in ("record", "eval"):
         options = ["-n", "1", "--workers", "1", "--html", "run.html", "--junit", "run.xml"]
-        subprocess.run([sys.executable, "-Bm", "replaybox", command, "suite.py", *options], check=False)
+        subprocess.run(replaybox_python("-m", "replaybox", command, "suite.py", *options), check=False)
         assert "Use REDACTED-" in Path("run.html").read_text()
         assert files_holding(SECRET) == []
 

@@ -16,6 +16,8 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp_types import ToolAnnotations
 from pydantic import BaseModel
 
+lazy from support.interpreters import mcp_python
+
 READ = ToolAnnotations(read_only_hint=True)
 
 
@@ -114,8 +116,13 @@ class Shop:
                 thread.join()
 
 
+def python_server(*args: object, env: dict[str, str] | None = None) -> StdioServerParameters:
+    command, *rest = mcp_python(*args)
+    return StdioServerParameters(command=command, args=rest, env=env)
+
+
 def over_stdio(log: Path, *args: str, **env: str) -> StdioServerParameters:
-    return StdioServerParameters(command=sys.executable, args=[__file__, *args], env={"SHOP_LOG": str(log), **env})
+    return python_server(__file__, *args, env={"SHOP_LOG": str(log), **env})
 
 
 def events(log: Path) -> list[str]:

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from support.interpreters import PYTEST, pytest_python
 
 from replaybox import CassetteMiss, Sandbox, Suite, Task, tool
 
@@ -165,6 +166,8 @@ def test_every_trial_of_a_pytest_test_keeps_to_reads(project):
             assert sandbox.mode == "record-reads"
         """,
     )
-    command = [sys.executable, "-m", "pytest", "--sandbox-mode=record-reads", "--sandbox-fresh"]
+    command = pytest_python(
+        *PYTEST, "--disable-plugin-autoload", "-preplaybox", "--sandbox-mode=record-reads", "--sandbox-fresh"
+    )
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout

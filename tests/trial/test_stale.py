@@ -3,11 +3,11 @@
 import itertools
 import json
 import subprocess
-import sys
 import types
 from pathlib import Path
 
 import pytest
+from support.interpreters import replaybox_python
 
 from replaybox import CassetteMiss, Sandbox, tool
 
@@ -113,9 +113,7 @@ def causes(result):
 
 
 def verify(*flags):
-    return subprocess.run(
-        [sys.executable, "-B", "-m", "replaybox", "verify", "suite.py", *flags], check=False
-    ).returncode
+    return subprocess.run(replaybox_python("-m", "replaybox", "verify", "suite.py", *flags), check=False).returncode
 
 
 @pytest.mark.parametrize("change", BREAKING)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack, suppress
 
@@ -14,7 +13,8 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import ElicitResult, JSONRPCRequest
-from support.mcp_shop import Shop, events, over_stdio, status
+from support.interpreters import mcp_python
+from support.mcp_shop import Shop, events, over_stdio, python_server, status
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
 
@@ -108,7 +108,7 @@ def test_a_third_party_server_is_replayed_once_it_is_gone(tape, tmp_path, handsh
     pytest.importorskip("mcp_server_time", reason="mcp-server-time is not installed")
     script = tmp_path / "time_server.py"
     script.write_text("from mcp_server_time import main\nmain()\n")
-    server = StdioServerParameters(command=sys.executable, args=[str(script), "--local-timezone", "UTC"])
+    server = python_server(script, "--local-timezone", "UTC")
 
     async def agent(client):
         return (await client.call_tool("get_current_time", {"timezone": "Asia/Tokyo"})).content[0].text
@@ -259,7 +259,7 @@ async def main():
             print((await client.call_tool("get_order", {{"order_id": "A100"}})).structured_content["status"])
 asyncio.run(main())
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["paid", "paid"]
+    assert subprocess.check_output(mcp_python("-c", program), text=True).split() == ["paid", "paid"]
     assert events(log) == []
 
 

@@ -1,11 +1,11 @@
 """The roots that a client offers are part of each call."""
 
 import asyncio
-import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client
 from mcp_types import ListRootsResult, Root
+from support.mcp_shop import python_server
 
 from replaybox import CassetteMiss, Sandbox
 
@@ -25,7 +25,7 @@ SERVER = """
 
 
 def test_each_answer_belongs_to_the_roots_that_it_was_given_under(project, cassette):
-    server = StdioServerParameters(command=sys.executable, args=["-W", "ignore", str(project.write("s.py", SERVER))])
+    server = python_server(project.write("s.py", SERVER))
 
     async def visit(*folders):
         async def list_roots(context):
