@@ -48,6 +48,7 @@ READERS = {
     "item": lambda: os.environ["SHOP_USER"],
     "getenv": lambda: os.getenv("SHOP_USER"),
     "helper": lambda: setting("SHOP_USER"),
+    "built": lambda field="user": os.environ[f"SHOP_{field.upper()}"],
     "settings": lambda: Settings().user,
 }
 

@@ -11,6 +11,10 @@ HEAD = "import threading, uuid\nfrom replaybox import tool\n"
 WAYS = {
     "USER": "USER = None\ndef sign_in(name):\n    global USER\n    USER = name\ndef who(): return USER",
     "SESSION.user": "SESSION = {}\ndef sign_in(name): SESSION['user'] = name\ndef who(): return SESSION['user']",
+    "HEADERS.X-User": (
+        "HEADERS = {}\ndef sign_in(name): HEADERS['X-User'] = name\n"
+        "def send(headers): return [*headers.values()][0]\ndef who(): return send(headers=HEADERS)"
+    ),
     "local.user": "local = threading.local()\ndef sign_in(name): local.user = name\ndef who(): return local.user",
     "auth.user": (
         "class Auth:\n    user = None\n    def sign_in(self, name): self.user = name\n"
@@ -94,6 +98,58 @@ def quote():
         with Sandbox(cassette, mode=mode):
             desk.identify("alice")
             assert bank.quote() == (True, "alice", "3.00")
+
+
+@pytest.mark.parametrize("edited", ["amount: str\n    currency: str = 'USD'", "amount: int\n    currency: str = 'EUR'"])
+def test_the_fields_of_an_answers_class_are_part_of_the_tools_code(cassette, load, edited):
+    source = "import pydantic\nclass Price(pydantic.BaseModel):\n    {}\n@tool\ndef price(): return Price(amount='5')"
+    with Sandbox(cassette, mode="record"):
+        load(source.format("amount: int\n    currency: str = 'USD'")).price()
+    bank = load(source.format(edited))
+
+    with pytest.raises(CassetteMiss, match="the code of price"), Sandbox(cassette, mode="replay"):
+        bank.price()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "S = {'user': getenv('SHOP_USER'), 'model': getenv('MODEL', 'small')}\ndef who(): return S['user']",
+        "S = SimpleNamespace(user=getenv('SHOP_USER'), model=getenv('MODEL', 'small'))\ndef who(): return S.user",
+    ],
+)
+def test_of_settings_from_the_environment_only_those_that_the_tool_uses_count(cassette, load, monkeypatch, source):
+    def run(mode, user, model):
+        monkeypatch.setenv("SHOP_USER", user)
+        monkeypatch.setenv("MODEL", model)
+        bank = load("from os import getenv\nfrom types import SimpleNamespace\n" + source + orders())
+        with Sandbox(cassette, mode=mode):
+            return bank.orders()
+
+    assert run("record", "alice", "large") == run("replay", "alice", "medium") == "orders of alice"
+    with pytest.raises(CassetteMiss, match="SHOP_USER"):
+        run("replay", "bob", "large")
+
+
+def test_a_client_that_only_recording_makes_is_not_missed(cassette, load):
+    source = """
+import requests
+own = shared = None
+def connect():
+    global shared
+    shared = requests.Session()
+@tool(read_only=True)
+def count(word):
+    global own
+    own = own or requests.Session()
+    return own and shared and len(word)
+"""
+    for mode in ("record", "replay"):
+        bank = load(source)
+        if mode == "record":
+            bank.connect()
+        with Sandbox(cassette, mode=mode):
+            assert [bank.count("a"), bank.count("ab")] == [1, 2]
 
 
 def test_a_table_that_the_module_fills_by_a_method_is_part_of_the_tools_code(cassette, load):

@@ -1,11 +1,15 @@
 """Failures that a tool gets past or leaves to a child process, and other things that recording must notice."""
 
+import base64
+import glob
 import json
+import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -120,6 +124,50 @@ def test_an_agent_may_not_look_for_a_file_that_a_tool_deleted(cassette, look):
             send()
             with suppress(FileNotFoundError):
                 look(draft)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda: Path("report.csv").exists(),
+        lambda: os.listdir(),  # noqa: PTH208
+        lambda: list(Path().glob("*.csv")),
+        lambda: glob.glob("*.csv"),  # noqa: PTH207
+    ],
+)
+def test_an_agent_may_not_look_for_a_file_that_only_the_real_tool_makes(cassette, look):
+    export = tool(lambda: Path("report.csv").write_text("a,b"), name="export")
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            export(), look()
+    Path("report.csv").unlink()
+
+    with Sandbox(cassette, mode="replay"):
+        export(), list(Path().glob("*.txt"))
+    with pytest.raises(SandboxError, match="which the tool export writes"), Sandbox(cassette, mode="replay"):
+        export(), look()
+
+
+def test_an_agent_may_not_read_a_table_that_a_tool_changed(cassette):
+    with closing(sqlite3.connect("shop.db", autocommit=True)) as shop:
+        shop.executescript("CREATE TABLE refunds (id); CREATE TABLE notes (text)")
+        refund = tool(lambda: shop.execute('INSERT INTO "refunds" VALUES (7) RETURNING id').fetchall(), name="refund")
+
+        for mode in ("record", "replay"):
+            with Sandbox(cassette, mode=mode):
+                refund(), shop.execute("SELECT * FROM notes")
+                assert shop.execute("SELECT * FROM refunds").fetchall() == [(7,)]
+            with pytest.raises(SandboxError, match="table refunds, which the tool"), Sandbox(cassette, mode=mode):
+                refund(), shop.execute("SELECT * FROM notes JOIN Refunds")
+
+
+def test_a_secret_in_a_file_that_an_api_sends_as_base64_is_hidden(cassette):
+    content = base64.encodebytes(b"NAME=shop\n" * 6 + b"API_KEY=q8Zr41LmT0xW7bN2cV9sK3\n").decode()
+
+    answer = record(cassette, lambda: {"encoding": "base64", "content": content})
+
+    assert base64.b64decode(answer["content"]).startswith(b"NAME=shop\n" * 6 + b"API_KEY=REDACTED-")
+    assert answer["content"] in cassette.read_text()
 
 
 def test_an_agent_may_write_a_deleted_file_again_and_append_to_a_tools_log(cassette):

@@ -6,6 +6,7 @@ A tool's files are noted while it is recorded, and stored with its answer. Those
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
@@ -13,6 +14,7 @@ lazy import tempfile
 
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation import patches
+from replaybox._isolation.assertions import is_asserting
 from replaybox._isolation.callers import LiveCall, agents_trial, caller, recording_call
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.patches import Patch
@@ -20,6 +22,7 @@ from replaybox._isolation.patches import Patch
 _LONGEST_PATH = 1024
 _DELETED = " (deleted)"
 """Follows the name of a file that a tool removed."""
+_TABLE = ", table "
 
 
 def install() -> None:
@@ -28,6 +31,9 @@ def install() -> None:
     patches.register("os", lambda os: [Patch(os, name, _move) for name in ("rename", "replace")])
     patches.register("os", lambda os: [Patch(os, name, _remove) for name in ("remove", "unlink")])
     patches.register("os", lambda os: [Patch(os.path, name, _look_for) for name in ("exists", "isfile")])
+    patches.register("os", lambda os: [Patch(os, "listdir", _list)])
+    patches.register("pathlib", lambda _: [Patch(Path, name, _list) for name in ("iterdir", "glob")])
+    patches.register("glob", lambda glob: [Patch(glob, "iglob", _glob)])
 
 
 @contextmanager
@@ -44,14 +50,20 @@ def stored_names(seen: LiveCall) -> list[str]:
     if not seen.files:
         return []
     here = Path.cwd()
-    paths = (Path(each) for each in sorted(seen.files) if _version(each) or _is_gone(each))
+    paths = (Path(each) for each in sorted(seen.files) if _version(each.partition(_TABLE)[0]) or _is_gone(each))
     return [(path.relative_to(here) if path.is_relative_to(here) else path).as_posix() for path in paths]
 
 
 def note_written(trial: TrialControl, tool: str, names: Iterable[str]) -> None:
-    for path in map(_absolute, names):
+    here = os.getcwd()  # noqa: PTH109 (a Path costs more than the rest)
+    for path in (_found_from(here, name) for name in names):
         trial.files_of_tools.pop(path + _DELETED, None)
         trial.files_of_tools[path] = tool
+
+
+@lru_cache(maxsize=1024)
+def _found_from(folder: str, name: str) -> str:
+    return _absolute(Path(folder, name))
 
 
 def _is_gone(name: str) -> bool:
@@ -93,7 +105,9 @@ def _move(original: Callable[..., Any], /, src: Any, dst: Any, **kwargs: Any) ->
 
 def _remove(original: Callable[..., Any], /, path: Any, **kwargs: Any) -> Any:
     original(path, **kwargs)
-    if (seen := recording_call()) and kwargs.get("dir_fd") is None:
+    if (trial := agents_trial(caller.get())) and trial.files_of_tools:
+        trial.files_of_tools.pop(_absolute(path), None)
+    elif (seen := recording_call()) and kwargs.get("dir_fd") is None:
         deleted = _absolute(path)
         is_scratch = deleted in seen.files or str(Path(deleted).parent) == _absolute(tempfile.gettempdir())
         if not is_scratch:
@@ -104,8 +118,52 @@ def _look_for(original: Callable[..., Any], /, path: Any) -> Any:
     found, trial = original(path), caller.get()
     if isinstance(trial, TrialControl) and trial.files_of_tools and not isinstance(path, int):
         with suppress(ValueError):
-            _check_not_deleted(trial, _absolute(path))
+            _check_not_deleted(trial, whole := _absolute(path))
+            _check_present(trial, [whole])
     return found
+
+
+def _list(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The arguments are a folder, and perhaps a pattern."""
+    if (trial := agents_trial(caller.get())) and trial.files_of_tools:
+        folder, pattern = args[0] if args else ".", args[1] if len(args) > 1 else kwargs.get("pattern", "*")
+        if isinstance(folder, str | os.PathLike):
+            _check_listed(trial, Path(_absolute(folder), pattern))
+    return original(*args, **kwargs)
+
+
+def _glob(original: Callable[..., Any], /, pathname: Any, **kwargs: Any) -> Any:
+    if (trial := agents_trial(caller.get())) and trial.files_of_tools and isinstance(pathname, str):
+        _check_listed(trial, Path(kwargs.get("root_dir") or ".", pathname).absolute())
+    return original(pathname, **kwargs)
+
+
+def _check_listed(trial: TrialControl, pattern: Path) -> None:
+    files = [each for each in list(trial.files_of_tools) if not each.endswith(_DELETED) and _TABLE not in each]
+    _check_present(trial, [each for each in files if Path(each).full_match(pattern)])
+
+
+def _check_present(trial: TrialControl, paths: Iterable[str]) -> None:
+    """Where a file is still there from the recording, the agent learns nothing false by finding it."""
+    for path in paths:
+        if path in trial.files_of_tools and not _version(path) and not is_asserting():
+            _check_agent(trial, path, "r")
+
+
+def table_name(file: str, table: str) -> str:
+    """How a table of a SQLite file stands among the files that a tool wrote."""
+    return f"{_absolute(file)}{_TABLE}{table}"
+
+
+def has_table(seen: LiveCall, table: str) -> bool:
+    return any(name.endswith(_TABLE + table) for name in seen.files)
+
+
+def check_tables(trial: TrialControl, names: Iterable[str]) -> None:
+    """The agent is about to read these."""
+    for name in names:
+        if name in trial.files_of_tools and not is_asserting():
+            _check_agent(trial, name, "r")
 
 
 def _check_not_deleted(trial: TrialControl, path: str) -> None:

@@ -178,7 +178,7 @@ class Secrets:
         # Trials repeat each other's strings, so only the new ones are searched.
         pieces = set(raw.split(b'"')) - clean
         text = b'"'.join(pieces).decode(errors="replace")
-        if self._text.might_name_secret(text) or self._text.might_contain_secret(text) or "$base64" in text:
+        if self._text.might_name_secret(text) or self._text.might_contain_secret(text) or "base64" in text:
             return True
         if len(text) < _MOST_REMEMBERED:
             clean |= pieces
@@ -309,6 +309,9 @@ class Secrets:
     def _conceal_mapping(self, data: Json, rule: Rule, plain: set[str]) -> Json:
         if len(data) > 1 and layouts.may_name_values(data):
             data = self._conceal_named(data, layouts.in_mapping(data, self._text.rule_for), plain)
+        if _has_encoded_content(data):
+            content = _change_base64(lines := data["content"].replace("\n", ""), self._text.conceal)
+            data = data if content is lines else data | {"content": content}
         changes = {}
         for key, item in data.items():
             if not rule and key in plain:
@@ -394,6 +397,8 @@ def _replace_placeholders(data: Json, value_of: Callable[[str], Json]) -> Json:
             return int(digits) if -INT_LIMIT <= int(digits) < INT_LIMIT else {"$int": digits}
         if _is_hidden_scalar(part) and "$float" in part and MARK not in (digits := in_text(part["$float"])):
             return encode(float(digits))
+        if _has_encoded_content(part):
+            part = part | {"content": _change_base64(part["content"], in_text)}
         return {
             in_text(key): _change_base64(item, in_text) if key == "$base64" else replace(item)
             for key, item in part.items()
@@ -421,6 +426,11 @@ def _by_kind(redact: Sequence[str | re.Pattern[str] | Exempt]) -> tuple[list[str
 def _is_name(text: str) -> bool:
     is_variable = _VARIABLE_NAME.fullmatch(text) or (text.isupper() and text in os.environ)
     return bool(is_variable or is_field_name(text))
+
+
+def _has_encoded_content(data: Json) -> bool:
+    """The APIs of GitHub and GitLab send a file like this."""
+    return data.get("encoding") == "base64" and type(data.get("content")) is str
 
 
 def _change_base64(encoded: Json, change: Callable[[str], str]) -> Json:

@@ -4,7 +4,6 @@ A tool's attributes are noted while it is recorded, and stored with its answer, 
 """
 
 import ast
-import linecache
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation import patches
+from replaybox._isolation.assertions import is_asserting, statements_around
 from replaybox._isolation.callers import LiveCall, caller
 from replaybox._isolation.control import TrialControl
 from replaybox._trial.inputs.held import ABSENT, USERS_PART, value_at
@@ -123,7 +123,7 @@ class _Watched:
         frame, (_, tool, path) = sys._getframe(2), found
         # A helper that the tool runs too may keep a cache there.
         is_shared = frame.f_code.co_name in reach_of(*tool.functions).used
-        if not _is_harmless(frame.f_code, frame.f_lineno, self._name, is_shared):
+        if not (_is_harmless(frame.f_code, frame.f_lineno, self._name, is_shared) or is_asserting()):
             trial.fail(
                 SandboxError(
                     f"The agent reads {self._kind.__name__}.{self._name}, which the tool {tool.name} changes. A "
@@ -136,20 +136,17 @@ class _Watched:
 
 @lru_cache(maxsize=256)
 def _is_harmless(code: CodeType, line: int, attribute: str, as_a_whole: bool) -> bool:
-    """Whether a line only adds to an attribute, logs it, or is an assertion, which would fail by itself.
+    """Whether a line only adds to an attribute, or logs it.
 
     With `as_a_whole`, it is enough that the function around the line changes the attribute.
     """
     if not is_users(code.co_filename) or code.co_name in ("__repr__", "__eq__"):
         return True
-    try:
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
-    except SyntaxError:
-        return False
-    around = [each for each in nodes if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)]
+    around = statements_around(code.co_filename, line)
     if not around:
         return False
-    if isinstance(around[-1], ast.Assert) or is_logging(around[-1]):
+    own = [each for each in around if each.lineno == around[-1].lineno]
+    if any(map(is_logging, own)):
         return True
     functions = [each for each in around if isinstance(each, FUNCTIONS)] if as_a_whole else []
-    return any(attribute in changed_by(each) for each in ast.walk((functions or around)[-1]))
+    return any(attribute in changed_by(part) for each in functions[-1:] or own for part in ast.walk(each))

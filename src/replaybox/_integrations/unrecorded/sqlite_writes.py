@@ -15,6 +15,7 @@ lazy import sqlite3
 
 from replaybox._files import project_root, shown
 from replaybox._integrations.unrecorded.permission import is_allowed, is_housekeeping, refuse
+from replaybox._integrations.unrecorded.sqlite_tables import watching_tables
 from replaybox._isolation import patches
 from replaybox._isolation.always_running import always_running, replaying_trial
 from replaybox._isolation.patches import Patch
@@ -131,7 +132,7 @@ def _is_empty(statement: str) -> bool:
 def _execute(execute: Callable[..., Any], handle: _Handle, /, *args: Any) -> Any:
     if args and (inspection := _inspect(handle)):
         inspection.check_statement(*args[:2])
-    return execute(handle, *args)
+    return watching_tables(execute, handle, *args)
 
 
 def _execute_many(execute: Callable[..., Any], handle: _Handle, sql: str, rows: Any, /) -> Any:
@@ -140,7 +141,7 @@ def _execute_many(execute: Callable[..., Any], handle: _Handle, sql: str, rows: 
         for first in rows:
             inspection.check_statement(sql, first)
             return execute(handle, sql, chain([first], rows))
-    return execute(handle, sql, rows)
+    return watching_tables(execute, handle, sql, rows)
 
 
 def _execute_script(execute: Callable[..., Any], handle: _Handle, script: str, /) -> Any:

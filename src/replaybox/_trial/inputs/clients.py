@@ -78,9 +78,19 @@ def _defaults(base_url: object, user: object, headers: _Pairs, params: _Pairs, j
         # A cookie with a domain is taken for one that the backend has set.
         "cookies": Defaults((name, each.value) for name, each in jar.get("", {}).get("/", {}).items()),
     }
-    # Replay may run with no credential at all.
-    names = [name for group in groups.values() for name in group if not (rule_for(name) or rule_for_variable(name))]
-    return Defaults(groups, base_url=str(base_url), auth=user, **{NAMES: tuple(sorted(names))})
+    names = _names_in(name for group in groups.values() for name in group)
+    return Defaults(groups, base_url=str(base_url), auth=user, **{NAMES: names})
+
+
+def of_mapping(sent: dict[Any, Any]) -> Defaults:
+    """For a dict that is passed as a request's headers, parameters or cookies."""
+    found = Defaults((name, value) for name, value in sent.items() if type(name) is str and matched_header(name))
+    return Defaults(found, **{NAMES: _names_in(found)})
+
+
+def _names_in(names: Iterable[str]) -> tuple[str, ...]:
+    """Replay may run with no credential at all, so those are left out."""
+    return tuple(sorted(name for name in names if not (rule_for(name) or rule_for_variable(name))))
 
 
 _READERS: dict[tuple[str, str], Callable[[Any], Defaults]] = {

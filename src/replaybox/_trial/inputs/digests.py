@@ -26,7 +26,7 @@ OF_THE_MACHINE = "machine:"
 _TEXT, _TOKEN, _DUMMY = "text:", "token:", "dummy:"
 _WEB_ADDRESS = re.compile(r"(?s)(https?://[^/?#]*)(.*?)/?")
 _HOST = re.compile(r"localhost|\d+(\.\d+){3}|[\w.-]*[a-z][\w.-]*:\d{2,5}|\d+(\.\d+){3}:\d+")
-_CONNECTION_SETTING = re.compile(r"(?i).*(HOST(NAME)?|PORT|PROXY|TIMEOUT\w*)")
+_CONNECTION_SETTING = re.compile(r"(?i)(.*_|PG)?(HOST(NAME)?|PORT|DIR|PROXY|TIMEOUT\w*)")
 _CHANGING_CLAIMS = ("iat", "nbf", "exp", "jti")
 
 

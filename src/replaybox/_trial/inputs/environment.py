@@ -7,8 +7,9 @@ and something then reads it for the tool. `digests` says how their values are co
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -61,6 +62,11 @@ def named_by(reach: Reach) -> list[str]:
     return [*reach.environment, *(name for name in _possible_names(reach) if name in os.environ)]
 
 
+def built_by(reach: Reach, read: Iterable[str]) -> list[str]:
+    """Those of the variables that were read whose names the code may have built."""
+    return [name for pattern in reach.variable_patterns for name in read if fnmatchcase(str(name), pattern)]
+
+
 @lru_cache(maxsize=1024)
 def _possible_names(reach: Reach) -> frozenset[str]:
     mentioned = reach.attributes - reach.only_logged
@@ -70,7 +76,7 @@ def _possible_names(reach: Reach) -> frozenset[str]:
         if issubclass(kind, getattr(sys.modules.get("pydantic_settings"), "BaseSettings", ())):
             prefix, fields = kind.model_config["env_prefix"], kind.model_fields  # type: ignore[attr-defined]
             names |= {(prefix + field).upper() for field in mentioned.intersection(fields)}
-    return frozenset(names.difference(reach.environment))
+    return frozenset(names.difference(reach.environment, reach.unused_variables))
 
 
 @contextmanager

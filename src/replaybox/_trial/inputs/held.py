@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from replaybox._redaction.names import words_of
-from replaybox._trial.inputs.clients import GROUPS, NAMES, Defaults, defaults_of
+from replaybox._trial.inputs.clients import GROUPS, NAMES, Defaults, defaults_of, of_mapping
 from replaybox._trial.inputs.module_variables import ModuleVariable, is_switch_or_amount
 from replaybox._trial.inputs.plain import is_plain
 from replaybox._trial.inputs.reach import Reach, cells_of, is_users_class, reach_of
@@ -62,8 +62,17 @@ def value_at(roots: Mapping[str, Any], name: str, clients: dict[int, Defaults] |
     for step in steps:
         if step in GROUPS and (defaults := clients.get(id(value)) or defaults_of(value)):
             clients[id(value)], value = defaults, defaults
+        elif step == NAMES and type(value) is dict:
+            value = of_mapping(value)
         value = _opened(_part(value, step))
     return value
+
+
+def lacks_client(roots: Mapping[str, Any], name: str) -> bool:
+    """Whether this is the setting of a client that is not there today: replay needs none."""
+    steps = name.split(".")
+    at = next((at for at, step in enumerate(steps) if at and step in GROUPS), 0)
+    return bool(at) and value_at(roots, ".".join(steps[: at + 1])) is ABSENT
 
 
 def _opened(value: Any) -> Any:
@@ -113,9 +122,9 @@ class Search:
             if name in contexts and not isinstance(value, dict):
                 for part in self.reach.named.intersection(USERS_PART):
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
-            elif type(value) is ModuleVariable and (defaults := defaults_of(value.get())):
+            elif type(value) is ModuleVariable and (defaults := self._defaults_of(name, value.get())):
                 # A fixture may give it an address only when there is a backend to reach.
-                del defaults["base_url"]
+                defaults.pop("base_url", None)
                 found.update(self._of_client(name, defaults))
             elif type(value) is ModuleVariable:
                 below = self._below(name, value.get(), True, ()) if value.assigned() else ()
@@ -146,24 +155,29 @@ class Search:
             if words_of(last)[-1:] != ("port",):
                 yield name, value
             return
-        if defaults := defaults_of(value):
+        if defaults := self._defaults_of(last, value):
             yield from self._of_client(name, defaults)
         is_function = isinstance(value, FunctionType | MethodType | partial)
         for part in self._parts(last, value, is_given):
-            if "." not in part and not (defaults and part in GROUPS):
+            if "." not in part and not (defaults and part in defaults):
                 is_passed = not is_function or part in self.reach.parameters
                 yield from self._below(f"{name}.{part}", _part(value, part), is_passed, (*way, id(value)))
+
+    def _defaults_of(self, name: str, value: Any) -> Defaults | None:
+        return of_mapping(value) if type(value) is dict and name in self.reach.sent else defaults_of(value)
 
     def _of_client(self, name: str, defaults: Defaults) -> Iterator[tuple[str, Any]]:
         """A tool that signs in may set a header or a cookie, which is then the backend's state."""
         changed = self._set_by_tools() | self._changed
+        if name.rpartition(".")[2] in changed:
+            return
         if not changed.isdisjoint(("headers", "params", "cookies", *defaults[NAMES])):
             del defaults[NAMES]
         for part in defaults.keys() - changed:
-            if type(group := defaults[part]) is not Defaults:
+            if type(group := defaults[part]) is Defaults:
+                yield from ((f"{name}.{part}.{key}", group[key]) for key in group.keys() - changed if "." not in key)
+            elif "." not in part:
                 yield f"{name}.{part}", group
-                continue
-            yield from ((f"{name}.{part}.{key}", group[key]) for key in group.keys() - changed if "." not in key)
 
     def _parts(self, name: str, value: Any, is_given: bool) -> Set[str]:
         named = self.reach.named

@@ -30,7 +30,7 @@ from replaybox._trial.inputs.clients import Defaults
 from replaybox._trial.inputs.digests import OF_THE_MACHINE, UNSET, Digests, may_be_same
 from replaybox._trial.inputs.environment import VARIABLE
 from replaybox._trial.inputs.fingerprints import Fingerprints
-from replaybox._trial.inputs.held import ABSENT, holdings, value_at
+from replaybox._trial.inputs.held import ABSENT, holdings, lacks_client, value_at
 from replaybox._trial.inputs.module_variables import variables_of
 from replaybox._trial.inputs.plain import digest_of, portable
 from replaybox._trial.inputs.reach import digest, reach_of
@@ -117,6 +117,8 @@ class Identities:
                     value = _variable(call, name)
                 elif name.partition(".")[0] in (roots := roots_of(call) if roots is None else roots):
                     value = value_at(roots, name, clients)
+                    if value is ABSENT and lacks_client(roots, name):
+                        continue
                 else:
                     continue  # The code has changed, which makes the line stale.
                 if (now := self._digests.like(then, name, value)) == then:
@@ -164,7 +166,8 @@ class Identities:
         found |= dict.fromkeys(seen.changed_values)
         has_child = files.ANY_FILE in seen.files_read  # It may read any variable.
         read = {name: value for name, value in held.environment.items() if has_child or name in seen.variables_read}
-        found |= self._of_variables(read, read)
+        built = environment.built_by(self.fingerprints.search(call.tool).reach, seen.variables_read)
+        found |= self._of_variables({name: _variable(call, VARIABLE + name) for name in built} | read, read)
         ports = set(map(digest_of, list(files.ports))) if found else ()
         found = {name: None if now in ports else now for name, now in found.items()}
         if not seen.read_folder:
@@ -251,7 +254,7 @@ class Identities:
             self._latest[tool] = call
         of_agent = {name: os.environ.get(name) for name in list(environment.set_by_agent.get(self._trial, ()))}
         if names := environment.named_by(search.reach):
-            named = {name: _variable(call, name) for name in names if not search.is_changed(name)}
+            named = {name: _variable(call, VARIABLE + name) for name in names if not search.is_changed(name)}
             digests |= self._of_variables(named, of_agent)
         paths = map(Path, list(self._written))
         own = {self._name_of(path): (path, _digest_of(path), _content(path)) for path in paths}

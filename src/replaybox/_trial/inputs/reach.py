@@ -7,6 +7,7 @@ whether or not the backend has run in this process.
 import ast
 import dis
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from copy import copy
@@ -28,6 +29,7 @@ from replaybox._trial.inputs.source import (
     module_file,
     parameters_of,
     source_of,
+    variable_pattern_in,
     variable_read_by,
 )
 
@@ -142,6 +144,17 @@ class Reach:
         self.variables: dict[str, ContextVar[Any]] = {}
         self.environment: dict[str, str | None] = {}
         """The environment variables that it reads, each with its default."""
+        self.variable_patterns: set[str] = set()
+        """Those whose names it builds."""
+        self.unused_variables: set[str] = set()
+        """Those that fill a field of some settings, of which it uses only other fields."""
+        self.sent: set[str] = set()
+        """The names of what it passes as a request's headers, parameters or cookies."""
+        self._counts: Counter[str] = Counter()
+        self._records: list[ast.expr] = []
+        """The values that the statements outside its functions assign."""
+        self._classes: dict[str, ast.ClassDef] = {}
+        self._returned: set[str] = set()
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._kept = [getattr(root, "__code__", root) for root in roots]  # The cache knows them by their ids.
         self._texts: set[str] = set()
@@ -156,6 +169,8 @@ class Reach:
             self._add_class(root) if isinstance(root, type) else self._add_root(root)
         while self._add_mentioned():
             pass
+        self._add_returned_fields()
+        self._drop_unused_variables()
         self.attributes = frozenset(self.named)
         self.used = self._mentions[False]
         self.only_logged = self._mentions[True] - self.used
@@ -164,6 +179,30 @@ class Reach:
             self.variables.pop(variable.name, None)
         self.digest = self._prefix + digest("\n".join(sorted(self._texts))) if self._texts else ""
         """Empty for a library's code. Code with no source is known only under one Python, named before a colon."""
+
+    def _add_returned_fields(self) -> None:
+        """An answer shows all the fields of its class, also those that no code mentions."""
+        for cls in (self._classes[name] for name in self._returned.intersection(self._classes)):
+            for field in (each for each in cls.body if isinstance(each, ast.AnnAssign)):
+                # A pydantic model converts to the annotated type.
+                if parts := [part for part in (field.value, field.annotation if cls.bases else None) if part]:
+                    self._texts.add(meaning([field.target, *parts]))
+
+    def _drop_unused_variables(self) -> None:
+        """One object often holds the settings of both the agent and its tools."""
+        for record in self._records:
+            fields: dict[str, ast.expr] = {}
+            match record:
+                case ast.Dict(keys=keys, values=values):
+                    fields = {str(getattr(key, "value", "")): each for key, each in zip(keys, values, strict=True)}
+                case ast.Call(func=called) if last_name(called) in (*self._classes, "dict", "SimpleNamespace"):
+                    fields = {each.arg or "": each.value for each in record.keywords}
+            # A dict's keys are mentioned once by the dict itself.
+            unused = [value for name, value in fields.items() if self._counts[name] <= isinstance(record, ast.Dict)]
+            parts = (part for value in unused if len(unused) < len(fields) for part in ast.walk(value))
+            read = (name for name, _ in filter(None, map(variable_read_by, parts)))
+            self.unused_variables.update(name for name in read if self._counts[name] == 1)
+        self.environment = {name: each for name, each in self.environment.items() if name not in self.unused_variables}
 
     def _add_root(self, function: FunctionType) -> None:
         code = function.__code__
@@ -229,6 +268,7 @@ class Reach:
             self._add_function(node, module, outer)
         else:
             self._texts.add(meaning(node))
+            self._records += filter(None, [getattr(node, "value", None)])
             self._scan(node, module, outer, notes_changes=False)
         self._is_logging = was_logging
 
@@ -238,6 +278,10 @@ class Reach:
         own = {each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         shared = own & {name for each in parts if isinstance(each, ast.Global) for name in each.names}
         self.changed |= shared
+        results = [getattr(node, "returns", node.body), *(each for each in parts if isinstance(each, ast.Return))]
+        self._returned.update(
+            last_name(part) for each in results if isinstance(each, ast.AST) for part in ast.walk(each)
+        )
         own -= shared
         local, name = outer | own | parameters_of(node), getattr(node, "name", "")
         for part in (node.args, *(node.body if isinstance(node.body, list) else [node.body])):
@@ -248,6 +292,8 @@ class Reach:
                 self._look_up(called.id, module, is_type=False)
 
     def _add_members(self, cls: ast.ClassDef, module: _Module, is_type: bool) -> None:
+        if not is_type:
+            self._classes[cls.name] = cls
         for base in cls.bases:
             self._scan(base, module, frozenset(), notes_changes=False, is_type=is_type)
         for member in cls.body:
@@ -275,11 +321,17 @@ class Reach:
         if notes_changes:
             self.changed.update(changed_by(node))
         if not is_type and not isinstance(getattr(node, "ctx", None), ast.Store):
-            self._mentions[self._is_logging].add(str(node.value) if isinstance(node, ast.Constant) else last_name(node))
+            mentioned = str(node.value) if isinstance(node, ast.Constant) else last_name(node)
+            self._mentions[self._is_logging].add(mentioned)
+            self._counts[mentioned] += not isinstance(node, ast.Subscript)  # Its key is counted as a constant.
         was_logging = self._is_logging
         if not (was_logging or is_type) and (read := variable_read_by(node)):
             self.environment.setdefault(*read)
+        elif not was_logging and (pattern := variable_pattern_in(node)):
+            self.variable_patterns.add(pattern)
         match node:
+            case ast.keyword(arg="headers" | "params" | "cookies", value=sent):
+                self.sent.add(last_name(sent))
             case ast.Expr() if is_logging(node):
                 self._is_logging = True
             case ast.Name(id=name) if name not in local:

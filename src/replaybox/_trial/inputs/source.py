@@ -125,13 +125,29 @@ def variable_read_by(node: ast.AST) -> tuple[str, str | None] | None:
             return (name, None) if last_name(owner) == "environ" else None
         case ast.Compare(left=ast.Constant(value=str(name)), comparators=[owner]) if last_name(owner) == "environ":
             return name, None
-        case ast.Call(func=called, args=[ast.Constant(value=str(name)), *rest], keywords=keywords):
-            way = last_name(getattr(called, "value", called)), last_name(called)
-            if way == ("environ", "get") or way[1] == "getenv":
-                given = (*rest, *(each.value for each in keywords))
-                default = next((each.value for each in given if isinstance(each, ast.Constant)), None)
-                return name, None if default is None else str(default)
+        case ast.Call(func=called, args=[ast.Constant(value=str(name)), *rest]) if _reads_variable(called):
+            given = (*rest, *(each.value for each in node.keywords))
+            default = next((each.value for each in given if isinstance(each, ast.Constant)), None)
+            return name, None if default is None else str(default)
     return None
+
+
+def variable_pattern_in(node: ast.AST) -> str | None:
+    """For an environment variable whose name is an f-string, that name with `*` for what is filled in."""
+    match node:
+        case ast.Subscript(value=owner, slice=ast.JoinedStr() as name, ctx=ast.Load()) if last_name(owner) == "environ":
+            pass
+        case ast.Call(func=called, args=[ast.JoinedStr() as name, *_]) if _reads_variable(called):
+            pass
+        case _:
+            return None
+    pattern = "".join(str(each.value) if isinstance(each, ast.Constant) else "*" for each in name.values)
+    return pattern if pattern.strip("*") else None
+
+
+def _reads_variable(called: ast.expr) -> bool:
+    way = last_name(getattr(called, "value", called)), last_name(called)
+    return way == ("environ", "get") or way[1] == "getenv"
 
 
 def source_of(file: str) -> Source | None:
