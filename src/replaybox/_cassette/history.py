@@ -5,6 +5,7 @@ depend on order, so disjoint writes commute; overlapping ones do not, as the lat
 A key costs the same however long the trial is.
 """
 
+from collections.abc import Iterable
 from hashlib import blake2b
 
 from replaybox._cassette.rules import EVERYTHING, Query, Scope
@@ -28,6 +29,14 @@ class Ledger:
         self._at: dict[Scope, int] = {}
         self._under: dict[Scope, int] = {}
         self.total = 0
+
+    @classmethod
+    def of(cls, writes: Iterable[Query]) -> Ledger:
+        """Counts these writes."""
+        ledger = cls()
+        for write in writes:
+            ledger.add(write.scopes, 1)
+        return ledger
 
     def add(self, scopes: tuple[Scope, ...], key: int) -> None:
         at, under = self._at, self._under

@@ -66,6 +66,19 @@ class Lineage:
         )
 
     @cached_property
+    def users(self) -> dict[Entry | None, list[Entry]]:
+        """For each line, the others that take their answer from it."""
+        found: dict[Entry | None, list[Entry]] = {}
+        for entry in self.entries:
+            if (source := self.source(entry)) is not entry:
+                found.setdefault(source, []).append(entry)
+        return found
+
+    def followers(self, entry: Entry) -> list[Entry]:
+        """The lines that follow this one, or take their answer from it."""
+        return [*self.children.get(entry, ()), *self.users.get(entry, ())]
+
+    @cached_property
     def turns(self) -> dict[Question, list[Entry]]:
         """For each poll whose answer changed: the first answer, and each that differs from the one before."""
         found = {}
@@ -138,11 +151,7 @@ def drop(cassette: Cassette, entry: Entry, *, has_setup: bool) -> None:
             return
         question = question_of(found)
         later = [each for each in lineage.repeats[question] if repeat_of(each) >= repeat_of(found)] if question else []
-        users: dict[Entry | None, list[Entry]] = {}
-        for each in lineage.entries:
-            users.setdefault(lineage.source(each), []).append(each)
-        gone = reachable([found, *later], lambda each: (*lineage.children.get(each, ()), *users.get(each, ())))
-        rewrite(cassette, gone, {}, has_setup=has_setup)
+        rewrite(cassette, reachable([found, *later], lineage.followers), {}, has_setup=has_setup)
         cassette.refresh()
 
 

@@ -3,10 +3,8 @@
 from replaybox._cassette.lines import from_json, to_json
 from replaybox._data.settings import RECORDING
 from replaybox._files import read_if_present
-from replaybox._integrations.hooks import TOOLS
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._runs.store import TRIALS, VALUES, Run, RunInfo
-from replaybox._trial.task_context import load_cassette
 
 
 def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
@@ -27,5 +25,5 @@ def hide_late_secrets(run: Run, contexts: TaskContexts) -> RunInfo:
             part.replace_trials(lines)
     for task in info.tasks if contexts.mode in RECORDING else ():
         if secrets.appear_in(read_if_present(path := contexts.path(task.id))):
-            load_cassette(path, contexts.settings, secrets, TOOLS, contexts.suite.root).close(finished=False)
+            contexts.load(path).close(finished=False)
     return run.info

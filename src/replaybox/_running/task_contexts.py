@@ -106,9 +106,7 @@ class TaskContexts:
         """Check those that are known before an agent runs. `checks` gets to any other when it is first needed."""
         settings = self.settings
         declared = [name for name, options in settings.mcp.items() if options.simulate]
-        declared += [
-            each.options.name or each.tool_name(each.method or "GET") for each in settings.http if each.options.simulate
-        ]
+        declared += [each.tool_name(each.method or "GET") for each in settings.http if each.options.simulate]
         simulators = [TOOLS.simulator(settings, name, None) for name in declared]
         simulators += [TOOLS.simulator_of(settings, tool) for tool in self.simulated_functions()]
         return self.checks.make(filter(None, simulators))
@@ -135,8 +133,12 @@ class TaskContexts:
     def _every_cassette(self) -> Iterator[Cassette]:
         return map(self._load, filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))))
 
-    def _load(self, path: Path) -> Cassette:
+    def load(self, path: Path) -> Cassette:
+        """A cassette apart from the one that trials use."""
         return load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
+
+    def _load(self, path: Path) -> Cassette:
+        return self.load(path)
 
     def get(self, task_id: str) -> TaskContext:
         with self._mutex:

@@ -72,6 +72,9 @@ def answering_for(
 class Answering:
     """A trial's chain of answerers, and what its mode adds around them. By itself it serves a purely local world."""
 
+    _session: BackendSession | None = None
+    """Set in the modes that use the backend."""
+
     def __init__(self, *answerers: Answerer) -> None:
         self.answerers = answerers
         self.used: set[Entry] = set()
@@ -102,7 +105,7 @@ class Answering:
     @property
     def is_backend_busy(self) -> bool:
         """Whether `setup`, `snapshot` or a real tool is running."""
-        return False
+        return self._session is not None and self._session.is_busy
 
     @property
     def difference(self) -> Difference | None:
@@ -139,6 +142,8 @@ class Answering:
 
     def close(self) -> None:
         """Give back what the trial holds."""
+        if self._session:
+            self._session.leave()
 
 
 class _FromCassette(Answering):
@@ -205,11 +210,13 @@ class _Replay(_FromCassette):
 class _Record(_FromCassette):
     """Replay for as long as possible, and ask the backend for what the cassette lacks."""
 
+    _session: BackendSession
+
     def __init__(self, trial: TrialControl, context: TaskContext, cassette: Cassette, local: LocalEffects) -> None:
         cursor = Cursor(trial, cassette, local)
         self._trial = trial
-        self._session = BackendSession(trial, context)
-        self._backend = BackendAnswerer(trial, context, cursor, self._session, local)
+        self._session = BackendSession(trial, context, local)
+        self._backend = BackendAnswerer(self._session, cursor)
         simulator = SimulatorAnswerer(trial, _simulation(trial, context, local, RecordedStates(cursor)), cursor)
         reads_only = ReadsOnlyAnswerer(trial, context, cursor, simulator) if context.only_reads else None
         is_held_back = reads_only.is_for_simulator if reads_only else None
@@ -228,10 +235,6 @@ class _Record(_FromCassette):
     @property
     def new_calls(self) -> int:
         return self._backend.new_calls
-
-    @property
-    def is_backend_busy(self) -> bool:
-        return self._session.is_busy
 
     async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
         self._backend.join_suite()
@@ -256,19 +259,18 @@ class _Record(_FromCassette):
             return Stop("outage", f"{limit}, {BEHIND_OTHERS}")
         return super().excuse_for(limit)
 
-    def close(self) -> None:
-        self._session.leave()
-
 
 class _Confirm(Answering):
     """Retrace a stored trial on the backend. Its snapshots are the backend's."""
+
+    _session: BackendSession
 
     def __init__(
         self, trial: TrialControl, context: TaskContext, cassette: Cassette, local: LocalEffects, earlier: EarlierTrial
     ) -> None:
         cursor = Cursor(trial, cassette, local)
-        self._session = BackendSession(trial, context)
-        self._confirming = ConfirmingAnswerer(trial, context, cursor, self._session, local, earlier)
+        self._session = BackendSession(trial, context, local)
+        self._confirming = ConfirmingAnswerer(self._session, cursor, earlier)
         self._initial = self._final = Raw()
         super().__init__(LocalAnswerer(trial, local), self._confirming)
         self.used = cursor.used
@@ -276,10 +278,6 @@ class _Confirm(Answering):
     @property
     def new_calls(self) -> int:
         return self._confirming.new_calls
-
-    @property
-    def is_backend_busy(self) -> bool:
-        return self._session.is_busy
 
     @property
     def difference(self) -> Difference | None:
@@ -301,33 +299,28 @@ class _Confirm(Answering):
     def excuse_for(self, limit: str) -> Stop | None:
         return Stop("outage", f"{limit}, while waiting for the backend") if self._session.is_busy else None
 
-    def close(self) -> None:
-        self._session.leave()
-
 
 class _Live(Answering):
     """Every call goes to the backend, and nothing is stored."""
 
+    _session: BackendSession
+
     def __init__(self, trial: TrialControl, context: TaskContext, local: LocalEffects) -> None:
         self._trial = trial
         self._takes_snapshots = context.snapshot is not None
-        self._session = BackendSession(trial, context)
+        self._session = BackendSession(trial, context, local)
         self._snapshots: list[Raw] = []
         """The first, and the latest."""
-        live = LiveAnswerer(trial, self._session, local)
+        live = LiveAnswerer(self._session)
         self._unconcealed: Raw | None = None
         simulation = _simulation(trial, context, local, LiveStates(lambda: self._unconcealed))
         simulator = SimulatorAnswerer(trial, simulation, None)
         never_run = NeverRunAnswerer(trial, simulator, local, _plain_query, self.take_snapshot)
-        self._turns = LiveTurns(trial, context, self._session, self._look, LocalAnswerer(trial, local), never_run, live)
+        self._turns = LiveTurns(self._session, self._look, LocalAnswerer(trial, local), never_run, live)
         super().__init__(self._turns)
         self.hold = self._session.hold
         self.simulator = simulator
         self.backend_failures = live.failures
-
-    @property
-    def is_backend_busy(self) -> bool:
-        return self._session.is_busy
 
     async def take_turn(self, wait: Waiter, *, is_first: bool) -> None:
         self._turns.join()
@@ -356,9 +349,6 @@ class _Live(Answering):
             return self._simulated_snapshot()
         taken = self._snapshots[:1] if at_start else self._snapshots[1:]
         return taken[0] if taken else super().snapshot(at_start=at_start)
-
-    def close(self) -> None:
-        self._session.leave()
 
 
 def _simulation(trial: TrialControl, context: TaskContext, local: LocalEffects, known: KnownStates) -> Simulation:

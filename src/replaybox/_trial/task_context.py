@@ -58,13 +58,8 @@ def is_finished(path: Path) -> bool:
 def load_cassette(path: Path, settings: Settings, secrets: Secrets, tools: RecordedTools, root: Path) -> Cassette:
     """Open a cassette under today's options."""
     rules, reread = functools.partial(tools.rules, settings), functools.partial(tools.reread, settings)
-    return Cassette(
-        CassetteFile(path, root),
-        rules,
-        reread,
-        Rules(volatile=settings.volatile, unordered=settings.unordered),
-        secrets,
-    )
+    suite_rules = Rules(volatile=settings.volatile, unordered=settings.unordered)
+    return Cassette(CassetteFile(path, root), rules, reread, suite_rules, secrets)
 
 
 class TaskContext:

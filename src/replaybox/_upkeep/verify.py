@@ -15,7 +15,7 @@ from replaybox._cassette.lineage import Lineage
 from replaybox._data.task import Task
 from replaybox._errors import SandboxError
 from replaybox._files import shown
-from replaybox._integrations.hooks import TOOLS, opened
+from replaybox._integrations.hooks import opened
 from replaybox._isolation.clock import real_now
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
@@ -25,7 +25,6 @@ from replaybox._running.verifying.verify_plan import Finding, Status
 from replaybox._running.verifying.verify_update import Update, take_answers
 from replaybox._running.worlds import by_cassette
 from replaybox._trial.known_tools import KnownTools
-from replaybox._trial.task_context import load_cassette
 
 Parameters = tuple[str, ...]
 
@@ -63,11 +62,8 @@ def verify(suite: Suite, tasks: Sequence[Task], cassettes: Path | None, *, updat
 
     @cache
     def suite_writes() -> Ledger:
-        writes = Ledger()
-        for path in filter(Path.exists, {contexts.path(task.id) for task in suite.tasks}):
-            for query in load_cassette(path, suite.settings, contexts.secrets, TOOLS, suite.root).index.writes.values():
-                writes.add(query.scopes, 1)
-        return writes
+        paths = filter(Path.exists, {contexts.path(task.id) for task in suite.tasks})
+        return Ledger.of(write for path in paths for write in contexts.load(path).index.writes.values())
 
     outages: Counter[str] = Counter()
     for name, (task, *_) in by_cassette(tasks).items():

@@ -25,10 +25,7 @@ def check_stale_lines(context: TaskContext, outages: Counter[str]) -> None:
 
     @cache
     def suite_writes() -> Ledger:
-        writes = Ledger()
-        for query in (query for each in (cassette, *cassette.neighbours()) for query in each.index.writes.values()):
-            writes.add(query.scopes, 1)
-        return writes
+        return Ledger.of(write for each in (cassette, *cassette.neighbours()) for write in each.index.writes.values())
 
     lineage = Lineage(cassette.index)
     findings = Verifier(context, lineage, outages, suite_writes).run()

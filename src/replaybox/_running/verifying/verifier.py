@@ -37,23 +37,17 @@ class Verifier:
     """Checks one cassette."""
 
     def __init__(
-        self,
-        task_context: TaskContext,
-        lineage: Lineage,
-        outages: Counter[str],
-        suite_writes: Callable[[], Ledger],
+        self, context: TaskContext, lineage: Lineage, outages: Counter[str], suite_writes: Callable[[], Ledger]
     ) -> None:
         """`outages` and `suite_writes`, the recorded writes of every task, are shared between a suite's verifiers."""
         self._findings: dict[Entry, Finding] = {}
-        self._task_context = task_context
+        self._context = context
         self._lineage = lineage
         self._outages = outages
         self._suite_writes = suite_writes
-        self._session = VerifySession(task_context)
+        self._session = VerifySession(context)
         self._at: StateNode | None = None
-        self._recorded_writes = Ledger()
-        for query in () if task_context.setup else lineage.index.writes.values():
-            self._recorded_writes.add(query.scopes, 1)
+        self._recorded_writes = Ledger.of(() if context.setup else lineage.index.writes.values())
         self._skipped_writes = Ledger()
         self._is_reset = True
         self._overtaken: dict[Question, Query] = {}
@@ -134,7 +128,7 @@ class Verifier:
             self._outages[query.tool] += 1
             return Finding("unchecked", str(why), is_outage=True)
         self._outages[query.tool] = 0
-        if finding.status == "drifted" and not self._task_context.setup and sees(self._suite_writes(), query):
+        if finding.status == "drifted" and not self._context.setup and sees(self._suite_writes(), query):
             reason = "it differs, but with no `setup` another task's recorded write may be why"
             return Finding("unchecked", reason, finding.differences)
         return finding

@@ -39,9 +39,9 @@ class VerifySession(ExitStack):
         self._index = context.cassette.index
         self._trial = trial = RunningTrial(context)
         trial.loop = background_loop("agents").loop
-        self._session = BackendSession(trial, context)
-        self._capture = Capture(trial, self._session, trial.local_effects)
-        self._checker = Checker(trial, context, self._capture)
+        self._session = BackendSession(trial, context, trial.local_effects)
+        self._capture = Capture(self._session)
+        self._checker = Checker(self._session, self._capture)
         self._thread = futures.ThreadPoolExecutor(1)
         self._limit = trial.settings.timeout
         self._hook_limit = self._limit and max(self._limit, _SHORTEST_SETUP)

@@ -40,10 +40,6 @@ def take_answers(cassette: Cassette, lineage: Lineage, findings: dict[Entry, Fin
 
 def _outdated(lineage: Lineage, findings: dict[Entry, Finding]) -> set[Entry]:
     """What depended on an answer that has drifted, or may have and could not be checked."""
-    users: dict[Entry | None, list[Entry]] = {}
-    for entry in lineage.entries:
-        if (source := lineage.source(entry)) is not entry:
-            users.setdefault(source, []).append(entry)
     # A poll without its later answers would hold an early one for ever, so one that changed goes as a whole.
     next_repeat = {
         entry: following
@@ -54,12 +50,10 @@ def _outdated(lineage: Lineage, findings: dict[Entry, Finding]) -> set[Entry]:
     for entry, finding in findings.items():
         if finding.status == "drifted" and not entry.line.same_as:
             changed.add(entry.query.scopes, 1)
-            doubted += [entry] if finding.replacement is None else users.get(entry, [])
+            doubted += [entry] if finding.replacement is None else lineage.users.get(entry, [])
             doubted += lineage.children.get(entry, []) if is_write(entry) else []
     for entry, finding in findings.items():
         is_unseen = finding.status == "fleeting" and question_of(entry) not in lineage.turns
         if (is_unseen or finding.status == "unchecked") and sees(changed, entry.query):
             doubted.append(entry)
-    return reachable(
-        doubted, lambda entry: (*lineage.children.get(entry, ()), *users.get(entry, ()), next_repeat.get(entry))
-    )
+    return reachable(doubted, lambda entry: (*lineage.followers(entry), next_repeat.get(entry)))

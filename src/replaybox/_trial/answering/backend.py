@@ -11,7 +11,6 @@ from replaybox._cassette.history import START, Identity, Key, ReadKey
 from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.clock import frozen
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
 from replaybox._trial.answering.reads_only import can_check_start, sent_earlier
@@ -25,29 +24,22 @@ from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import changed_by_read
 from replaybox._trial.backend.writer import store_sample
 from replaybox._trial.cursor import Cursor
-from replaybox._trial.local_effects import LocalEffects
-from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool_call import Deferred, Reply, Step, ToolCall
 
 
 class BackendAnswerer:
     """The end of record mode's chain."""
 
-    def __init__(
-        self, trial: TrialControl, context: TaskContext, cursor: Cursor, session: BackendSession, local: LocalEffects
-    ) -> None:
+    def __init__(self, session: BackendSession, cursor: Cursor) -> None:
         self.new_calls = 0
         self.added: set[str] = set()
         """The new lines, but for repeats of a read, which replay would answer from the first."""
-        self._trial = trial
-        self._context = context
+        self._trial, self._context, self._local = session.trial, session.context, session.local
         self._cursor = cursor
         self._cassette = cursor.cassette
         self._session = session
         self._hold = session.hold
-        self._local = local
-        self._new_recorder = partial(Recorder, trial, context, session, local)
-        self._recorder = self._new_recorder(cursor.trail, cursor.writes)
+        self._recorder = Recorder(self._session, cursor.trail, cursor.writes)
         self._catch_up = self._recorder.catch_up
         self._in_flight: list[Ticket] = []
         self._is_reserved = False
@@ -227,7 +219,7 @@ class BackendAnswerer:
         if not samples.are_needed():
             return []
         await self._take_backend(ticket, wait)
-        recorder = self._new_recorder(samples.calls, samples.writes)
+        recorder = Recorder(self._session, samples.calls, samples.writes)
         with self._trial.stopwatch.preparing():
             notices = await samples.take(recorder, ticket, wait)
             if recorder.catch_up.has_begun:

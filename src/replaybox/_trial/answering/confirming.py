@@ -17,7 +17,6 @@ from replaybox._data.stops import Stop
 from replaybox._data.transcript import call_text, difference_rows
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._files import shown
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
 from replaybox._trial.answering.cassette import CassetteAnswerer
@@ -29,8 +28,7 @@ from replaybox._trial.backend.recorder import Recorder
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.earlier import Difference, EarlierCalls, EarlierTrial
-from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
-from replaybox._trial.task_context import TaskContext
+from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.tool_call import Deferred, Reply, ToolCall, open_answer
 from replaybox._values.diff import differences
 
@@ -40,35 +38,25 @@ _NO_SETUP = "with no `setup`, no write is sent, and what a write may have change
 class ConfirmingAnswerer:
     """The end of the chain of a trial that retraces a stored one. Its calls reach the backend one at a time."""
 
-    def __init__(
-        self,
-        trial: TrialControl,
-        context: TaskContext,
-        cursor: Cursor,
-        session: BackendSession,
-        local: LocalEffects,
-        earlier: EarlierTrial,
-    ) -> None:
+    def __init__(self, session: BackendSession, cursor: Cursor, earlier: EarlierTrial) -> None:
         self.difference: Difference | None = None
         self.new_calls = 0
         self._unchecked = ""
-        self._trial = trial
-        self._context = context
+        self._trial, self._context, self._local = session.trial, session.context, session.local
         self._cursor = cursor
         self._session = session
-        self._local = local
         self._earlier = earlier
         self._calls = EarlierCalls(earlier.calls)
-        self._known = CassetteAnswerer(cursor, local)
-        self._capture = Capture(trial, session, local)
-        self._recorder = Recorder(trial, context, session, local, cursor.trail, cursor.writes)
+        self._known = CassetteAnswerer(cursor, session.local)
+        self._capture = Capture(session)
+        self._recorder = Recorder(session, cursor.trail, cursor.writes)
         self._checker = self._recorder.catch_up.checker
         self._in_flight: list[Ticket] = []
         self._unsent = Ledger()
         self._last_write: Entry | None = None
         self._has_new_values = False
         """Whether the agent has given an ignored value, such as a fresh key, that the stored answers cannot echo."""
-        self._may_record = context.setup is not None
+        self._may_record = session.context.setup is not None
         """Only while the backend, the cassette and the agent are all in one state, with the same generated values."""
 
     @property
@@ -222,9 +210,9 @@ class ConfirmingAnswerer:
         self, call: ToolCall, expected: Entry | None, position: int | None, found: list[FieldDifference], wait: Waiter
     ) -> Answer:
         """How long a job takes is no part of its answer: a poll may be at any of its answers, but must end alike."""
-        answers, is_last = (
-            ([], True) if position is None or call.record.write else self._calls.poll(position, call.query)
-        )
+        answers, is_last = list[Answer](), True
+        if position is not None and not call.record.write:
+            answers, is_last = self._calls.poll(position, call.query)
         others = [] if is_last else [self._entry(answer, call.query) for answer in answers]
         pauses = poll_pauses()
         while True:

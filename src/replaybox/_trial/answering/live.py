@@ -5,24 +5,22 @@ from functools import partial
 
 from replaybox._cassette.rules import Query
 from replaybox._isolation.callers import LiveCall
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter, running_loop
 from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.lock import Unavailable
 from replaybox._trial.backend.outage import outage_in
 from replaybox._trial.backend.session import BackendSession
-from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.tool_call import Deferred, Reply, ToolCall
 
 
 class LiveAnswerer:
     """The end of live mode's chain. A failed request goes to the agent, as it would in production."""
 
-    def __init__(self, trial: TrialControl, session: BackendSession, local: LocalEffects) -> None:
+    def __init__(self, session: BackendSession) -> None:
         self.failures: list[BaseException] = []
-        self._trial = trial
+        self._trial = session.trial
         self._session = session
-        self._local = local
+        self._local = session.local
         self._in_flight: list[Ticket] = []
 
     def offer(self, call: ToolCall) -> Deferred:

@@ -14,13 +14,12 @@ from msgspec.structs import replace
 
 from replaybox._errors import SandboxError
 from replaybox._isolation.callers import LiveCall
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter, running_loop
 from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.lock import Unavailable
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_names import START_KIND
-from replaybox._trial.task_context import TaskContext, is_finished
+from replaybox._trial.task_context import is_finished
 from replaybox._trial.tool_call import Answerer, Deferred, Reply, ToolCall
 from replaybox._values import canonical
 
@@ -29,20 +28,14 @@ class LiveTurns:
     """Stands around live mode's answerers, and has the backend in the trial's state whenever one of them runs."""
 
     def __init__(
-        self,
-        trial: TrialControl,
-        context: TaskContext,
-        session: BackendSession,
-        snapshot: Callable[[Waiter], Awaitable[Raw | None]],
-        *answerers: Answerer,
+        self, session: BackendSession, snapshot: Callable[[Waiter], Awaitable[Raw | None]], *answerers: Answerer
     ) -> None:
-        self._trial = trial
-        self._context = context
+        self._trial, self._context = session.trial, session.context
         self._session = session
         self._hold = session.hold
         self._snapshot = snapshot
         self._answerers = answerers
-        self._name = context.overlap, context.task.id
+        self._name = session.context.overlap, session.context.task.id
         self._start: Raw | None = None
         self._reads: dict[tuple[str, bytes], tuple[ToolCall, bytes]] = {}
         self._in_flight: list[Ticket] = []

@@ -8,7 +8,6 @@ from replaybox._cassette.lines import from_json, to_json
 from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation.callers import LiveCall
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._isolation.written_files import watching_paths
 from replaybox._trial.backend.attempts import failed_attempt, watching_attempts
@@ -20,7 +19,7 @@ from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import StateWatch
 from replaybox._trial.changed_attributes import watching_attributes
-from replaybox._trial.local_effects import TRIAL_DIR, LocalEffects
+from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_call import ToolCall
 from replaybox._trial.tool_result import ToolResult
@@ -50,11 +49,11 @@ class Captured(NamedTuple):
 class Capture:
     """Asks the backend, tries a failed read again, and refuses what replay could not repeat."""
 
-    def __init__(self, trial: TrialControl, session: BackendSession, local: LocalEffects) -> None:
-        self._trial = trial
+    def __init__(self, session: BackendSession) -> None:
+        self._trial = session.trial
         self._session = session
-        self._local = local
-        self.identities = local.identities
+        self._local = session.local
+        self.identities = session.local.identities
         self.state = StateWatch(session)
 
     async def answer(self, call: ToolCall, arguments: Arguments, wait: Waiter) -> Captured:

@@ -11,14 +11,13 @@ from replaybox._cassette.generated.staleness import signs_of
 from replaybox._cassette.history import START, History, Ledger
 from replaybox._cassette.lines import Line
 from replaybox._cassette.rules import Query
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial.backend.capture import CannotGoOn, Capture
 from replaybox._trial.backend.checker import Checker, Data, Writes, poll_pauses
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_names import START_KIND
 from replaybox._trial.backend.writer import store
-from replaybox._trial.task_context import CannotCall, TaskContext
+from replaybox._trial.task_context import CannotCall
 from replaybox._trial.tool_call import Step, ToolCall
 from replaybox._values.diff import MISSING
 
@@ -26,21 +25,11 @@ from replaybox._values.diff import MISSING
 class CatchUp:
     """Knows how far along a list of calls the backend is, and takes it further."""
 
-    def __init__(
-        self,
-        trial: TrialControl,
-        context: TaskContext,
-        session: BackendSession,
-        capture: Capture,
-        calls: list[ToolCall],
-        writes: Writes,
-    ) -> None:
-        assert context.cassette
-        self.checker = Checker(trial, context, capture)
+    def __init__(self, session: BackendSession, capture: Capture, calls: list[ToolCall], writes: Writes) -> None:
+        assert session.context.cassette
+        self.checker = Checker(session, capture)
         self.has_begun = False
-        self._trial = trial
-        self._context = context
-        self._cassette = context.cassette
+        self._trial, self._context, self._cassette = session.trial, session.context, session.context.cassette
         self._session = session
         self._capture = capture
         self._calls = calls
@@ -87,9 +76,7 @@ class CatchUp:
     def others_writes(self) -> Ledger:
         """What earlier trials have left on a backend that cannot be reset."""
         if self._others_writes is None or not self.has_begun:
-            self._others_writes = Ledger()
-            for query in self._context.writes_left():
-                self._others_writes.add(query.scopes, 1)
+            self._others_writes = Ledger.of(self._context.writes_left())
         return self._others_writes
 
     async def advance(self, position: int, coming: Query, wait: Waiter) -> None:

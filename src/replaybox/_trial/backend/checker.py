@@ -13,14 +13,14 @@ from replaybox._cassette.rules import Query
 from replaybox._cassette.wording import beyond_wording, changes_for, without_wording
 from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._redaction.secrets import MARK
 from replaybox._trial import advice, misses
 from replaybox._trial.backend.capture import CannotGoOn, Capture, Captured
+from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.local_effects import TRIAL_DIR
-from replaybox._trial.task_context import CannotCall, TaskContext
+from replaybox._trial.task_context import CannotCall
 from replaybox._trial.tool import STREAM, STREAM_PART, Arguments, Tool
 from replaybox._trial.tool_call import ToolCall, encode_arguments
 from replaybox._values import Json, decode
@@ -36,12 +36,11 @@ type Writes = Mapping[Key, Query]
 class Checker:
     """Speaks to the backend in the generated values that it has today, and never sends it one that is stale."""
 
-    def __init__(self, trial: TrialControl, context: TaskContext, capture: Capture) -> None:
-        assert context.cassette
+    def __init__(self, session: BackendSession, capture: Capture) -> None:
+        self._trial, self._context = session.trial, session.context
+        assert session.context.cassette
         self.generated = Generated()
-        self._trial = trial
-        self._context = context
-        self._cassette = context.cassette
+        self._cassette = session.context.cassette
         self._capture = capture
         self._stale: list[tuple[set[str], Stop]] = []
 

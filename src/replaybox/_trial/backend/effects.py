@@ -7,15 +7,13 @@ from replaybox._cassette.history import ReadKey
 from replaybox._cassette.lines import InnerWrite
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation.callers import LiveCall
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._isolation.written_files import stored_names
 from replaybox._listing import some_of
 from replaybox._trial.backend.catch_up import CatchUp
 from replaybox._trial.backend.checker import Data
+from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import StateWatch, changed_by_read, changed_without_call, fields_in
-from replaybox._trial.local_effects import LocalEffects
-from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool_call import ToolCall
 from replaybox._values.walk import leaves
 
@@ -23,20 +21,10 @@ from replaybox._values.walk import leaves
 class EffectChecks:
     """Looks at the state around one trial's new calls. A trial that polls is excused a state that moves by itself."""
 
-    def __init__(
-        self,
-        trial: TrialControl,
-        context: TaskContext,
-        local: LocalEffects,
-        state: StateWatch,
-        catch_up: CatchUp,
-        calls: list[ToolCall],
-    ) -> None:
-        assert context.cassette
-        self._trial = trial
-        self._cassette = context.cassette
-        self._has_snapshot = context.snapshot is not None
-        self._local = local
+    def __init__(self, session: BackendSession, state: StateWatch, catch_up: CatchUp, calls: list[ToolCall]) -> None:
+        assert session.context.cassette
+        self._trial, self._local, self._cassette = session.trial, session.local, session.context.cassette
+        self._has_snapshot = session.context.snapshot is not None
         self._state = state
         self._catch_up = catch_up
         self._calls = calls

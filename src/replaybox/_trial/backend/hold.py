@@ -15,8 +15,7 @@ from replaybox._errors import TrialStopped
 from replaybox._isolation.control import TrialControl
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
-from replaybox._trial.backend.lock import PATIENCE, BackendState, Blocked, Turn, Unavailable, lock_for
-from replaybox._trial.backend.readers_lock import ReadersLock
+from replaybox._trial.backend.lock import PATIENCE, BackendState, Blocked, ReadersLock, Turn, Unavailable, lock_for
 from replaybox._trial.overlap import Overlap, Peer
 from replaybox._trial.task_context import TaskContext
 

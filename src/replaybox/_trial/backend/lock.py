@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import nullcontext
 from math import inf
 from pathlib import Path
+lazy import fcntl
 
 from replaybox._files import disk_errors, lock_path, read_if_present
 from replaybox._isolation.spawning import standing_aside
@@ -19,7 +20,7 @@ from replaybox._isolation.waiting import Signal, Waiter
 PATIENCE = 30
 """Seconds to wait behind a trial that may never give the backend up."""
 
-_locks: dict[tuple[Path, str], BackendLock] = {}
+_locks: dict[tuple[Path, str], _BackendLock] = {}
 
 
 class Unavailable(Exception):
@@ -60,7 +61,7 @@ class Turn:
         self.abandoned_at: float | None = None
 
 
-class BackendLock:
+class _BackendLock:
     """The queue of trials for one backend, and what this process knows of the backend's state."""
 
     def __init__(self, subject: Path, purpose: str) -> None:
@@ -184,6 +185,38 @@ class BackendLock:
         return wait.blocks and other.thread == threading.get_ident() and other.abandoned_at is None
 
 
-def lock_for(subject: Path, purpose: str) -> BackendLock:
+def lock_for(subject: Path, purpose: str) -> _BackendLock:
     key = (subject.resolve(), purpose)
-    return _locks.get(key) or _locks.setdefault(key, BackendLock(*key))
+    return _locks.get(key) or _locks.setdefault(key, _BackendLock(*key))
+
+
+class ReadersLock:
+    """Lets trials that only read hold the backend together, in any number of processes, while none that writes can.
+
+    It is a shared lock on the file that `BackendLock` locks exclusively. Windows has no such lock, and goes without.
+    """
+
+    def __init__(self, subject: Path, purpose: str) -> None:
+        self._path = lock_path(subject, purpose)
+        self._descriptors: list[int] = []
+
+    async def take(self, wait: Waiter, check: Callable[[], None]) -> None:
+        """`check` raises when there is no longer any point in waiting."""
+        while os.name == "posix" and not (self._descriptors or self._try()):
+            await wait.sleep(0.005)
+            check()
+
+    def release(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def _try(self) -> bool:
+        with disk_errors("create", self._path):
+            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._descriptors.append(descriptor)
+        return True

@@ -9,7 +9,6 @@ from replaybox._cassette.history import Key, ReadKey
 from replaybox._cassette.lines import Line
 from replaybox._cassette.rules import Query
 from replaybox._cassette.wording import changes_for
-from replaybox._isolation.control import TrialControl
 from replaybox._isolation.waiting import Waiter
 from replaybox._trial import misses
 from replaybox._trial.backend.call_order import Ticket
@@ -20,8 +19,6 @@ from replaybox._trial.backend.effects import EffectChecks
 from replaybox._trial.backend.session import BackendSession, is_from_server
 from replaybox._trial.backend.state_names import StateNames
 from replaybox._trial.backend.writer import note_write, store
-from replaybox._trial.local_effects import LocalEffects
-from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import STREAM
 from replaybox._trial.tool_call import Step, ToolCall
 from replaybox._values.walk import last_name, leaves
@@ -33,27 +30,18 @@ class Recorder:
     Each method takes the position in that list of what it records, and first brings the backend there.
     """
 
-    def __init__(
-        self,
-        trial: TrialControl,
-        context: TaskContext,
-        session: BackendSession,
-        local: LocalEffects,
-        calls: list[ToolCall],
-        writes: Writes,
-    ) -> None:
+    def __init__(self, session: BackendSession, calls: list[ToolCall], writes: Writes) -> None:
+        self._trial, self._local, context = session.trial, session.local, session.context
         assert context.cassette
-        self._trial = trial
         self._cassette = context.cassette
         self._can_reset = context.setup is not None
-        self._local = local
         self._fingerprints = context.fingerprints
         self._writes = writes
         self._hold = session.hold
-        self.names = StateNames(context, local, calls)
-        self._capture = Capture(trial, session, local)
-        self.catch_up = CatchUp(trial, context, session, self._capture, calls, writes)
-        self.effects = EffectChecks(trial, context, local, self._capture.state, self.catch_up, calls)
+        self.names = StateNames(context, session.local, calls)
+        self._capture = Capture(session)
+        self.catch_up = CatchUp(session, self._capture, calls, writes)
+        self.effects = EffectChecks(session, self._capture.state, self.catch_up, calls)
 
     async def record(
         self, call: ToolCall, ticket: Ticket, wait: Waiter, on_answer: Callable[[Data], None] | None = None
@@ -97,11 +85,8 @@ class Recorder:
         kind = self.kind_of(call, ticket.position)
         line = Line.of(await self._observe(query, ask, ticket.position, ticket, wait, call, kind), **fields)
         entry = store(self._cassette, call.key, call.after, line)
-        if (
-            entry.line is not line
-            and call.record.write
-            and (found := checker.compare(entry, query, live, self._writes))
-        ):
+        is_overtaken = entry.line is not line and call.record.write
+        if is_overtaken and (found := checker.compare(entry, query, live, self._writes)):
             raise CannotGoOn(checker.drift(entry, query, live, self._writes, found))
         return entry, entry.line is line
 

@@ -16,6 +16,7 @@ from replaybox._isolation.waiting import Waiter
 from replaybox._trial.backend.held_objects import held_by
 from replaybox._trial.backend.hold import BackendHold, Found
 from replaybox._trial.backend.outage import causes, outage_in
+from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.tool import STREAM, Arguments, Tool
 from replaybox._trial.tool_call import ToolCall
@@ -25,9 +26,10 @@ from replaybox._trial.tool_result import ToolResult, drain, drain_async
 class BackendSession:
     """Holds one trial's turn at the backend, and runs `setup`, `snapshot` and the real tools during it."""
 
-    def __init__(self, trial: TrialControl, context: TaskContext) -> None:
-        self._trial = trial
-        self._context = context
+    def __init__(self, trial: TrialControl, context: TaskContext, local: LocalEffects) -> None:
+        self.trial = trial
+        self.context = context
+        self.local = local
         self.hold = BackendHold(trial, context)
         self._running = 0
         self._latest_start = 0.0
@@ -47,7 +49,7 @@ class BackendSession:
         found = await self.hold.take(wait, name, kind)
         if self._leaving:
             self.leave()
-            self._trial.check()
+            self.trial.check()
         return found
 
     def leave(self) -> None:
@@ -60,14 +62,14 @@ class BackendSession:
         self.hold.leave()
 
     async def setup(self, wait: Waiter) -> None:
-        if self._context.setup:
+        if self.context.setup:
             if self.hold.is_shared:
                 await self.take(wait)
             hold, held, started = self.hold, held_by(self._hooks), now()
             for objects in (hold.held_before_setup, *(peer.held_before_setup for peer in hold.peers())):
                 objects.update(held)
             hold.note_change()
-            await self._run_hook("setup", self._context.setup, wait)
+            await self._run_hook("setup", self.context.setup, wait)
             hold.note_work(now() - started, is_setup=True)
 
     def holds(self, value: object) -> bool:
@@ -78,10 +80,10 @@ class BackendSession:
         return id(value) in self.hold.held_before_setup and not self.holds(value)
 
     async def snapshot(self, wait: Waiter) -> dict[str, Any]:
-        assert self._context.snapshot
-        state = await self._run_hook("snapshot", self._context.snapshot, wait)
+        assert self.context.snapshot
+        state = await self._run_hook("snapshot", self.context.snapshot, wait)
         if not isinstance(state, Mapping):
-            self._trial.fail(SandboxError(f"`snapshot` must return a mapping, not {type(state).__name__}."))
+            self.trial.fail(SandboxError(f"`snapshot` must return a mapping, not {type(state).__name__}."))
         return dict(state)
 
     async def perform(self, call: ToolCall, arguments: Arguments, seen: LiveCall, wait: Waiter) -> ToolResult:
@@ -106,18 +108,18 @@ class BackendSession:
         if done.error:
             _detach(done.error, handled)
         elif type(done.result) is str:
-            self._trial.secrets.note_bare_answer(call.tool.name, done.result)
+            self.trial.secrets.note_bare_answer(call.tool.name, done.result)
         if done.excess:
             problem = f"yields more than {done.excess}, and a recorded generator is run to its end"
-            self._trial.fail(SandboxError(f"Tool {call.tool.name} {problem}. Return a page at a time."))
+            self.trial.fail(SandboxError(f"Tool {call.tool.name} {problem}. Return a page at a time."))
         if inspect.iscoroutine(done.result):
             done.result.close()
             fix = "Put `tool` on an `async def` that awaits it, below any other decorator."
-            self._trial.fail(SandboxError(f"Tool {call.tool.name} is sync, but returns a coroutine. {fix}"))
+            self.trial.fail(SandboxError(f"Tool {call.tool.name} is sync, but returns a coroutine. {fix}"))
         return done
 
     async def _run_hook(self, name: str, hook: Callable[[], Any | Awaitable[Any]], wait: Waiter) -> Any:
-        trial, handled = self._trial, sys.exception()
+        trial, handled = self.trial, sys.exception()
         try:
             with self._running_user_code(None):
                 return await wait.settle(hook(), trial.loop or "backend")
@@ -134,13 +136,11 @@ class BackendSession:
         with self._mutex:
             self._running += 1
             self._latest_start = now()
-        token = caller.set(Unintercepted(self._trial, seen))
         try:
-            self._trial.check()
-            with letting_deadlines_pass(self._trial), self.hold.in_use():
+            self.trial.check()
+            with caller.set(Unintercepted(self.trial, seen)), letting_deadlines_pass(self.trial), self.hold.in_use():
                 yield
         finally:
-            caller.reset(token)
             with self._mutex:
                 self._running -= 1
             if self._leaving:
