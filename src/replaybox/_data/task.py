@@ -111,3 +111,11 @@ class Task(BaseModel):
 
 def cassette_name(task: Task) -> str:
     return task.world or task.id
+
+
+def by_cassette(tasks: Iterable[Task]) -> dict[str, list[Task]]:
+    """Tasks by the cassette that they share. A task with no `world` is a group of its own."""
+    groups: dict[str, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(cassette_name(task), []).append(task)
+    return groups

@@ -17,7 +17,7 @@ from replaybox._pytest_plugin.markers import own_markers
 from replaybox._pytest_plugin.opening import PROGRESS, PYTEST_OPTIONS, Progress, without_own_frames
 from replaybox._pytest_plugin.tally import Tally, read_marker
 from replaybox._running.attempt import outage_behind
-from replaybox._running.sandbox_faults import unstruck
+from replaybox._running.sandbox import unstruck
 
 __tracebackhide__ = True
 

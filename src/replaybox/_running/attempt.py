@@ -3,10 +3,12 @@
 import hashlib
 import threading
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import suppress
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
+lazy import asyncio
 
 from msgspec.structs import replace
 
@@ -18,23 +20,28 @@ from replaybox._integrations.http.frozen_models import refuse_recorded_agent
 from replaybox._integrations.llm.prices import BilledRequest
 from replaybox._integrations.llm.script import Script
 from replaybox._integrations.llm.traffic import MODEL_TRAFFIC
+from replaybox._isolation.callers import caller
 from replaybox._isolation.hook_errors import explained, is_ours
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import Waiter
 from replaybox._running.grading import apply_grades, describe_error, grade, price, user_traceback
-from replaybox._running.leftovers import wait_for_leftovers
 from replaybox._running.reference_calls import run_reference
 from replaybox._running.retracing import confirmation, refuted_at, to_retrace
 from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.variants import NO_CONDITIONS, Conditions
 from replaybox._runs.records import Cause, Grade, TrialRecord, Verdict
 from replaybox._trial.backend.outage import Outage, causes, outage_in
+from replaybox._trial.dispatch import trial_of
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import TaskContext
 from replaybox._trial.view import Trial
 from replaybox._values import describe
 
-Agent = Callable[[Trial], Any]
+_Agent = Callable[[Trial], Any]
+_TICK = 0.005
+_TICKS = 200
+"""A second, counted in ticks so that a pause of the whole process, which stops the work too, is no part of it."""
+_LONGEST_IN_QUEUE = 10
 
 
 class Job(NamedTuple):
@@ -58,7 +65,7 @@ class Attempt:
     """Plays a trial's agent, then grades what it did."""
 
     def __init__(
-        self, agent: Agent, task_context: TaskContext, index: int, earlier: TrialRecord | None, then_live: bool = True
+        self, agent: _Agent, task_context: TaskContext, index: int, earlier: TrialRecord | None, then_live: bool = True
     ):
         self._agent = agent
         self._earlier = earlier
@@ -99,7 +106,7 @@ class Attempt:
                 hold.is_agent_running = False
                 timeouts = (each for each in causes(self.error) if isinstance(each, TimeoutError)) if self.error else ()
                 hold.note_impatience(has_timed_out=any(timeouts) and not _is_from_fault(trial, self.error))
-            await wait_for_leftovers(trial, wait)
+            await _wait_for_leftovers(trial, wait)
             trial.check_time()
             trial.check()
             self.record.finished = self.error is None
@@ -173,9 +180,8 @@ class Attempt:
         record.ignored = {name: rules.ignore for name, rules in trial.rules_in_use.items() if rules.ignore}
         record.struck = bool(trial.answering.fault and trial.answering.fault.has_struck)
         record.simulated = trial.answering.rests_on_simulators
-        record.simulated_unchecked = bool(
-            trial.answering.simulator and trial.answering.simulator.has_answered_unchecked
-        )
+        simulator = trial.answering.simulator
+        record.simulated_unchecked = bool(simulator and simulator.has_answered_unchecked)
         if trial.mode == "record":
             record.notices = [*trial.secrets.notices(), *trial.answering.notices]
             record.new_calls = trial.answering.new_calls
@@ -200,12 +206,8 @@ class Attempt:
 
     def _note_stop(self, stop: Stop) -> None:
         record, headline = self.record, stop.message.partition("\n")[0]
-        record.cause, record.detail, record.advice, record.recordable = (
-            stop.cause,
-            stop.message,
-            stop.advice,
-            stop.recordable,
-        )
+        record.cause, record.detail = stop.cause, stop.message
+        record.advice, record.recordable = stop.advice, stop.recordable
         if stop.cause == "miss":
             record.missed = next((call.tool for call in record.calls if call.source == "miss"), "")
             record.private_copy = stop.private_copy
@@ -221,12 +223,8 @@ class Attempt:
         made = self.record.calls
         if call := self.unretraced():
             return f"it did not call {call}" + (f" ({self.record.reason})" if self.record.reason else "")
-        if earlier.finished and (len(made), trial.secrets.conceal(self.record.output)) != (
-            len(earlier.calls),
-            earlier.output,
-        ):
-            return "it ended differently"
-        return None
+        is_same = len(made) == len(earlier.calls) and trial.secrets.conceal(self.record.output) == earlier.output
+        return "it ended differently" if earlier.finished and not is_same else None
 
 
 def _is_from_fault(trial: RunningTrial, error: BaseException | None) -> bool:
@@ -245,3 +243,28 @@ def outage_behind(trial: RunningTrial, error: BaseException | None) -> Stop | No
     is_theirs = any(isinstance(failure, Outage) or (error and failure in causes(error)) for failure in failures)
     found = outage_in(error) if error and is_theirs else None
     return Stop("outage", f"the backend failed ({found})") if found else None
+
+
+async def _wait_for_leftovers(trial: RunningTrial, wait: Waiter) -> None:
+    """Give what an agent has left running a moment to make its calls, so that guards see them."""
+    if not trial.has_guards:
+        return
+    ticks, started = 0, now()
+    with trial.waiting():
+        while ticks < _TICKS and not (trial.stopped or trial.fault) and _has_leftovers(trial, wait):
+            await wait.sleep(_TICK)
+            # A job that waits behind those of other trials has not had its moment yet.
+            is_queued = any(not (job.running() or job.done()) for job in list(trial.pool_jobs))
+            ticks += not is_queued or now() - started > _LONGEST_IN_QUEUE
+
+
+def _has_leftovers(trial: RunningTrial, wait: Waiter) -> bool:
+    if not all(map(futures.Future.done, list(trial.pool_jobs))):
+        return True
+    if wait.blocks:
+        return False
+    own = asyncio.current_task()
+    with caller.set(None):  # A trial is shown only its agent's tasks, and those of its tools count too.
+        return any(
+            task is not own and trial_of(task.get_context().get(caller)) is trial for task in asyncio.all_tasks()
+        )

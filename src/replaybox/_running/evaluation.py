@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -14,6 +14,7 @@ from replaybox._cassette.cassette import replace_cassette
 from replaybox._cassette.lines import storable_text
 from replaybox._data.faults import find_fault
 from replaybox._data.settings import RECORDING
+from replaybox._data.task import by_cassette
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path
 from replaybox._integrations.hooks import opened
@@ -23,7 +24,6 @@ from replaybox._isolation.waiting import is_async
 from replaybox._listing import some_of
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.attempt import Job
-from replaybox._running.crowded_out import second_attempt
 from replaybox._running.late_secrets import hide_late_secrets
 from replaybox._running.pool import Executor, Pool
 from replaybox._running.provenance import cassettes_digest, provenance
@@ -33,6 +33,7 @@ from replaybox._running.stopping import Stopping, breadth_first, failed_last_tim
 from replaybox._running.suite_definition import SuiteDefinition
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.variants import (
+    Conditions,
     Due,
     DueTrial,
     VariantTrials,
@@ -42,18 +43,18 @@ from replaybox._running.variants import (
     resumed_variants,
     split_off_first_clean,
 )
-from replaybox._running.worlds import by_cassette
 from replaybox._runs.folders import find_result, find_run, local_path, note_run, portable_path, start_run
-from replaybox._runs.records import TrialSummary, Verdict, parse_summary
-from replaybox._runs.store import DRAFTS, PlannedTask, Run, RunInfo
+from replaybox._runs.records import TrialSummary, Verdict, parse_record, parse_summary
+from replaybox._runs.store import DRAFTS, PlannedTask, PlannedVariant, Run, RunInfo
 from replaybox._scores.result import Result
 from replaybox._scores.scoring import choose_k
+from replaybox._trial.backend.hold import BEHIND_OTHERS, CROWDED_OUT
 from replaybox._trial.overlap import Overlap
 from replaybox._trial.simulation.checks import refuse
 lazy from replaybox._running.fault_tools import refuse_misspelt, refuse_unseen, unknown_tools
 lazy from replaybox._running.loop_pool import LoopPool
 lazy from replaybox._running.more_trials import with_trials
-lazy from replaybox._running.verifying.stale_lines import check_stale_lines
+lazy from replaybox._running.verifying.verify_update import check_stale_lines
 lazy from replaybox._running.workers.messages import importable
 lazy from replaybox._running.workers.processes import run_in_workers
 lazy from replaybox._runs.shards import shard_of
@@ -141,7 +142,7 @@ class Evaluation:
                 on_trial(verdict)
 
             def deliver_or_put_off(line: bytes, verdict: Verdict) -> None:
-                if verdict == "unresolved" and (job := second_attempt(line, self._variants)):
+                if verdict == "unresolved" and (job := _second_attempt(line, self._variants)):
                     add(line)
                     again.append(job)
                     contexts.expect_again(job.task)
@@ -316,3 +317,17 @@ class Evaluation:
 def _ended_badly(trial: TrialSummary) -> bool:
     """An agent that died of a fault has still recorded all that it needs."""
     return trial.cause in (NOT_RECORDED if trial.struck else _ENDED_BADLY) or bool(trial.stopped_by)
+
+
+def _second_attempt(line: bytes, variants: Sequence[PlannedVariant]) -> Job | None:
+    """For an unresolved trial that others kept from the backend, to be played when they have ended.
+
+    What the model has said is played back, so it is not asked twice.
+    """
+    record = parse_record(line)
+    # Playing the model back takes no time, and would hand a trial that timed out more of it than the others had.
+    if CROWDED_OUT.message in record.detail or (BEHIND_OTHERS in record.detail and not record.exchanges):
+        variant = variants[position_of(record, variants)]
+        conditions = Conditions(record.variant, variant.params, variant.fault, record.calls_spared)
+        return Job(record.task, record.index, line if record.exchanges else None, conditions)
+    return None

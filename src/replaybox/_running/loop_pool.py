@@ -17,9 +17,8 @@ from replaybox._isolation.patches import Hold, Patch, register
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import AWAITING
 from replaybox._running.attempt import Job
-from replaybox._running.pool import Deliver, Pool
+from replaybox._running.pool import Deliver, Pool, WatchedTrial
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._running.watchdog import WatchedTrial
 
 _STALLED_AFTER = 0.2
 _LOST_AFTER = 5

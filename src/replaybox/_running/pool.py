@@ -1,4 +1,4 @@
-"""Run the trials of a sync agent side by side, in threads of this process.
+"""Run the trials of a sync agent side by side, in threads of this process, and decide when one has had its time.
 
 The calling thread is the watchdog. A trial that will not end is concluded without it and left behind.
 """
@@ -15,12 +15,16 @@ lazy import ctypes
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.stopwatch import now
 from replaybox._isolation.waiting import BLOCKING, Waiter, run_blocking
-from replaybox._running.attempt import Job
+from replaybox._running.attempt import Attempt, Job
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._running.watchdog import TICK, WatchedTrial
-from replaybox._runs.records import TrialRecord, Verdict
+from replaybox._runs.records import TrialRecord, Verdict, parse_record
 from replaybox._trial.dispatch import stray_listeners
 
+TICK = 0.05
+"""Seconds from one look at the trials to the next."""
+GRACE = 2
+"""Seconds for a stopped trial to unwind, or for a process to exit, by itself."""
+_SHORTEST_GRADING = 30
 Deliver = Callable[[bytes, Verdict], None]
 """Takes a finished trial's line. Called once for each job, never from two threads at once."""
 Executor = Callable[[Iterable[Job], Deliver], None]
@@ -28,6 +32,27 @@ Executor = Callable[[Iterable[Job], Deliver], None]
 
 _FIRST_LOOKS = 0.01
 """Seconds between the looks that decide whether to start more than one thread."""
+
+
+class WatchedTrial:
+    """A job's trial while it is in flight, with the limits that a watchdog holds it to."""
+
+    def __init__(self, contexts: TaskContexts, job: Job) -> None:
+        self.job = job
+        self.earlier = parse_record(job.earlier) if job.earlier else None
+        self.attempt = Attempt(contexts.suite.agent, contexts.get(job.task), job.index, self.earlier)
+        self.attempt.vary(job.conditions, contexts.suite)
+        self.trial = self.attempt.trial
+        timeout = self.trial.settings.timeout
+        self.grading_limit = max(timeout, _SHORTEST_GRADING) if timeout else None
+        """Graders get as long as the agent, but a model judge needs some time however quick the agent is."""
+        self._stopped_at: float | None = None
+
+    def has_had_its_time(self) -> bool:
+        """Whether the agent has run out of time, or was stopped and has not unwound since."""
+        if self.trial.stopped and self._stopped_at is None:
+            self._stopped_at = now()
+        return self.trial.check_time() or (self._stopped_at is not None and now() - self._stopped_at > GRACE)
 
 
 class Pool:

@@ -1,9 +1,10 @@
-"""Decide whether a trial retraces its stored self on the backend, and say what that showed."""
+"""Decide whether a trial retraces its stored self on the backend, and take back what the backend does not bear out."""
 
 from msgspec.structs import replace
 
+from replaybox._data.outcome import StoredState
+from replaybox._data.transcript import Call
 from replaybox._runs.records import TrialRecord
-from replaybox._runs.refuting import refute
 from replaybox._trial.earlier import Difference, EarlierTrial
 from replaybox._trial.task_context import TaskContext
 
@@ -22,7 +23,9 @@ def to_retrace(context: TaskContext, earlier: TrialRecord | None) -> EarlierTria
 def refuted_at(earlier: TrialRecord, difference: Difference, again: TrialRecord, exchanges: int) -> TrialRecord:
     at = difference.call
     answered = sum(call.answer is not None for call in again.calls) if at is None else at
-    record = refute(earlier, difference.message, answered=answered, exchanges=exchanges, keeps_next_call=at is not None)
+    record = _refute(
+        earlier, difference.message, answered=answered, exchanges=exchanges, keeps_next_call=at is not None
+    )
     return replace(record, new_calls=again.new_calls)
 
 
@@ -41,3 +44,34 @@ def confirmation(earlier: TrialRecord, again: TrialRecord, unchecked: str) -> Tr
             message = f"the verdict differs: it {earlier.verdict}, and on the backend it {again.verdict}{why}"
             return refuted_at(earlier, Difference(message), again, len(earlier.exchanges))
     return replace(again, verdict="unresolved" if unchecked else earlier.verdict, reason=unchecked)
+
+
+def _refute(record: TrialRecord, detail: str, *, answered: int, exchanges: int, keeps_next_call: bool) -> TrialRecord:
+    """An unresolved trial that holds only the first calls and model exchanges, from which `--resume` continues."""
+    places = [at for at, event in enumerate(record.transcript) if isinstance(event, Call)]
+    transcript = record.transcript[: places[answered]] if answered < len(places) else record.transcript
+    if keeps_next_call:
+        transcript = [*transcript, replace(record.calls[answered], source="miss", answer=None, fault="", effect=None)]
+    return replace(
+        record,
+        verdict="unresolved",
+        cause="drift",
+        reason=f"drift: {detail.partition('\n')[0]}",
+        detail=detail,
+        stopped_by="",
+        advice="",
+        refuted=True,
+        finished=False,
+        grades=[],
+        output=None,
+        transcript=transcript,
+        exchanges=record.exchanges[:exchanges],
+        final=StoredState(missing="the backend did not bear this trial out"),
+    )
+
+
+def refute_like(record: TrialRecord, twin: TrialRecord) -> TrialRecord:
+    """For a trial that took the same steps as one that has been refuted."""
+    is_at_call = bool(twin.calls) and twin.calls[-1].answer is None
+    answered, exchanges = len(twin.calls) - is_at_call, len(twin.exchanges)
+    return _refute(record, twin.detail, answered=answered, exchanges=exchanges, keeps_next_call=is_at_call)

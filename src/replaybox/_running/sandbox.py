@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 lazy import logging
 
 from replaybox._cassette.cassette import replace_cassette
-from replaybox._data.faults import Fault
+from replaybox._data.faults import Fault, PlacedFault, find_fault
 from replaybox._data.outcome import Outcome, State
 from replaybox._data.params import check_params
 from replaybox._data.settings import MODES, RECORDING, Mode, SharedOptions, parse_settings
@@ -22,10 +22,12 @@ from replaybox._integrations.llm.keys import dummy_keys, providers_of_cassette
 from replaybox._isolation.callers import caller
 from replaybox._isolation.waiting import AWAITING, BLOCKING, Waiter, run_blocking
 from replaybox._redaction.secrets import Secrets
-from replaybox._running.sandbox_faults import named_fault, placed_alone, unstruck
+from replaybox._trial.faults import calls_to_spare, first_recorded_calls
+from replaybox._trial.known_tools import known_tools
 from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import TaskContext, is_finished
 from replaybox._trial.view import Trial
+from replaybox._validation import suggestion
 
 # A block may be a long test rather than one agent's turn.
 _MAX_CALLS = 250_000
@@ -73,7 +75,7 @@ class Sandbox:
         self._fresh = fresh
         self._index = index
         self._params = check_params({} if params is None else params, "Sandbox")
-        self._fault = None if fault is None else named_fault(fault)
+        self._fault = None if fault is None else _named_fault(fault)
         self._must_strike = True
         self._trial: RunningTrial | None = None
         self._outcome: Outcome | None = None
@@ -145,7 +147,7 @@ class Sandbox:
             if settings.record_model and mode == "replay" and task_context.cassette:
                 held.enter_context(dummy_keys(providers_of_cassette(task_context.cassette)))
             self._trial, self._outcome = RunningTrial(task_context, self._index), None
-            self._trial.vary(self._params, self._fault and placed_alone(*self._fault, self._trial))
+            self._trial.vary(self._params, self._fault and _placed_alone(*self._fault, self._trial))
             held.enter_context(self._trial.entered())
             self._held = held.pop_all()
         try:
@@ -182,16 +184,8 @@ class Sandbox:
 
 
 def _outcome_of(trial: RunningTrial, states: tuple[State, State]) -> Outcome:
-    return Outcome(
-        trial.view.task,
-        None,
-        trial.transcript,
-        *states,
-        trial.task_context.clock,
-        stopped=bool(trial.stopped),
-        settings=trial.settings,
-        rules=trial.rules_in_use,
-    )
+    happened = trial.view.task, None, trial.transcript, *states, trial.task_context.clock
+    return Outcome(*happened, stopped=bool(trial.stopped), settings=trial.settings, rules=trial.rules_in_use)
 
 
 def raise_why_stopped(trial: RunningTrial, error: BaseException | None) -> None:
@@ -211,3 +205,34 @@ def raise_why_stopped(trial: RunningTrial, error: BaseException | None) -> None:
 
 def _no_grader(outcome: Outcome) -> bool:
     raise SandboxError("A Sandbox has no graders: assert on its outcome.")
+
+
+def _named_fault(given: object) -> tuple[str, Fault]:
+    """A `Sandbox` has no suite to name its faults."""
+    if isinstance(given, Fault):
+        return ":".join(filter(None, [given.kind or "custom", given.tool])), given
+    if not isinstance(given, str):
+        raise SandboxError('Sandbox: `fault` is one Fault, or a name such as "timeout" or "lost-reply:refund".')
+    return given, find_fault(given, {})
+
+
+def _placed_alone(name: str, fault: Fault, trial: RunningTrial) -> PlacedFault:
+    """The seed chooses among the cassette's calls. Trial 0 may be recording those, so it always takes the first."""
+    view, cassette = trial.view, trial.cassette
+    usual_calls = first_recorded_calls(fault, cassette) if cassette and view.index else 0
+    return PlacedFault(name, fault, calls_to_spare(fault, view.seed, usual_calls))
+
+
+def unstruck(trial: RunningTrial) -> SandboxError | None:
+    """The error for a trial that was to meet a fault, and did not."""
+    answerer = trial.answering.fault
+    if answerer is None or answerer.has_struck:
+        return None
+    name, tool = answerer.placed.name, answerer.placed.fault.tool
+    known = sorted({*trial.rules_in_use, *known_tools(trial.settings).names()})
+    if tool and tool not in known:
+        return SandboxError(f"The fault {name} names {tool!r}, which is not a tool. {suggestion(tool, known)}")
+    return SandboxError(
+        f"The fault {name} never struck, so it has tested nothing. Name a tool and a call that the agent makes; "
+        "with no tool, a lost reply needs a write."
+    )

@@ -9,11 +9,10 @@ from typing import Any, Self, Unpack
 
 from replaybox._data.faults import Fault, check_faults
 from replaybox._data.params import check_params
-from replaybox._data.settings import SharedOptions, parse_settings
-from replaybox._data.task import Task, check_name
+from replaybox._data.settings import Settings, SharedOptions, parse_settings
+from replaybox._data.task import Task, by_cassette, check_name
 from replaybox._errors import SandboxError
 from replaybox._files import file_name, project_root
-from replaybox._running.worlds import placed
 from replaybox._trial.view import Trial
 from replaybox._validation import takes_one_argument
 
@@ -53,7 +52,7 @@ class SuiteDefinition:
         self.params = check_params({} if params is None else params, label)
         self.faults = check_faults({} if faults is None else faults, label)
         self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label)
-        self.tasks = placed(_checked(tasks, label), world, self.settings, label)
+        self.tasks = _placed(_checked(tasks, label), world, self.settings, label)
         self.cassettes = Path(cassettes)
         self.source, self.root = _origin()
         """The suite argument that loads it, and the root of its project."""
@@ -65,7 +64,7 @@ class SuiteDefinition:
         """A suite with this one's agent and options, and with tasks and cassettes of its own."""
         other = type(self)(name, self.agent, tasks, cassettes=cassettes, params=self.params, faults=self.faults)
         other.settings = self.settings
-        other.tasks = placed(other.tasks, None, self.settings, f"Suite {name!r}")
+        other.tasks = _placed(other.tasks, None, self.settings, f"Suite {name!r}")
         other.source, other.root = _origin()
         return other
 
@@ -88,3 +87,27 @@ def _checked(tasks: Iterable[Task], label: str) -> tuple[Task, ...]:
     if count > 1:
         raise SandboxError(f"{label}: the task id {id!r} is a duplicate ({count} tasks have it). Give each its own.")
     return given
+
+
+def _placed(tasks: tuple[Task, ...], world: str | None, settings: Settings, label: str) -> tuple[Task, ...]:
+    """The tasks, with the suite's `world` for those that have none. Raises if some cannot share their cassette."""
+    if world is not None:
+        try:
+            check_name(world if isinstance(world, str) else "")
+        except ValueError as error:
+            raise SandboxError(f"{label}: `world` {error}.") from None
+        tasks = tuple(task if task.world else task.model_copy(update={"world": world}) for task in tasks)
+    for name, group in by_cassette(tasks).items():
+        if len(group) > 1 and not all(task.world for task in group):
+            raise SandboxError(
+                f"{label}: {name!r} names both a task and a world, so they would have one cassette. "
+                f"Rename one, or give the task world={name!r}."
+            )
+        clocks = {(clock := task.clock or settings.clock) and settings.aware(clock): task.id for task in group}
+        if len(clocks) > 1:
+            first, second, *_ = clocks.values()
+            raise SandboxError(
+                f"{label}: the tasks {first!r} and {second!r} share the world {name!r}, but not its `clock`. "
+                "A cassette has one time: pin both to it, or give one of them another world."
+            )
+    return tasks

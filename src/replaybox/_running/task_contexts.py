@@ -57,7 +57,7 @@ class TaskContexts:
         self._in_use: dict[str, Cassette] = {}
         self._ids = {name: id for id, name in self._names.items()}
         self._neighbours = Neighbours(
-            self._ids, lambda name: self.path(self._ids[name]), self._load, may_change=mode != "replay"
+            self._ids, lambda name: self.path(self._ids[name]), self.load, may_change=mode != "replay"
         )
         self._sent = SentWrites(folder, self._ids, self._neighbours.get)
         self.overlap: Overlap | None = None
@@ -131,14 +131,11 @@ class TaskContexts:
         return {tool for each in self._every_cassette() for tool in each.index.tools} - {""}
 
     def _every_cassette(self) -> Iterator[Cassette]:
-        return map(self._load, filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))))
+        return map(self.load, filter(Path.exists, dict.fromkeys(map(self.path, self._tasks))))
 
     def load(self, path: Path) -> Cassette:
         """A cassette apart from the one that trials use."""
         return load_cassette(path, self.settings, self.secrets, TOOLS, self.suite.root)
-
-    def _load(self, path: Path) -> Cassette:
-        return self.load(path)
 
     def get(self, task_id: str) -> TaskContext:
         with self._mutex:

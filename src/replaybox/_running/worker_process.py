@@ -26,9 +26,9 @@ from replaybox._running.attempt import Job
 from replaybox._running.evaluation import importing_for_worker
 from replaybox._running.grading import user_traceback
 from replaybox._running.loading import load_suite
+from replaybox._running.pool import GRACE, TICK, WatchedTrial
 from replaybox._running.selection import select_tasks
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._running.watchdog import GRACE, TICK, WatchedTrial
 from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn
 from replaybox._trial.dispatch import stray_listeners
 from replaybox._trial.overlap import Overlap

@@ -41,9 +41,8 @@ def for_other_arguments(cassette: Cassette, nearest: Entry, found: list[Differen
         return ""
     names = sorted({".".join(_argument(path)) for path, _, _ in found})
     rules = replace(query.rules, ignore=(*query.rules.ignore, *names))
-    if not _only_passes_on(cassette, nearest, [old for _, old, _ in found], rules) or _is_contradicted(
-        cassette, query.tool, rules
-    ):
+    olds = [old for _, old, _ in found]
+    if not _only_passes_on(cassette, nearest, olds, rules) or _is_contradicted(cassette, query.tool, rules):
         return ""
     listed = " and ".join(f"`{name}`" for name in names)
     return f"{query.tool} differs only in {listed}; add ignore={json.dumps(rules.ignore)}"
@@ -114,7 +113,7 @@ def for_drift(cassette: Cassette, entry: Entry, live: Answer, changes: Changes, 
     return f"{edit} and {order}" if unordered else edit
 
 
-def for_rivals(cassette: Cassette, entry: Entry, found: list[Difference]) -> str:
+def for_rivals(entry: Entry, found: list[Difference]) -> str:
     """Two lines under one key were given other arguments or states, so only a time or a random id is an excuse."""
     assert entry.rival
     is_random = all(is_time(old) or _RANDOM_KEY.search(str(old)) for _, old, _ in found)
@@ -203,11 +202,11 @@ def _is_contradicted(cassette: Cassette, tool: str, rules: Rules) -> bool:
         if tool in each.index.tools:
             tried, key = _tried.setdefault(each.index, {}), (tool, rules, len(each.index.entries))
             if key not in tried:
-                rivals = [
-                    sum(bool(entry.rival) for entry in index.entries)
-                    for index in (each.index, each.index_under(change))
-                ]
-                tried[key] = rivals[1] > rivals[0]
+                tried[key] = _count_rivals(each.index_under(change)) > _count_rivals(each.index)
             if tried[key]:
                 return True
     return False
+
+
+def _count_rivals(index: Index) -> int:
+    return sum(bool(entry.rival) for entry in index.entries)

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 
 from replaybox._trial.inputs.reach import cells_of, is_users_class
-from replaybox._trial.inputs.source import is_users
+from replaybox._trial.inputs.source import is_users, names_in
 
 _DEEPEST = 5
 _POSTGRES = "give the suite database=postgres(seed), and mark the tools always_run"
@@ -42,22 +42,18 @@ def _reached(value: object, names: frozenset[str], seen: set[int], depth: int) -
     if isinstance(value, partial):
         inner = [value.func, *value.args, *value.keywords.values()]
     elif isinstance(value, MethodType):
-        names |= _names_in(value.__func__.__code__) if isinstance(value.__func__, FunctionType) else frozenset()
+        names = names.union(names_in(value.__func__.__code__) if isinstance(value.__func__, FunctionType) else ())
         inner = [value.__func__, value.__self__]
     elif isinstance(value, FunctionType) and is_users(value.__code__.co_filename):
-        names |= (own := _names_in(value.__code__))
+        names = names.union(own := names_in(value.__code__))
         known = (value.__globals__.get(name, open if name == "open" else sys.modules.get(name)) for name in own)
         inner = [*cells_of(value).values(), *known]
     elif not _package_of(value):
         methods = [each for name, each in vars(type(value)).items() if name in names and isinstance(each, FunctionType)]
-        names = names.union(*(_names_in(each.__code__) for each in methods))
+        names = names.union(*(names_in(each.__code__) for each in methods))
         inner = [*methods, *(each for name, each in getattr(value, "__dict__", {}).items() if name in names)]
     for each in inner:
         yield from _reached(each, names, seen, depth - 1)
-
-
-def _names_in(code: CodeType) -> frozenset[str]:
-    return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _package_of(value: object) -> str:

@@ -50,11 +50,8 @@ def typed_result(tool: Tool, value: Any, text: str) -> Any:
                 with suppress(ValueError):
                     typed = adapter.validate_json(to_json(reading), strict=is_strict)
                     # Nothing checks what a function returns, so a mapping keeps the keys that its type does not list.
-                    return (
-                        reading
-                        if type(typed) is dict and is_strict and encode(typed) == _within(reading, typed)
-                        else typed
-                    )
+                    is_part = type(typed) is dict and is_strict and encode(typed) == _within(reading, typed)
+                    return reading if is_part else typed
     raise Misfit("its result cannot be read as the type that the tool returns")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from replaybox._data.settings import Settings
 from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError
 from replaybox._isolation import spawning
@@ -10,7 +11,7 @@ from replaybox._isolation.callers import BareThread, Caller, Simulating, Uninter
 from replaybox._isolation.hook_errors import MISFITS, stop_if_ours
 from replaybox._isolation.waiting import AWAITING, BLOCKING, run_blocking
 from replaybox._trial.running_trial import RunningTrial
-from replaybox._trial.tool import Arguments, Invoke, Tool
+from replaybox._trial.tool import Arguments, Invoke, Tool, registered_tools
 from replaybox._trial.view import Trial
 
 stray_listeners: list[Callable[[SandboxError], None]] = []
@@ -89,3 +90,16 @@ def _check_outside_agent(tool: Tool, arguments: Arguments, here: Caller) -> None
         elif trial.running:
             trial.note_fault(error)
         raise error
+
+
+def refuse_inside_tool(never_run_tool: Callable[[Settings], str | None]) -> None:
+    """Keep a real function from reaching a `never_run` endpoint or MCP tool. No answerer sees what it sends.
+
+    `never_run_tool` names the tool that the running code is about to reach, if that is a `never_run` one.
+    """
+    here = caller.get()
+    if type(here) is Unintercepted and here.trial and here.live_call:
+        outer = here.live_call.tool
+        if registered_tools(outer) and (name := never_run_tool(here.trial.settings)):
+            fix = f"Give {outer} never_run=True and a simulator, or always_run=True so that its calls are simulated."
+            here.trial.fail(SandboxError(f"{name} is never_run, but the live tool {outer} calls it. {fix}"))

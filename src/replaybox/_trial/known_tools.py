@@ -7,16 +7,16 @@ have made, is evidence of whose a tool is. A `Sandbox` has no agent, and so only
 import gc
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 
 from replaybox._cassette.rules import Rules
 from replaybox._data.settings import Settings
 from replaybox._isolation.callers import caller
 from replaybox._isolation.control import TrialControl
 from replaybox._trial.inputs.reach import cells_of, is_users_class
-from replaybox._trial.inputs.source import is_users
+from replaybox._trial.inputs.source import is_users, names_in
 from replaybox._trial.tool import LOCALS, Tool, registered_tools
 
 _MOST_OBJECTS = 100_000
@@ -113,7 +113,7 @@ def _may_hold(value: object) -> bool:
 def _held_by(value: object) -> Iterable[object]:
     """Runs none of the user's code, and follows only the globals that a function names."""
     if type(value) is FunctionType:
-        names = _names_in(value.__code__) if is_users(value.__code__.co_filename) else ()
+        names = names_in(value.__code__) if is_users(value.__code__.co_filename) else ()
         defaults = value.__defaults__, value.__kwdefaults__
         return [*vars(value).values(), *cells_of(value).values(), *defaults, *map(value.__globals__.get, names)]
     if type(value) is ModuleType:
@@ -121,10 +121,3 @@ def _held_by(value: object) -> Iterable[object]:
     if issubclass(type(value), type):
         return [*vars(value).values(), *value.__bases__] if is_users_class(value) else ()  # type: ignore[attr-defined, arg-type]
     return gc.get_referents(value)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

@@ -148,7 +148,7 @@ def rival_answers(entry: Entry, cassette: Cassette) -> Stop:
         "  An `ignore`, `scope` or `read_only` hides something that matters, or these fields are `volatile`."
     )
     hidden = f"{entry.query.tool or 'the snapshot'} depends on something that an option hides"
-    return Stop("miss", message, advice.for_rivals(cassette, entry, found) or hidden)
+    return Stop("miss", message, advice.for_rivals(entry, found) or hidden)
 
 
 def other_files(query: Query, entry: Entry, cassette: Cassette) -> Stop:

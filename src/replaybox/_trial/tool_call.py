@@ -116,18 +116,15 @@ class ToolCall:
         return reply.value
 
 
-class Step:
+class Step(msgspec.Struct, eq=False):
     """A link in a trial's history: a write, or a read whose answer changed."""
 
-    __slots__ = ("call", "id", "parent", "repeat", "snapshot_key")
-
-    def __init__(self, parent: Step | None, call: ToolCall, snapshot_key: Key, repeat: int = 0) -> None:
-        self.snapshot_key = snapshot_key
-        self.repeat = repeat
-        self.parent = parent
-        self.call = call
-        self.id = ""
-        """Its name in the cassette, once something has been recorded after it."""
+    parent: Step | None
+    call: ToolCall
+    snapshot_key: Key
+    repeat: int = 0
+    id: str = ""
+    """Its name in the cassette, once something has been recorded after it."""
 
 
 def encode_arguments(tool: Tool, arguments: Arguments) -> dict[str, Json]:

@@ -16,13 +16,13 @@ from replaybox._running.attempt import Job
 from replaybox._running.loading import cassettes_of
 from replaybox._running.loop_pool import LoopPool
 from replaybox._running.pool import Pool
+from replaybox._running.retracing import refute_like
 from replaybox._running.selection import select_tasks
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
 from replaybox._running.variants import stored_conditions
 from replaybox._runs.folders import find_result, local_path
 from replaybox._runs.records import TrialId, TrialRecord, TrialSummary, Verdict, parse_record
-from replaybox._runs.refuting import refute_like
 from replaybox._runs.store import RESULT, Run
 from replaybox._scores.result import Result
 from replaybox._trial.task_context import TaskContext

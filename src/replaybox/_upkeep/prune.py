@@ -9,13 +9,13 @@ from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.file import CassetteFile
 from replaybox._cassette.lineage import Lineage, Question, question_of, reachable, rewrite
 from replaybox._cassette.lines import to_json
+from replaybox._data.task import by_cassette
 from replaybox._errors import SandboxError
 from replaybox._files import cassette_path, disk_errors, shown
 from replaybox._integrations.hooks import TOOLS
 from replaybox._redaction.secrets import Secrets
 from replaybox._running.loading import cassettes_of
 from replaybox._running.suite import Suite
-from replaybox._running.worlds import by_cassette
 from replaybox._runs.store import Run
 from replaybox._trial.known_tools import look_for_tools
 from replaybox._trial.task_context import load_cassette

@@ -12,18 +12,16 @@ from replaybox._cassette.cassette import Cassette
 from replaybox._cassette.entry import Entry
 from replaybox._cassette.history import Ledger
 from replaybox._cassette.lineage import Lineage
-from replaybox._data.task import Task
+from replaybox._data.task import Task, by_cassette
 from replaybox._errors import SandboxError
 from replaybox._files import shown
 from replaybox._integrations.hooks import opened
 from replaybox._isolation.clock import real_now
 from replaybox._running.suite import Suite
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._running.verifying.stale_lines import stamp_checked
 from replaybox._running.verifying.verifier import Verifier
 from replaybox._running.verifying.verify_plan import Finding, Status
-from replaybox._running.verifying.verify_update import Update, take_answers
-from replaybox._running.worlds import by_cassette
+from replaybox._running.verifying.verify_update import Update, stamp_checked, take_answers
 from replaybox._trial.known_tools import KnownTools
 
 Parameters = tuple[str, ...]

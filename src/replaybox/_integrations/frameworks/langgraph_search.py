@@ -3,7 +3,6 @@
 import functools
 import types
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -13,6 +12,8 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from replaybox._integrations.frameworks.inventory import closed_over
+from replaybox._trial.inputs.reach import cells_of
+from replaybox._trial.inputs.source import names_in
 
 _FRAMEWORKS = ("langchain", "langgraph", "langsmith")
 _CONTAINERS = (list, tuple, dict)
@@ -72,12 +73,6 @@ def _parts(value: Any) -> Iterable[object]:
 
 
 def _referred_to(fn: types.FunctionType) -> Iterator[object]:
-    for cell in fn.__closure__ or ():
-        with suppress(ValueError):  # The variable is not set yet.
-            yield cell.cell_contents
-    if str(fn.__globals__.get("__name__")).startswith(_FRAMEWORKS):
-        return
-    codes = [fn.__code__]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-        yield from (fn.__globals__[name] for name in code.co_names if name in fn.__globals__)
+    yield from cells_of(fn).values()
+    if not str(fn.__globals__.get("__name__")).startswith(_FRAMEWORKS):
+        yield from (fn.__globals__[name] for name in names_in(fn.__code__) if name in fn.__globals__)

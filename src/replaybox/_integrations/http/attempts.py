@@ -11,7 +11,7 @@ from replaybox._isolation import patches
 from replaybox._isolation.callers import Attempts, SentRequest, recording_call
 from replaybox._isolation.patches import Patch
 from replaybox._isolation.providers import provider_at
-from replaybox._trial.never_run import refuse_inside_tool
+from replaybox._trial.dispatch import refuse_inside_tool
 
 type _Describe = Callable[..., tuple[str, object, object]]
 """Gives the method, URL and body of a request, from the arguments of the function that sends it."""

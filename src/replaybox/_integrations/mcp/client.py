@@ -37,8 +37,7 @@ from replaybox._integrations.mcp.servers import Server, Transport
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import BareThread, Unintercepted, caller
 from replaybox._isolation.patches import Patch
-from replaybox._trial.dispatch import trial_of
-from replaybox._trial.never_run import refuse_inside_tool
+from replaybox._trial.dispatch import refuse_inside_tool, trial_of
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 
 _OPENERS: dict[Any, Callable[..., Server]] = {

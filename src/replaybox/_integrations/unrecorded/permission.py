@@ -1,16 +1,15 @@
 """Decide whether unrecorded work may go ahead in replay, and stop the trial if it may not."""
 
 import sys
-import sysconfig
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from fnmatch import fnmatchcase
-from pathlib import PurePath
-from types import FrameType
+from traceback import walk_stack
 from typing import NoReturn
 
 from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
 from replaybox._isolation.control import TrialControl
+from replaybox._trial.inputs.source import is_users
 
 # These modules look at the machine or the checkout, fetch the model's credentials, measure the tests, or are ours.
 # A whole library is not trusted, because many run whatever the agent asks: GitPython pushes, and Playwright browses.
@@ -30,28 +29,14 @@ def is_allowed(trial: TrialControl, names: Collection[str]) -> bool:
 
 def is_housekeeping() -> bool:
     """Whether a library is working for itself, and not because the user's code asked for this."""
-    for frame in frames():
+    for frame, _ in walk_stack(sys._getframe()):
         module = frame.f_globals.get("__name__") or ""
-        if not (module.startswith("replaybox.") or _is_library(frame.f_code.co_filename)):
+        if not module.startswith("replaybox.") and is_users(frame.f_code.co_filename):
             return False
         is_being_imported = frame.f_code.co_name == "<module>" and module != "__main__"
         if is_being_imported or any(f"{module}.".startswith(f"{each}.") for each in _HOUSEKEEPING_MODULES):
             return True
     return False
-
-
-def frames() -> Iterator[FrameType]:
-    """The running code, and then whatever called it."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _is_library(file: str) -> bool:
-    path = PurePath(file)
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return is_installed or file.startswith("<frozen ") or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def refuse(trial: TrialControl, what: str, remedy: str, entry: str) -> NoReturn:

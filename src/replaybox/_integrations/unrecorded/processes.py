@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
+from traceback import walk_stack
 from typing import Any
 lazy from multiprocessing.pool import ThreadPool
 
-from replaybox._integrations.unrecorded.permission import frames, is_allowed, is_housekeeping, refuse
+from replaybox._integrations.unrecorded.permission import is_allowed, is_housekeeping, refuse
 from replaybox._isolation import patches
 from replaybox._isolation.always_running import always_running, replaying_trial
 from replaybox._isolation.patches import Patch
@@ -94,7 +95,7 @@ def _is_opening_mcp_transport() -> bool:
     """A custom transport starts its server in every mode, and the calls to that server are replayed."""
     return any(
         frame.f_code.co_name == "_build_session" and frame.f_globals.get("__name__") == "mcp.client.client"
-        for frame in frames()
+        for frame, _ in walk_stack(sys._getframe())
     )
 
 

@@ -18,9 +18,8 @@ from replaybox._data.settings import RECORDING
 from replaybox._errors import SandboxError
 from replaybox._isolation.spawning import child_environment
 from replaybox._running.attempt import Job
-from replaybox._running.pool import Deliver
+from replaybox._running.pool import GRACE, TICK, Deliver
 from replaybox._running.task_contexts import TaskContexts
-from replaybox._running.watchdog import GRACE, TICK
 from replaybox._running.workers.messages import LOST, Briefing, Channel, Done, Progress, WantsTurn, brief
 from replaybox._runs.records import Cause, Verdict, parse_record
 

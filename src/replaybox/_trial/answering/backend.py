@@ -17,12 +17,11 @@ from replaybox._trial.answering.reads_only import can_check_start, sent_earlier
 from replaybox._trial.backend.call_order import Ticket
 from replaybox._trial.backend.capture import CannotGoOn
 from replaybox._trial.backend.lock import Unavailable
-from replaybox._trial.backend.membership import is_member, note_member, other_start
 from replaybox._trial.backend.recorder import Recorder
 from replaybox._trial.backend.second_samples import SecondSamples
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import changed_by_read
-from replaybox._trial.backend.writer import store_sample
+from replaybox._trial.backend.writer import is_member, note_member, other_start, store_sample
 from replaybox._trial.cursor import Cursor
 from replaybox._trial.tool_call import Deferred, Reply, Step, ToolCall
 

@@ -6,11 +6,9 @@ Attempts that run side by side therefore do not hide each other's failures. Exce
 """
 
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from types import CodeType
 
@@ -18,6 +16,7 @@ from replaybox._isolation import patches
 from replaybox._isolation.callers import Attempts, LiveCall, recording_call
 from replaybox._trial.backend.outage import causes, outage_of, outage_response
 from replaybox._trial.backend.refusals import Outage
+from replaybox._trial.inputs.source import is_users
 
 _EVENTS = sys.monitoring.events
 _TOOL_IDS = (4, 3, 5, 2, 1, 0)
@@ -96,7 +95,7 @@ _monitor = _Monitor()
 
 def _on_raise(code: CodeType, offset: int, error: BaseException) -> None:
     """Libraries meet and handle such errors in their ordinary work, so only one that reaches the user's code counts."""
-    if (seen := recording_call()) is None or not isinstance(error, Exception) or _is_library(code.co_filename):
+    if (seen := recording_call()) is None or not isinstance(error, Exception) or not is_users(code.co_filename):
         return
     attempts = seen.attempts
     if not _outage_from(error, attempts):
@@ -141,9 +140,3 @@ def _is_exit(function: object) -> bool:
 
 def _line_at(code: CodeType, offset: int) -> int:
     return next((line for start, end, line in code.co_lines() if start <= offset < end and line), 0)
-
-
-@lru_cache(maxsize=4096)
-def _is_library(file: str) -> bool:
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
-    return is_installed or file.startswith((_OWN_FOLDER, "<frozen", sysconfig.get_path("stdlib")))

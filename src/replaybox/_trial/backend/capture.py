@@ -11,10 +11,9 @@ from replaybox._isolation.callers import LiveCall
 from replaybox._isolation.waiting import Waiter
 from replaybox._isolation.written_files import watching_paths
 from replaybox._trial.backend.attempts import failed_attempt, watching_attempts
-from replaybox._trial.backend.dropped_failures import dropped_failure
 from replaybox._trial.backend.held_objects import is_changeable
 from replaybox._trial.backend.outage import causes, outage_in, outage_response
-from replaybox._trial.backend.quoted_failures import quoted_failure
+from replaybox._trial.backend.passed_failures import dropped_failure, quoted_failure
 from replaybox._trial.backend.refusals import Outage
 from replaybox._trial.backend.session import BackendSession
 from replaybox._trial.backend.state_watch import StateWatch

@@ -239,3 +239,9 @@ def _names_defined(statement: ast.stmt) -> list[str]:
         case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method))) if method in MUTATORS:
             return [name]
     return []
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that some code mentions, in its inner functions too."""
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in names_in(each))
+    return [*code.co_names, *inner]

@@ -20,8 +20,7 @@ from replaybox._errors import SandboxError
 from replaybox._files import shown
 from replaybox._isolation.clock import frozen
 from replaybox._redaction.secrets import Secrets
-from replaybox._trial.simulation.raised import Place, place_of
-from replaybox._trial.simulation.simulator import Broken, Simulated, Simulator
+from replaybox._trial.simulation.simulator import Broken, Place, Simulated, Simulator, place_of
 from replaybox._trial.simulation.states import BackendState, recorded_state
 from replaybox._values import canonical
 

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Sequence
+from opcode import opmap
+from types import CodeType, TracebackType
 from typing import Any, NamedTuple, cast
 
 from replaybox._cassette.lines import Answer, from_json, to_json, without_variant
@@ -12,9 +14,9 @@ from replaybox._data.simulator_parameters import SimulatorParameters
 from replaybox._errors import SandboxError, TrialStopped
 from replaybox._isolation.callers import Simulating, caller
 from replaybox._redaction.secrets import Secrets
-from replaybox._trial.inputs.held import holdings
+from replaybox._trial.inputs.held import file_of, holdings
 from replaybox._trial.inputs.plain import is_plain
-from replaybox._trial.simulation.raised import is_raised_on_purpose
+from replaybox._trial.inputs.source import is_users
 from replaybox._trial.simulation.states import BackendState
 from replaybox._trial.tool import Arguments
 from replaybox._trial.tool_result import ToolResult, drain, drain_async
@@ -22,6 +24,7 @@ from replaybox._values import Json, decode, encode
 from replaybox._values.read_only import ChangeRefused
 
 type Data = dict[str, Json]
+type Place = tuple[tuple[CodeType, int], ...]
 
 
 class Broken(Exception):
@@ -84,8 +87,16 @@ class Simulator:
         return done
 
     def means(self, error: Exception) -> bool:
-        """Whether it raised this on purpose."""
-        return is_raised_on_purpose(error, [self.function, *holdings(self.function).values()])
+        """Whether it raised this on purpose: by a `raise` statement in the user's code, or in its own file.
+
+        Any other library's `raise` is a complaint about how it was called, as when a table has no such column.
+        """
+        steps = _steps(error)
+        if not steps or isinstance(error, AssertionError | NotImplementedError):
+            return False
+        code, functions = steps[-1].tb_frame.f_code, [self.function, *holdings(self.function).values()]
+        is_own = is_users(code.co_filename) or code.co_filename in map(file_of, filter(callable, functions))
+        return is_own and code.co_code[steps[-1].tb_lasti] == opmap["RAISE_VARARGS"]
 
     def _run(self, state: BackendState, query: Query, own: Any) -> Simulated | None:
         if query.rules.read_only and (readable := state.shared or own) is not None:
@@ -136,3 +147,17 @@ def _without_waiting[T](coroutine: Coroutine[Any, Any, T]) -> T:
         return cast(T, end.value)
     coroutine.close()
     raise SandboxError("it waits for something. A simulator works from its state and arguments alone")
+
+
+def place_of(error: Exception) -> Place:
+    """The instructions of the user's code that led to it."""
+    steps = ((step.tb_frame.f_code, step.tb_lasti) for step in _steps(error))
+    return tuple((code, at) for code, at in steps if is_users(code.co_filename))
+
+
+def _steps(error: Exception) -> list[TracebackType]:
+    steps, step = [], error.__traceback__
+    while step:
+        steps.append(step)
+        step = step.tb_next
+    return steps
