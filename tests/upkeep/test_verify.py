@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.upkeep_suites import until_done
 
-from replaybox import tool
+from replaybox import SandboxError, current_trial, tool
 
 
 def test_a_backend_that_has_not_changed_passes_on_every_branch(upkeep, tools):
@@ -42,6 +42,44 @@ def test_update_takes_a_reads_new_answer_and_keeps_what_still_holds(upkeep, tool
     upkeep.command("verify", "--update", code=0)
     assert upkeep.replay(path) == (6, 9, {"left": 9, "price": 6})
     upkeep.command("verify", code=0)
+
+
+def test_an_updated_answer_still_stops_an_agent_that_reads_what_its_tool_changes(upkeep, store):
+    class Basket:
+        total = 0
+
+    basket = Basket()
+
+    @tool
+    def buy():
+        basket.total = store.price
+        return store.price
+
+    upkeep.record(buy)
+    store.price = 6
+    upkeep.command("verify", "--update", code=0)
+    assert upkeep.replay(buy) == 6
+    with pytest.raises(SandboxError, match="which the tool buy changes"):
+        upkeep.replay(lambda: (buy(), basket.total))
+
+
+def test_an_answer_that_was_read_from_the_trials_folder_holds_only_for_those_files(upkeep, store):
+    @tool(read_only=True)
+    def quote():
+        return store.price * len(list(current_trial().dir.iterdir())) + store.price
+
+    def with_a_file():
+        (current_trial().dir / "order.txt").write_text("one")
+        return quote()
+
+    upkeep.record(with_a_file)
+    assert "files that only the agent makes" in upkeep.command("verify", "--update", code=3)
+    assert upkeep.replay(with_a_file) == 2 * store.price
+
+    upkeep.record(quote, fresh=True)
+    store.price = 6
+    upkeep.command("verify", "--update", code=0)
+    assert (upkeep.replay(quote), upkeep.replay(with_a_file)) == (6, "miss")
 
 
 def test_update_drops_all_that_followed_a_write_that_drifted(upkeep, tools, store):

@@ -20,6 +20,9 @@ from replaybox._trial.running_trial import RunningTrial
 from replaybox._trial.task_context import CannotCall, TaskContext
 
 _SHORTEST_SETUP = 120
+_PLACE = ("tool", "args", "id", "after", "repeat", "awaited")
+_KEPT = (*_PLACE, "given", "code", "folder", "stubs", "writes", "files", "attributes", "moved", "settled")
+"""A line with a new answer keeps its place, what the call depends on, and what else the call does."""
 
 
 class Failed(Exception):
@@ -56,6 +59,8 @@ class VerifySession(ExitStack):
         self._checker.forget_values()
 
     def ask(self, entry: Entry) -> Data:
+        if entry.line.folder and entry.line.folder != self._trial.folder.digest():
+            raise CannotCall("it was recorded with files that only the agent makes in trial.dir")
         if entry.query is not SNAPSHOT:
             return self._live(self._checker.ask(self._checker.rebuild(entry), BLOCKING), self._limit).data
         if self._trial.settings.snapshot is None:
@@ -80,22 +85,7 @@ class VerifySession(ExitStack):
             data = self._checker.recorded_form(entry.query, live)
         except Doubt:
             return None
-        kept = (
-            "tool",
-            "args",
-            "id",
-            "after",
-            "repeat",
-            "awaited",
-            "stubs",
-            "given",
-            "code",
-            "writes",
-            "files",
-            "moved",
-            "settled",
-        )
-        return Line.of(data, **{name: getattr(entry.line, name) for name in kept})
+        return Line.of(data, **{name: getattr(entry.line, name) for name in _KEPT})
 
     def _live[T](self, work: Coroutine[Any, Any, T], limit: float | None) -> T:
         trial = self._trial
