@@ -79,16 +79,17 @@ def test_a_variable_that_the_module_reads_on_import_counts_until_it_is_ignored(c
     assert ask(cassette, "replay", tool(who, ignore=["environ.SHOP_USER"]), SHOP_USER="bob") == LOADED
 
 
-def test_a_variable_that_is_not_set_counts_as_the_default_that_the_code_gives(project):
-    who = tool(lambda: os.getenv("SHOP_USER", "guest"), name="who")
-    ask(first := project.root / "alice.jsonl", "record", who, SHOP_USER="alice")
-    ask(second := project.root / "guest.jsonl", "record", who)
+def test_a_variable_that_the_recording_did_without_counts_only_if_the_agent_sets_it(cassette):
+    @tool(read_only=True)
+    def who():
+        assert not os.getenv("SHOP_OFFLINE")
+        return os.getenv("SHOP_CUSTOMER", "guest")
 
-    with pytest.raises(CassetteMiss, match="is 'guest'"):
-        ask(first, "replay", who)
+    ask(cassette, "record", who)
+
+    assert ask(cassette, "replay", who, SHOP_OFFLINE="yes") == "guest"
     with pytest.raises(CassetteMiss, match="is 'bob'"):
-        ask(second, "replay", who, SHOP_USER="bob")
-    assert ask(second, "replay", who, SHOP_USER="guest") == "guest"
+        ask(cassette, "replay", lambda: os.environ.update(SHOP_CUSTOMER="bob") or who())
 
 
 def test_what_describes_the_machine_may_be_absent_or_differ_and_no_secret_is_stored(cassette):

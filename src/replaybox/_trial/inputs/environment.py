@@ -35,11 +35,13 @@ set_by_backend: set[str] = set()
 
 
 @cache
-def install() -> None:
-    """Only recording needs this."""
-    patches.register(
-        "os", lambda os: [Patch(os._Environ, "__setitem__", _set), Patch(os._Environ, "__getitem__", _get)]
-    )
+def watch_writes() -> None:
+    patches.register("os", lambda os: [Patch(os._Environ, "__setitem__", _set)])
+
+
+@cache
+def watch_reads() -> None:
+    patches.register("os", lambda os: [Patch(os._Environ, "__getitem__", _get)])
 
 
 def _set(original: Callable[..., None], environ: object, name: Any, value: Any) -> None:
@@ -47,7 +49,7 @@ def _set(original: Callable[..., None], environ: object, name: Any, value: Any) 
     here = caller.get()
     if isinstance(here, Unintercepted) and not here.grading:
         set_by_backend.add(name)
-    elif isinstance(here, TrialControl) and here.mode == "record" and type(name) is str and is_users_doing():
+    elif isinstance(here, TrialControl) and type(name) is str and is_users_doing():
         set_by_agent.setdefault(here, set()).add(name)
 
 
@@ -59,7 +61,7 @@ def _get(original: Callable[..., Any], environ: object, name: Any) -> Any:
 
 def named_by(reach: Reach) -> list[str]:
     """Those that the code reads, and those that are set here and whose name it passes on, to a helper or a library."""
-    return [*reach.environment, *(name for name in _possible_names(reach) if name in os.environ)]
+    return [*sorted(reach.environment), *(name for name in _possible_names(reach) if name in os.environ)]
 
 
 def built_by(reach: Reach, read: Iterable[str]) -> list[str]:

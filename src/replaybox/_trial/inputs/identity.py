@@ -58,8 +58,9 @@ class Identities:
         self.fingerprints = fingerprints
         self._folder = folder
         self._is_recording = trial.mode == "record"
+        environment.watch_writes()
         if self._is_recording:
-            environment.install()
+            environment.watch_reads()
         self._written = files.watch(trial) if self._is_recording or cassette.index.has_files else {}
         self._latest: dict[Tool, ToolCall] = {}
         """The latest call of each tool that holds values, which any live call may change."""
@@ -125,13 +126,19 @@ class Identities:
                     continue
                 # Where the backend is at hand, a variable is unset on purpose.
                 is_meant = self._is_recording and now == UNSET
-                if may_be_same(then, now) and not is_meant and all(each.get(name, then) == then for each in variants):
+                is_open = (may_be_same(then, now) and not is_meant) or self._is_only_switched_on(name, then)
+                if is_open and all(each.get(name, then) == then for each in variants):
                     continue
                 if ":" not in then:
                     now = self._digests.to_note(name, value)  # It may be a secret today.
             if now != then and not is_ignored(name, tool):
                 found[name] = now
         return found
+
+    def _is_only_switched_on(self, name: str, then: str) -> bool:
+        """A variable that the recording did without, and that is set from outside, is a setting of the backend."""
+        of_agent = environment.set_by_agent.get(self._trial, ())
+        return then == UNSET and name.startswith(VARIABLE) and name.removeprefix(VARIABLE) not in of_agent
 
     def miss(self, call: ToolCall, differing: Given) -> Stop:
         rows = "".join(f"    `{name}` {how}\n" for name, how in self._explained(call, differing).items())
@@ -333,8 +340,7 @@ def roots_of(call: ToolCall) -> dict[str, Any]:
 def _variable(call: ToolCall, name: str) -> str | None:
     """An environment variable as the tool would have read it when the call arrived."""
     name = name.removeprefix(VARIABLE)
-    value = call.held.environment[name] if call.held and name in call.held.environment else os.environ.get(name)
-    return value or reach_of(*call.tool.functions).environment.get(name)
+    return call.held.environment[name] if call.held and name in call.held.environment else os.environ.get(name)
 
 
 def is_ignored(name: str, tool: Tool) -> bool:

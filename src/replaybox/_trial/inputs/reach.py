@@ -142,8 +142,8 @@ class Reach:
         """The names of all kinds that it uses, by whether that is in a statement which only logs."""
         self._is_logging = False
         self.variables: dict[str, ContextVar[Any]] = {}
-        self.environment: dict[str, str | None] = {}
-        """The environment variables that it reads, each with its default."""
+        self.environment: set[str] = set()
+        """The environment variables that it reads."""
         self.variable_patterns: set[str] = set()
         """Those whose names it builds."""
         self.unused_variables: set[str] = set()
@@ -200,9 +200,9 @@ class Reach:
             # A dict's keys are mentioned once by the dict itself.
             unused = [value for name, value in fields.items() if self._counts[name] <= isinstance(record, ast.Dict)]
             parts = (part for value in unused if len(unused) < len(fields) for part in ast.walk(value))
-            read = (name for name, _ in filter(None, map(variable_read_by, parts)))
+            read = filter(None, map(variable_read_by, parts))
             self.unused_variables.update(name for name in read if self._counts[name] == 1)
-        self.environment = {name: each for name, each in self.environment.items() if name not in self.unused_variables}
+        self.environment -= self.unused_variables
 
     def _add_root(self, function: FunctionType) -> None:
         code = function.__code__
@@ -326,7 +326,7 @@ class Reach:
             self._counts[mentioned] += not isinstance(node, ast.Subscript)  # Its key is counted as a constant.
         was_logging = self._is_logging
         if not (was_logging or is_type) and (read := variable_read_by(node)):
-            self.environment.setdefault(*read)
+            self.environment.add(read)
         elif not was_logging and (pattern := variable_pattern_in(node)):
             self.variable_patterns.add(pattern)
         match node:

@@ -116,19 +116,15 @@ def last_name(node: ast.AST) -> str:
     return ""
 
 
-def variable_read_by(node: ast.AST) -> tuple[str, str | None] | None:
-    """The environment variable that an expression reads, and the constant that it takes if that is not set."""
+def variable_read_by(node: ast.AST) -> str | None:
+    """The environment variable that an expression reads."""
     match node:
-        case ast.BoolOp(op=ast.Or(), values=[first, ast.Constant(value=default)]) if read := variable_read_by(first):
-            return read[0], None if default is None else str(default)
         case ast.Subscript(value=owner, slice=ast.Constant(value=str(name)), ctx=ast.Load()):
-            return (name, None) if last_name(owner) == "environ" else None
-        case ast.Compare(left=ast.Constant(value=str(name)), comparators=[owner]) if last_name(owner) == "environ":
-            return name, None
-        case ast.Call(func=called, args=[ast.Constant(value=str(name)), *rest]) if _reads_variable(called):
-            given = (*rest, *(each.value for each in node.keywords))
-            default = next((each.value for each in given if isinstance(each, ast.Constant)), None)
-            return name, None if default is None else str(default)
+            return name if last_name(owner) == "environ" else None
+        case ast.Compare(left=ast.Constant(value=str(name)), comparators=[owner]):
+            return name if last_name(owner) == "environ" else None
+        case ast.Call(func=called, args=[ast.Constant(value=str(name)), *_]):
+            return name if _reads_variable(called) else None
     return None
 
 
