@@ -6,7 +6,6 @@ builds on is named by its content and not by its position, so a git merge cannot
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import asdict, replace
@@ -29,13 +28,14 @@ _SNAPSHOT_FIELD = vars(Answer)["snapshot"]
 class StoredSnapshot:
     """A snapshot as the file holds it: whole, or as edits of a `base`."""
 
-    __slots__ = ("_kept", "base", "damaged", "name", "text")
+    __slots__ = ("_kept", "base", "damaged", "name", "number", "text")
 
     def __init__(self, name: str, text: bytes, base: StoredSnapshot | None = None) -> None:
         self.name = name
         self.text = text
         self.base = base
-        self.damaged: Callable[[str, str], SandboxError] | None = None
+        self.damaged: Damaged | None = None
+        self.number = 0
         self._kept: dict[StoredSnapshot, bytes] = base._kept if base else {}
         """The latest few that were asked for, of all those with one origin. The next is usually close to one."""
 
@@ -51,7 +51,7 @@ class StoredSnapshot:
         except (ValueError, RecursionError) as error:
             assert self.damaged
             problem = f"its `edits`, or those of a snapshot before it, do not fit their `base` ({error})"
-            raise self.damaged(problem, "Undo the change to those lines") from None
+            raise self.damaged(self.number, problem, "Undo the change to those lines") from None
 
     def keep(self, whole: bytes) -> bytes:
         for old in list(self._kept)[: 1 - _MOST_KEPT]:
@@ -119,7 +119,7 @@ class Unpacker:
         if line.edits and base is None:
             return None
         stored = self._snapshots[line.state] = StoredSnapshot(line.state, bytes(line.edits or line.snapshot), base)
-        stored.damaged = partial(self._damaged, number)
+        stored.damaged, stored.number = self._damaged, number
         return SnapshotLine.holding(stored, line)
 
     def with_answers(self, lines: list[tuple[int, Line]]) -> list[tuple[int, Line]]:

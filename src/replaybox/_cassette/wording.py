@@ -103,6 +103,8 @@ def without_wording(data: Json, changes: Changes) -> Json:
 
 def beyond_wording(found: list[Difference], changes: Changes) -> list[Difference]:
     """The differences that remain between two answers `without_wording`, other than a changed value or its length."""
+    if not found:
+        return found
     pairs = set()
     for source, new in changes.values():
         if type(source.value) is not str or type(new) is not str:

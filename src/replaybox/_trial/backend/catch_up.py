@@ -1,8 +1,8 @@
 """Bring the backend to a trial's state: run `setup`, and make again the calls that the trial has only replayed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.pairs import LIVE, RECORDED
@@ -48,7 +48,7 @@ class CatchUp:
         self._is_set_up = self._is_start_checked = self._is_at_start = self._is_borrowed = False
         self._position = 0
         self._history = History()
-        self._unverified: dict[Entry, tuple[ToolCall, set[str]]] = {}
+        self._unverified: dict[Entry, tuple[ToolCall, Callable[[], set[str]]]] = {}
         """The replayed reads that the backend has not given again, each with the words of its answer."""
         self._unasked: dict[Entry, list[Thing]] = {}
         """Other trials' reads of an earlier state that show ids, and that could not be made without those trials."""
@@ -147,7 +147,7 @@ class CatchUp:
             if call in self._awaited and not step:
                 await self._make_step(call, entry, None, wait)
             elif step is None and not self.others_writes().seen(call.query.scopes):
-                self._unverified[entry] = call, signs_of(entry.line.data()) - signs_of(call.query.args)
+                self._unverified[entry] = call, cache(partial(_signs_in_answer, entry, call.query))
             elif step and self._context.setup:
                 await self._make_reads(call.query, True, wait)
                 await self._make_step(call, entry, step, wait)
@@ -180,7 +180,7 @@ class CatchUp:
         """Make the reads that a call may depend on, and those that could not be compared once it has been made."""
         index, signs = self._cassette.index, signs_of(coming.args) if self._unverified else set()
         for entry, (call, words) in list(self._unverified.items()):
-            if changes_state or not signs.isdisjoint(words) or index.hands_out_generated_values(entry):
+            if changes_state or (signs and not signs.isdisjoint(words())) or index.hands_out_generated_values(entry):
                 await self._verify(call, entry, wait)
                 del self._unverified[entry]
         # One thing must have one id in every line that a later trial can be given together with the new one.
@@ -224,3 +224,7 @@ class CatchUp:
             if has_volatile and entry.query is not SNAPSHOT and index.hands_out_generated_values(entry):
                 found[entry] = list(things_in(entry.query, entry.line.data(), index.tolerance(entry.query.rules)))
         return {entry: things for entry, things in found.items() if things}
+
+
+def _signs_in_answer(entry: Entry, query: Query) -> set[str]:
+    return signs_of(entry.line.data()) - signs_of(query.args)

@@ -10,7 +10,7 @@ from replaybox._cassette.history import Key
 from replaybox._cassette.lineage import drop, restamp
 from replaybox._cassette.lines import Answer, to_json, without_variant
 from replaybox._cassette.rules import Query
-from replaybox._cassette.wording import beyond_wording, changes_for, without_wording
+from replaybox._cassette.wording import beyond_wording, changes_for, own_changes, without_wording
 from replaybox._data.stops import Stop
 from replaybox._errors import SandboxError
 from replaybox._isolation.stopwatch import now
@@ -120,13 +120,16 @@ class Checker:
 
     def compare(self, entry: Entry, query: Query, live: Data, writes: Writes) -> list[Difference]:
         """Learn today's generated values from a line's live answer, and return what else differs."""
-        changes = changes_for(entry, query, writes)
         recorded, secrets = entry.line.data(), self._trial.secrets
         if recorded != live and (MARK.encode() in (text := entry.line.text()) or secrets.might_hold(text)):
             recorded, live = secrets.reconcile(recorded, live)
-        recorded, live = without_wording(recorded, changes), without_wording(live, changes)
-        found = self.generated.compare(query, recorded, live, self._cassette.index.tolerance(query.rules))
-        found = beyond_wording(found, changes)
+        tolerance, changes = self._cassette.index.tolerance(query.rules), own_changes(entry, query)
+        sides = [without_wording(each, changes) for each in (recorded, live)]
+        # Most writes echo only their own values, and to go through all earlier ones would make a long trial quadratic.
+        if tolerance.volatile or not query.rules.ignore or to_json(sides[0]) != to_json(sides[1]):
+            changes = changes_for(entry, query, writes)
+            sides = [without_wording(each, changes) for each in (recorded, live)]
+        found = beyond_wording(self.generated.compare(query, sides[0], sides[1], tolerance), changes)
         self._cassette.imported_start.note(entry, not found)
         return found
 

@@ -5,6 +5,7 @@ from typing import Any, cast
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.history import ReadKey
 from replaybox._cassette.lines import InnerWrite
+from replaybox._data.transcript import Call
 from replaybox._errors import SandboxError, how_to
 from replaybox._isolation.callers import LiveCall
 from replaybox._isolation.waiting import Waiter
@@ -31,8 +32,8 @@ class EffectChecks:
         self._unexplained: SandboxError | None = None
         self._unexplained_so_far: SandboxError | None = None
         """A change after a write, which a later read may yet show to be the write's own late effect."""
-        self._inner_writes: list[tuple[LiveCall, int]] = []
-        """The tools that ran, each with the number of writes that it had called when it returned."""
+        self._inner_writes: list[tuple[str, list[Call], int]] = []
+        """The tools that ran, each with the writes that it called, and how many of them before it returned."""
 
     async def before(self, call: ToolCall, wait: Waiter) -> list[Difference] | None:
         """How the state has changed by itself since the trial's latest write. None if the call is not checked."""
@@ -54,7 +55,7 @@ class EffectChecks:
     ) -> dict[str, Any]:
         """Fields for the call's line. `earlier` is what `before` gave."""
         conceal = self._trial.secrets.conceal
-        self._inner_writes.append((seen, len(seen.writes)))
+        self._inner_writes.append((seen.tool, seen.writes, len(seen.writes)))
         fields: dict[str, Any] = {
             "writes": [InnerWrite(each.tool, conceal(each.encoded_args)) for each in seen.writes] or None,
             "files": (seen.files and conceal(stored_names(seen))) or None,
@@ -76,12 +77,12 @@ class EffectChecks:
         return fields
 
     async def at_end(self, wait: Waiter) -> None:
-        for seen, stored in self._inner_writes if self._trial.has_guards else ():
-            if late := seen.writes[stored:]:
+        for tool, writes, stored in self._inner_writes if self._trial.has_guards else ():
+            if late := writes[stored:]:
                 self._trial.fail(
                     SandboxError(
-                        f"{seen.tool} left something running that called the write {late[0].tool}, which no guard "
-                        f"would see in replay. Have {seen.tool} wait for it, and use {how_to.get().record_again}."
+                        f"{tool} left something running that called the write {late[0].tool}, which no guard "
+                        f"would see in replay. Have {tool} wait for it, and use {how_to.get().record_again}."
                     )
                 )
         if self._can_look() or self._unexplained or self._unexplained_so_far:
