@@ -3,6 +3,8 @@
 import asyncio
 import smtplib
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -233,3 +235,45 @@ def test_a_live_host_that_is_listed_by_name_can_be_written_to(run, listener, rep
 
     with listener.accept()[0] as served:
         assert served.recv(100) == b"hello"
+
+
+def test_grpc_and_curl_are_stopped_unless_their_host_is_live(project):
+    # In a process of its own, since gRPC's threads would stay in this one, where other tests fork.
+    source = """
+        import asyncio, sys
+        from concurrent.futures import ThreadPoolExecutor
+        import curl_cffi, grpc
+        from replaybox import CassetteMiss, Sandbox
+
+        server, url, direct = grpc.server(ThreadPoolExecutor(1)), sys.argv[1], [("grpc.enable_http_proxy", 0)]
+        refund = grpc.unary_unary_rpc_method_handler(lambda request, context: b"done")
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Shop", {"Refund": refund})])
+        target = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        server.start()
+        early = grpc.insecure_channel(target, direct).unary_unary("/Shop/Refund")
+
+        async def with_async_grpc():
+            async with grpc.aio.insecure_channel(f"dns:///{target}", direct) as channel:
+                await channel.unary_unary("/Shop/Refund")(b"")
+
+        async def with_async_curl():
+            async with curl_cffi.AsyncSession(base_url=url) as session:
+                await session.get("/orders")
+
+        calls = [lambda: early(b""), lambda: curl_cffi.get(url)]
+        for call in [*calls, lambda: asyncio.run(with_async_grpc()), lambda: asyncio.run(with_async_curl())]:
+            with Sandbox("c.jsonl", mode="replay", state={}, live_hosts=["127.0.0.1"]):
+                call()
+            try:
+                with Sandbox("c.jsonl", mode="replay", state={}):
+                    call()
+            except CassetteMiss as miss:
+                print(miss)
+        server.stop(None).wait()
+    """
+    with Backend() as shop:
+        shop.routes["*"] = lambda handler: handler.reply({})
+        output = subprocess.check_output([sys.executable, project.write("native.py", source), shop.url], text=True)
+
+    assert output.count("a connection to 127.0.0.1:") == 4
+    assert len(shop.seen) == 2

@@ -89,7 +89,8 @@ def record_command(suite: str, **given: Any) -> None:
         if not evaluation.kept_cassettes and (sentence := estimate(run, evaluation.folder)):
             say(console, sentence)
     is_cut_short = any(each.cause in NOT_RECORDED or each.stopped_by for each in run.summaries())
-    if evaluation.kept_cassettes or evaluation.stopped or is_cut_short:
+    is_ungraded = {each.cause for each in run.summaries()} == {"grader-error"}
+    if evaluation.kept_cassettes or evaluation.stopped or is_cut_short or is_ungraded:
         raise Exit(3)
     if result.error:
         exit_with(result)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
+from urllib.parse import urljoin, urlsplit
 
 from replaybox._errors import SandboxError
 from replaybox._isolation import patches
@@ -43,6 +44,9 @@ def install() -> None:
     patches.register("psycopg", _psycopg_patches)
     patches.register("psycopg2", _psycopg2_patches)
     patches.register("sqlalchemy", _sqlalchemy_patches)
+    patches.register("grpc._channel", _grpc_patches)
+    patches.register("grpc.aio._channel", _grpc_patches)
+    patches.register("curl_cffi.requests", _curl_patches)
 
 
 def check_connection(host: str, port: int) -> None:
@@ -223,6 +227,28 @@ def _sqlalchemy_patches(sqlalchemy: Any) -> Iterator[Patch]:
         return (url.host, url.port) if url.host else f"a {url.get_backend_name()} database"
 
     yield from _guards(sqlalchemy.engine.Connection, "execute scalar exec_driver_sql", server)
+
+
+def _grpc_patches(module: Any) -> Iterator[Patch]:
+    """Its sockets are its own, so each call is guarded."""
+
+    def server(method: Any, *_: Any, **__: Any) -> Any:
+        target = _as_text(getattr(method, "_target", None) or method._channel.target)
+        host, colon, port = target.removeprefix("dns:").lstrip("/").rpartition(":")
+        return (host.strip("[]"), int(port)) if colon and port.isdigit() else (target, 443)
+
+    for name in ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream"):
+        kind = getattr(module, f"_{name}MultiCallable", None) or getattr(module, f"{name}MultiCallable")
+        yield from _guards(kind, "__call__ with_call future", server)
+
+
+def _curl_patches(requests: Any) -> Iterator[Patch]:
+    def server(session: Any, method: Any, url: Any, *_: Any, **__: Any) -> Any:
+        parts = urlsplit(urljoin(session.base_url or "", url))
+        return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+    for session in (requests.Session, requests.AsyncSession):
+        yield from _guards(session, "request", server)
 
 
 class _PostgresAddress(NamedTuple):
