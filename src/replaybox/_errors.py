@@ -42,3 +42,11 @@ class TrialStopped(BaseException):
 
 class UserCodeError(SandboxError):
     """The user's own code raised. It is the `__cause__`, and the only kind of traceback that the command prints."""
+
+
+class Problem(Exception):
+    """Something wrong at a line of the file that is being read."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line

@@ -38,8 +38,8 @@ def read_if_present(path: Path) -> bytes:
     return b""
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Give `path` its new content all at once or not at all."""
+def replace_file(path: Path, content: bytes, *, syncs: bool = True) -> None:
+    """Give `path` its new content all at once or not at all. With `syncs`, that outlasts a power cut too."""
     with disk_errors("write", path):
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,8 @@ def replace_file(path: Path, content: bytes) -> None:
             with draft.open("wb") as file:
                 file.write(content)
                 file.flush()
-                os.fsync(file.fileno())
+                if syncs:
+                    os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -14,8 +14,7 @@ from replaybox._cassette.rules import Rules
 from replaybox._copies.local_state import LocalState
 from replaybox._copies.postgres.tables import DatabaseState, SeedRows, StoredDatabase
 from replaybox._data.stops import Cause
-from replaybox._data.task import Task
-from replaybox._data.task_copies import own_copy
+from replaybox._data.task import Task, own_copy
 from replaybox._data.transcript import Call, Event
 from replaybox._errors import CassetteMiss, SandboxError, how_to
 from replaybox._values import Json, decode, describe

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from replaybox._cassette.lines import storable_text
-from replaybox._errors import SandboxError
+from replaybox._cassette.rules import Query, Rules
+from replaybox._errors import Problem, SandboxError
 from replaybox._files import digest, shown
 from replaybox._importing.calls import ImportedCall
 from replaybox._redaction.secrets import MARK
 from replaybox._tables import read_text
 from replaybox._task_files.formats import task_nodes
-from replaybox._task_files.nodes import MAX_DEPTH, Problem
+from replaybox._task_files.nodes import MAX_DEPTH
 
 _HEADING = """\
 # Tasks made from traces. Their graders say what happened there, which may have been wrong.
@@ -79,18 +80,9 @@ def _ids_in(path: Path) -> Iterator[str]:
 
 def _pattern(call: ImportedCall) -> str:
     """It leaves out the arguments that may differ in another trial: those that are ignored, or secret."""
-    arguments = dict(call.plain_args or {})
-    for path in call.rules.ignore:
-        arguments = _without(arguments, path)
+    arguments = Query(call.name, call.plain_args or {}, Rules(ignore=call.rules.ignore)).matched
     kept = {name: value for name, value in arguments.items() if MARK not in str(value) and _is_writable(value)}
     return f"{{tool: {_flow(call.name)}, args: {_flow(kept)}}}"
-
-
-def _without(data: dict[str, Any], path: str) -> dict[str, Any]:
-    head, _, rest = path.partition(".")
-    if path not in data and isinstance(data.get(head), dict):
-        return data | {head: _without(data[head], rest)}
-    return {name: value for name, value in data.items() if name != path}
 
 
 def _is_writable(value: Any, depth: int = 0) -> bool:

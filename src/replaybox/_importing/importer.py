@@ -1,7 +1,6 @@
 """One import from start to end. Nothing is written to the project until every file has been read."""
 
 import io
-import os
 import re
 import sqlite3
 from collections import Counter
@@ -216,19 +215,10 @@ def _task_id(trace: str) -> str:
 
 
 def _put(path: Path, content: bytes, created: list[str]) -> None:
-    if path.exists():
-        replace_file(path, content)
-        return
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with disk_errors("write", path):
-        created += [str(folder) for folder in reversed(path.parents) if not folder.exists()]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content)  # Syncing each of thousands of new files would take minutes.
-            created.append(str(path))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        new = [str(each) for each in (*reversed(path.parents), path) if not each.exists()]
+    created += new
+    replace_file(path, content, syncs=not new)  # Syncing each of thousands of new files would take minutes.
 
 
 def _remove(created: list[str]) -> None:

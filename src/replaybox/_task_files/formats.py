@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
-from replaybox._errors import SandboxError
+from replaybox._errors import Problem, SandboxError
 from replaybox._tables import read_table, read_text
-from replaybox._task_files.nodes import MAX_ALIASED_VALUES, MAX_DEPTH, Node, Problem, parse_json, parse_yaml
+from replaybox._task_files.nodes import MAX_ALIASED_VALUES, MAX_DEPTH, Node, parse_json, parse_yaml
 from replaybox._validation import suggestion
 
 TASK_KEYS = (

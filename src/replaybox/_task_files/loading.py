@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from replaybox._data.task import Task
-from replaybox._errors import SandboxError
+from replaybox._errors import Problem, SandboxError
 from replaybox._scores.result import KINDS
 from replaybox._task_files.dates import readings
 from replaybox._task_files.formats import TASK_KEYS, check_keys, task_nodes
 from replaybox._task_files.named_graders import GraderBuilder
-from replaybox._task_files.nodes import Node, Problem
+from replaybox._task_files.nodes import Node
 from replaybox._validation import suggestion
 
 awaited_file: ContextVar[tuple[Path, list[Path]] | None] = ContextVar("replaybox_awaited_file", default=None)

@@ -15,9 +15,9 @@ from typing import Any
 from zlib import crc32
 
 from replaybox import graders
-from replaybox._errors import SandboxError
+from replaybox._errors import Problem, SandboxError
 from replaybox._task_files.formats import check_keys
-from replaybox._task_files.nodes import Node, Problem
+from replaybox._task_files.nodes import Node
 from replaybox._validation import suggestion
 
 READY: dict[str, Callable[..., Any]] = {

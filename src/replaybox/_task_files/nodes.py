@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+from replaybox._errors import Problem
+
 MAX_DEPTH = 50
 MAX_ALIASED_VALUES = 5_000_000
 
@@ -19,14 +21,6 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:"]+')
 _MERGE = "<<"
 _YAML_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _NUMBER_SIGN = re.compile(r"[ \t]+#[A-Za-z]{0,3}[0-9]+")
-
-
-class Problem(Exception):
-    """Something wrong at a line of the file that is being read."""
-
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(message)
-        self.line = line
 
 
 @dataclass(slots=True)

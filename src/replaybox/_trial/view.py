@@ -8,8 +8,7 @@ from typing import Any
 
 from replaybox._copies.folder import TrialFolder
 from replaybox._copies.local_state import LocalState
-from replaybox._data.task import Task
-from replaybox._data.task_copies import own_copy
+from replaybox._data.task import Task, own_copy
 from replaybox._data.transcript import Event, Note
 from replaybox._errors import SandboxError
 from replaybox._isolation.callers import Unintercepted, caller

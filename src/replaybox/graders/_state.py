@@ -125,12 +125,13 @@ def same_state_as(calls: Sequence[CallSpec], ignore: str | Sequence[Where] = ())
         found = outcome._differences(expected)
         is_generated = _generated_values(outcome, expected)
         theirs, ours = _ignored_values(expected), _ignored_values(outcome)
-        return _against(
-            (path, want, got)
+        faults = [
+            f"{title(path)}: expected {shown(want)}, found {shown(got)}"
             for path, want, got in _outside(free, found)
             if not (is_generated(path, want) and is_generated(path, got))
             and not any(want in values and got in ours.get(argument, ()) for argument, values in theirs.items())
-        )
+        ]
+        return verdict(faults)
 
     return grade
 
@@ -190,10 +191,6 @@ def _is_listed_by_position(outcome: Outcome, path: Path) -> bool:
         return False
     rows = find(outcome, path)
     return isinstance(rows, list) and bool(rows) and all(isinstance(row, Mapping) for row in rows)
-
-
-def _against(disagreements: Iterable[_Difference]) -> Verdict:
-    return verdict([f"{title(at)}: expected {shown(want)}, found {shown(got)}" for at, want, got in disagreements])
 
 
 def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterator[_Difference]:

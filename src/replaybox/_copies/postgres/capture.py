@@ -137,19 +137,16 @@ def _rows(connection: Connection, query: str | sql.Composed) -> list[Row]:
         return cursor.execute(query, prepare=False).fetchall()
 
 
-def read_table(connection: Connection, table: Table) -> list[Row]:
-    return _rows(connection, f"SELECT * FROM {table.source}")
-
-
-def read_row(connection: Connection, table: Table, key: str) -> list[Row]:
-    """The row whose primary key `Rows.by_key` would spell like this, if there is one."""
+def read_rows(connection: Connection, table: Table, key: str | None = None) -> list[Row]:
+    """All of them, or the row whose primary key `Rows.by_key` would spell like this, if there is one."""
+    if key is None:
+        return _rows(connection, f"SELECT * FROM {table.source}")
     values = [key]
     if len(table.key) > 1:
         values = [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"((?:\\.|[^,\\])*),", f"{key},")]
     if len(values) == len(table.key):
-        columns, wanted = (
-            sql.SQL(", ").join(each) for each in (map(sql.Identifier, table.key), map(sql.Literal, values))
-        )
+        columns = sql.SQL(", ").join(map(sql.Identifier, table.key))
+        wanted = sql.SQL(", ").join(map(sql.Literal, values))
         with suppress(psycopg.DataError):  # The text is no value of the key's type.
             query = sql.SQL("SELECT * FROM {} WHERE ({}) = ({})").format(sql.SQL(table.source), columns, wanted)
             return _rows(connection, query)

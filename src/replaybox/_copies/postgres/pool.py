@@ -138,12 +138,7 @@ class Pool:
         if (name, key) not in self._rows:
             with self._template() as connection:
                 if (name, key) not in self._rows:  # Another trial may have read it while this one waited its turn.
-                    rows = (
-                        capture.read_table(connection, table)
-                        if key is None
-                        else capture.read_row(connection, table, key)
-                    )
-                    self._rows[name, key] = rows_text(rows)
+                    self._rows[name, key] = rows_text(capture.read_rows(connection, table, key))
         return self._rows[name, key]
 
     def untouched(self) -> StoredDatabase:
@@ -196,7 +191,7 @@ class Loan:
                 [row for part in parts for row in capture.logged_rows(connection, part, sign)] for sign in (-1, 1)
             )
             return delta_between(removed, added)
-        rows = value_in(rows_text(capture.read_table(connection, after)), lenient=True) if after else []
+        rows = value_in(rows_text(capture.read_rows(connection, after)), lenient=True) if after else []
         return delta_between(value_in(self._pool.seed_rows(name), lenient=True) if before else [], rows)
 
     def end(self) -> StoredDatabase:

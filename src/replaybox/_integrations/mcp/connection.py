@@ -19,9 +19,8 @@ from replaybox._data.options import ToolOptions, parse_options
 from replaybox._data.settings import EVERY_LOCAL_TOOL
 from replaybox._errors import SandboxError
 from replaybox._integrations.mcp import HANDSHAKES, TOOL_LIST, TOOL_LIST_AFTER_CHANGE, from_wrap, spelled_out
-from replaybox._integrations.mcp.answers import stub_answer, to_answer, to_result
+from replaybox._integrations.mcp.answers import method_fault_reply, stub_answer, to_answer, to_result, tool_fault_reply
 from replaybox._integrations.mcp.catalog import SERVER, Catalog
-from replaybox._integrations.mcp.faults import method_fault_reply, tool_fault_reply
 from replaybox._integrations.mcp.live import Data, OpenTransport, Peer, Route, modern_version, unless_throttled
 from replaybox._integrations.mcp.restarts import WRITES_SEEN, Writes
 from replaybox._integrations.mcp.servers import Server

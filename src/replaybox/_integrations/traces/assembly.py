@@ -18,11 +18,7 @@ _NO_SPAN = "the model was given its result, but its span is absent. Export every
 _OF_OPENAI_AGENTS = re.compile(r"""Error running tool.*?['"]error['"]: (['"])(.*)\1\}""", re.DOTALL)
 
 
-def assemble(id: str, file: str, spans: list[Span]) -> Trace:
-    return _Assembly(spans).trace(id, file)
-
-
-class _Assembly:
+class Assembly:
     """One trace's spans, with what the messages in them say."""
 
     def __init__(self, spans: list[Span]) -> None:

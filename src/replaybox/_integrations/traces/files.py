@@ -10,16 +10,19 @@ from typing import Any, TextIO
 import msgspec
 lazy import yaml
 
-from replaybox._errors import SandboxError
+from replaybox._errors import Problem, SandboxError
 from replaybox._files import digest, disk_errors, shown
-from replaybox._integrations.traces.assembly import assemble
+from replaybox._integrations.traces.assembly import Assembly
 from replaybox._integrations.traces.conversation import Conversation, is_message, messages_in
-from replaybox._integrations.traces.json_stream import END_OF_LIST, LARGEST_RECORD, Damaged, JsonStream
+from replaybox._integrations.traces.json_stream import END_OF_LIST, LARGEST_RECORD, JsonStream
 from replaybox._integrations.traces.model import Span, Trace
 from replaybox._integrations.traces.spans import spans_in
 lazy from replaybox._integrations.traces.vcr_cassettes import read_cassette
 
-_FORMATS = "It reads OTLP JSON, Langfuse exports, lists of OpenAI or Anthropic messages, and vcrpy cassettes."
+_UNKNOWN = (
+    "this is not a trace that `sandbox import` knows. "
+    "It reads OTLP JSON, Langfuse exports, lists of OpenAI or Anthropic messages, and vcrpy cassettes"
+)
 _VCR = re.compile(r"""^(interactions:|\s*\{\s*("version":\s*\d+,\s*)?"interactions"\s*:)""", re.MULTILINE)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _SCHEMA = """
@@ -49,12 +52,12 @@ class Traces:
                 if _VCR.match(start) if is_json else _VCR.search(start):
                     self._add(self._cassette(path).id, "vcr", path, "", None)
                 elif not start.strip():
-                    raise Damaged(1, "the file is empty")
+                    raise Problem(1, "the file is empty")
                 elif not is_json:
-                    raise Damaged(1, f"this is not a trace that `sandbox import` knows. {_FORMATS[:-1]}")
+                    raise Problem(1, _UNKNOWN)
                 elif not self._read_json(path, file, on_read):
-                    raise Damaged(1, "it holds no trace")
-        except Damaged as problem:
+                    raise Problem(1, "it holds no trace")
+        except Problem as problem:
             raise SandboxError(f"{shown(path)} line {problem.line}: {problem}.") from None
         except UnicodeDecodeError:
             raise SandboxError(f"{shown(path)} is not UTF-8 text. Unpack it, or export it as JSON in UTF-8.") from None
@@ -71,7 +74,7 @@ class Traces:
         parts = [json.loads(content) for (content,) in rows]
         try:
             if kind == "spans":
-                return assemble(id, path.name, [Span(*each) for each in parts])
+                return Assembly([Span(*each) for each in parts]).trace(id, path.name)
             (conversation := Conversation()).read(parts)
         except _MALFORMED as error:
             raise SandboxError(f"{shown(path)}, trace {id}: it is damaged ({_problem(error)}).") from None
@@ -92,7 +95,7 @@ class Traces:
                 try:
                     self._add_record(path, record, line)
                 except _MALFORMED as error:
-                    raise Damaged(line, f"the record that starts here is damaged ({_problem(error)})") from None
+                    raise Problem(line, f"the record that starts here is damaged ({_problem(error)})") from None
                 on_read(file.buffer.tell())
         return count + self._add_conversation(path, messages)
 
@@ -102,10 +105,10 @@ class Traces:
                 self._add(span.trace, "spans", path, span.id, msgspec.structs.astuple(span))
         elif isinstance(record, dict) and any(isinstance(record.get(name), list) for name in ("messages", "input")):
             if not self._add_conversation(path, list(messages_in(record))):
-                raise Damaged(line, "this list holds no messages")
+                raise Problem(line, "this list holds no messages")
         # OTLP leaves out a list that is empty.
         elif not (isinstance(record, dict) and record and record.keys() <= {"resource", "scope", "schemaUrl"}):
-            raise Damaged(line, f"this is not a trace that `sandbox import` knows. {_FORMATS[:-1]}")
+            raise Problem(line, _UNKNOWN)
 
     def _add_conversation(self, path: Path, messages: list[Any]) -> bool:
         if messages:
@@ -120,14 +123,14 @@ class Traces:
     def _cassette(self, path: Path) -> Trace:
         with disk_errors("read", path):
             if path.stat().st_size > LARGEST_RECORD:
-                raise Damaged(1, f"a vcrpy cassette may be at most {LARGEST_RECORD // 1_000_000} MB")
+                raise Problem(1, f"a vcrpy cassette may be at most {LARGEST_RECORD // 1_000_000} MB")
             text = path.read_text(encoding="utf-8-sig")
         try:
             return read_cassette(path, text, self._live_hosts)
         except (yaml.YAMLError, *_MALFORMED) as error:
             mark = getattr(error.__cause__ or error, "problem_mark", None)
             line = mark.line + 1 if mark else getattr(error, "lineno", 1)
-            raise Damaged(line, f"this vcrpy cassette is damaged ({_problem(error)})") from None
+            raise Problem(line, f"this vcrpy cassette is damaged ({_problem(error)})") from None
 
 
 def _problem(error: Exception) -> str:

@@ -5,20 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from replaybox._errors import Problem
+
 LARGEST_RECORD = 64_000_000
 END_OF_LIST = object()
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"\s*")
 _WRAPPERS = re.compile(r"(resource|scope|instrumentation_?library)_?spans|spans|batches|traces|data", re.IGNORECASE)
 _decode = json.JSONDecoder().raw_decode
-
-
-class Damaged(Exception):
-    """Something is wrong at a line of the file that is being read."""
-
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line = line
 
 
 class JsonStream:
@@ -35,7 +29,7 @@ class JsonStream:
             while self._peek():
                 yield from self._walk()
         except RecursionError:
-            raise Damaged(self._line_here(), "its values are nested too deeply") from None
+            raise Problem(self._line_here(), "its values are nested too deeply") from None
 
     def _walk(self) -> Iterator[tuple[int, Any]]:
         first, line = self._peek(), self._line_here()
@@ -47,7 +41,7 @@ class JsonStream:
             fields, is_wrapper = {}, False
             for _ in self._members("}"):
                 if not isinstance(key := self._value(), str):
-                    raise Damaged(self._line_here(), "this is not valid JSON (a key must be text)")
+                    raise Problem(self._line_here(), "this is not valid JSON (a key must be text)")
                 self._expect(":")
                 if self._peek() == "[" and _WRAPPERS.fullmatch(key) and "role" not in fields:
                     is_wrapper = True
@@ -71,7 +65,7 @@ class JsonStream:
     def _expect(self, sign: str) -> None:
         if (found := self._peek()) != sign:
             problem = f"expected {sign!r}, found {found!r}" if found else "the file ends in the middle of a value"
-            raise Damaged(self._line_here(), f"this is not valid JSON ({problem})")
+            raise Problem(self._line_here(), f"this is not valid JSON ({problem})")
         self._at += 1
 
     def _value(self) -> Any:
@@ -84,7 +78,7 @@ class JsonStream:
                     continue
                 stopped_at = getattr(error, "pos", self._at)
                 line = self._line_here() + self._text.count("\n", self._at, stopped_at)
-                raise Damaged(line, f"this is not valid JSON ({getattr(error, 'msg', error)})") from None
+                raise Problem(line, f"this is not valid JSON ({getattr(error, 'msg', error)})") from None
             # A number may go on in the next chunk.
             if len(self._text) - end > 2 or not self._read_more():
                 self._at = end
@@ -99,7 +93,7 @@ class JsonStream:
     def _read_more(self) -> bool:
         if (held := len(self._text) - self._at) > LARGEST_RECORD:
             limit = f"{LARGEST_RECORD // 1_000_000} MB"
-            raise Damaged(self._line_here(), f"the value that starts here is damaged, or larger than {limit}")
+            raise Problem(self._line_here(), f"the value that starts here is damaged, or larger than {limit}")
         if more := self._file.read(max(_CHUNK, min(held, LARGEST_RECORD + 1 - held))):
             self._line_here()
             self._text, self._at, self._counted = self._text[self._at :] + more, 0, 0
