@@ -80,3 +80,11 @@ def project(tmp_path, monkeypatch):
 def no_known_tools(monkeypatch):
     """As in a new process, where no other test has defined a tool."""
     monkeypatch.setattr("replaybox._trial.tool._registry", {})
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Give each file to one worker, so that its browser, cluster or database starts once."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)

@@ -35,7 +35,7 @@ class TestedRange(NamedTuple):
 
 # By the name that is imported.
 TESTED = {
-    "agents": TestedRange("openai-agents", "0.30", "0.31"),
+    "agents": TestedRange("openai-agents", "0.20", "0.31"),
     "aiohttp": TestedRange("aiohttp", "3.13.3", "3.15"),
     "anthropic": TestedRange("anthropic", "1.15", "3"),
     "botocore": TestedRange("botocore", "1.42.24", "2"),
@@ -46,13 +46,13 @@ TESTED = {
     "httpx": TestedRange("httpx", "0.28.1", "0.30"),
     "httpx2": TestedRange("httpx2", "2.0", "3"),
     "jwt": TestedRange("pyjwt", "2.10.1", "3"),
-    "langchain_core": TestedRange("langchain-core", "1.8", "2"),
-    "langgraph": TestedRange("langgraph", "1.3.1", "2"),
+    "langchain_core": TestedRange("langchain-core", "1.4", "2"),
+    "langgraph": TestedRange("langgraph", "1.2.4", "2"),
     "mcp": TestedRange("mcp", "2.4", "3"),
     "psycopg": TestedRange("psycopg", "3.3.6", "4"),
     "psycopg2": TestedRange("psycopg2-binary", "2.9.13", "3"),
     "pydantic": TestedRange("pydantic", "2.14", "3"),
-    "pydantic_ai": TestedRange("pydantic-ai-slim", "2.30", "3"),
+    "pydantic_ai": TestedRange("pydantic-ai-slim", "2.0", "3"),
     "requests": TestedRange("requests", "2.32.5", "3"),
     "sqlalchemy": TestedRange("sqlalchemy", "2.0.45", "2.2"),
     "time_machine": TestedRange("time-machine", "3.6", "3.7"),

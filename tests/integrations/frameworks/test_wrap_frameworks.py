@@ -31,6 +31,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_ai.toolsets.external import TOOL_SCHEMA_VALIDATOR
 from scripted_model import Call, Reply, ScriptedModel, steps
 from support.framework_drivers import PROMPT, LangChain, OpenAIAgents, PydanticAI, Shop, async_openai, run
+from support.releases import needs
 
 from replaybox import Sandbox, SandboxError, tool, wrap
 
@@ -224,10 +225,13 @@ def test_custom_shell_and_patch_tools_are_sandboxed(shop, replayed):
 
     async def use_all():
         call_id = str(len(shop.orders or ""))
+        operation = ApplyPatchOperation("delete_file", "A100")
+        if hasattr(operation, "call_id"):  # Older releases have none.
+            operation.call_id = call_id
         return [
             await custom.on_invoke_tool(None, "A100"),
             await shell.executor(ShellCommandRequest(None, ShellCallData(call_id, ShellActionRequest(["B200"])))),
-            await patch.editor.delete_file(ApplyPatchOperation("delete_file", "A100", call_id=call_id)),
+            await patch.editor.delete_file(operation),
         ]
 
     answers = ["A100 is paid", "B200 is shipped", "A100 is paid"]
@@ -439,6 +443,8 @@ def functional_api(framework, tools):
     ],
 )
 def test_tools_anywhere_in_a_graph_are_sandboxed(build, style, model, shop, replayed):
+    if (build, style) == (functional_api, "streaming"):
+        needs("langgraph", "1.3.1", "a task's result under astream_events")
     framework = LangChain(model)
     graph = build(framework, [langchain_tool(fn) for fn in shop.tools()])
     agent = wrap(graph, tools=READ).with_config(tags=["configured after wrapping"])

@@ -11,6 +11,7 @@ from pydantic_ai.mcp import MCPToolset
 from scripted_model import Call, ScriptedModel, steps
 from support.framework_drivers import AnthropicRunner, LangChain, OpenAIAgents, PydanticAI
 from support.mcp_shop import Shop, events
+from support.releases import needs
 
 from replaybox import Sandbox, SandboxError, wrap
 
@@ -23,11 +24,13 @@ async def on_openai_agents(framework, url):
 
 @asynccontextmanager
 async def on_pydantic_ai(framework, url):
+    needs("pydantic-ai-slim", "2.30", "mcp 2")
     yield framework.build([], toolsets=[MCPToolset(url).filtered(lambda ctx, definition: True)])
 
 
 @asynccontextmanager
 async def on_langchain(framework, url):
+    needs("langchain", "1.5.3", "langchain.mcp")
     from langchain.mcp import MCPAdapter  # It warns on import, and only a test can filter that.
 
     async with MCPAdapter(url) as adapter:

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from scripted_model import Call, ScriptedModel, steps
 from support.mcp_shop import Shop, events, over_stdio
+from support.releases import needs
 
 from replaybox import CassetteMiss, Sandbox, Suite, Task, graders
 from replaybox._cli.group import sandbox
@@ -34,6 +35,7 @@ def openai_agents(server, model):
 
 
 def pydantic_ai(server, model):
+    needs("pydantic-ai-slim", "2.30", "mcp 2")
     from fastmcp.client.transports import StdioTransport
     from pydantic_ai import Agent
     from pydantic_ai.mcp import MCPToolset

@@ -128,13 +128,25 @@ def _function_tool(original: FunctionTool, inventory: Inventory, owner: str) -> 
     if function := closed_over(invoke, "the_func"):
         name = inventory.name_for(original.qualified_name, getattr(original, "__wrapped__", function), owner)
         invoke = rebound(invoke, "the_func", inventory.function(function, name))
-    elif isinstance(agent := closed_over(invoke, "self"), AgentBase) and inventory.agent_tool(original.qualified_name):
+    elif (agent := _agent_run_by(invoke)) and inventory.agent_tool(original.qualified_name):
         clone._agent_instance = _agent(agent, inventory)
-        invoke = rebound(invoke, "self", clone._agent_instance)
+        invoke = _running(clone._agent_instance, invoke)
     else:
         invoke = _json_handler(invoke, _opaque(original, inventory, owner))
     setattr(holder, attribute, _in_order(invoke))
     return clone
+
+
+def _agent_run_by(invoke: object) -> Any:
+    """Releases 0.28 and 0.29 decorate the function of `as_tool` with a context manager, which keeps it as `func`."""
+    candidates = (closed_over(each, "self") for each in (invoke, closed_over(invoke, "func")))
+    return next((each for each in candidates if isinstance(each, AgentBase)), None)
+
+
+def _running(agent: Any, invoke: Function) -> Function:
+    if isinstance(closed_over(invoke, "self"), AgentBase):
+        return rebound(invoke, "self", agent)
+    return rebound(invoke, "func", _running(agent, closed_over(invoke, "func")))
 
 
 def _in_order(invoke: Function) -> Function:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -12,11 +13,15 @@ lazy from genai_prices.types import Provider
 
 from replaybox._integrations.llm.replies import Reply
 from replaybox._isolation.clock import real_now
+from replaybox._isolation.quick_imports import wrapt
 
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-z]\w+$|/)")
 _FREE = re.compile(r"(count|compute)[-_]?tokens|/input_tokens|/moderations|/tokenize", re.IGNORECASE)
 _OWNERS_OF_FORMATS = ("openai", "anthropic", "google", "aws")
 """A gateway may answer for any model in the format of one of these."""
+
+# openai 2 takes httpx2 from `sys.modules` with no lock, and would fail a trial while another's price is importing it.
+wrapt.register_post_import_hook(lambda _: import_module("httpx2"), "openai._httpx2")
 
 
 class BilledRequest(NamedTuple):

@@ -3,9 +3,10 @@
 import base64
 import hashlib
 from collections import Counter
+from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from replaybox._files import shown
@@ -22,13 +23,20 @@ from replaybox._scores.result import Comparison, Result, TaskChange
 from replaybox._scores.variants import severity
 
 
-def page_html(run: Run, result: Result) -> str:
-    template, style, script = (
-        files(__package__).joinpath(name).read_text(encoding="utf-8") for name in ("page.html", "page.css", "page.js")
-    )
+def _resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _template() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.add_extension("jinja2.ext.do")
     environment.filters |= {each.__name__: each for each in (numbers.span, numbers.between, numbers.count, one_line)}
+    return environment.from_string(_resource("page.html"))
+
+
+def page_html(run: Run, result: Result) -> str:
+    style, script = _resource("page.css"), _resource("page.js")
     prompts = {task.id: task.prompt for task in run.info.tasks}
     resume = resume_command(run, shown(run.folder), result)
     unresolved = [each for each in run.summaries() if each.verdict == "unresolved"]
@@ -41,7 +49,7 @@ def page_html(run: Run, result: Result) -> str:
         for task in worst_first(scores.tasks)
     ]
     trials = [trial for view in views for trial in view.trials]
-    html = environment.from_string(template).render(
+    html = _template().render(
         result=result,
         started=run.info.started,
         tally=numbers.tally(result),
