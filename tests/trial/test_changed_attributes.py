@@ -66,6 +66,26 @@ def test_an_agent_may_not_read_what_a_tool_changed(cassette, kind, make, read):
         assert (cart.total, kind().total) == (5 if mode == "record" else 0, 0)
 
 
+class Shop:
+    def __init__(self):
+        self.orders, self.prices = {"A100": {"status": "paid"}}, {"tea": {"amount": 3}}
+
+    def refund(self):
+        self.orders["A100"]["status"] = f"refunded {self.prices['tea']['amount']}"
+
+    def cancel(self):
+        order = self.orders.get("A100")
+        order["status"] = "cancelled"
+
+
+@pytest.mark.parametrize("write", ["refund", "cancel"])
+def test_a_change_to_a_row_is_one_to_its_table(cassette, write):
+    shop = Shop()
+    with pytest.raises(SandboxError, match=r"Shop\.orders"), Sandbox(cassette, mode="record"):
+        tool(getattr(shop, write))()
+        len(shop.prices), len(shop.orders)
+
+
 def test_an_agent_may_add_to_it_log_it_replace_it_or_read_another_object(cassette):
     for mode in ("record", "replay"):
         cart, other = Plain(), Plain()

@@ -96,17 +96,21 @@ def test_what_describes_the_machine_may_be_absent_or_differ_and_no_secret_is_sto
     @tool(read_only=True)
     def ping():
         print(os.getenv("SHOP_LABEL"))
+        os.getenv("SMTP_PASS")
         names = ("SHOP_API_KEY", "SHOP_TOKEN", "SHOP_URL", "DATABASE_URL", "DB_HOST", "DATA", "HTTPS_PROXY", "PATH")
         return all(map(os.getenv, names)) and int(os.getenv("SHOP_TIMEOUT", "5")) > 0 and not os.getenv("CI")
 
     laptop = {"SHOP_API_KEY": KEY, "SHOP_TOKEN": KEY[::-1], "SHOP_URL": "http://127.0.0.1:8001/api", "CI": ""}
     laptop |= {"DATABASE_URL": "postgresql://me:hunter22@localhost/dev", "DB_HOST": "mine", "DATA": "/home/me/data"}
     laptop |= {"HTTPS_PROXY": "http://proxy.invalid", "SHOP_TIMEOUT": "30", "SHOP_LABEL": "laptop", "UNREAD": "one"}
+    laptop |= {"SMTP_PASS": "hunter"}
     runner = dict.fromkeys(laptop, "other") | {"SHOP_URL": "http://localhost:9002/api", "DATA": "/srv", "PATH": "/bin"}
     ask(cassette, "record", ping, **laptop)
 
     assert ask(cassette, "replay", ping) and ask(cassette, "replay", ping, **runner)
-    assert not any(secret in cassette.read_text() for secret in (KEY, "hunter22", "SHOP_API_KEY", "SHOP_TOKEN"))
+    assert not any(
+        secret in cassette.read_text() for secret in (KEY, "hunter22", "SMTP_PASS", "SHOP_API_KEY", "SHOP_TOKEN")
+    )
     with pytest.raises(CassetteMiss, match="SHOP_URL"):
         ask(cassette, "replay", ping, SHOP_URL="http://127.0.0.1:8001/other-shop")
 

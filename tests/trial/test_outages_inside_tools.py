@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import http.client
 import json
 import sqlite3
 import subprocess
@@ -13,6 +14,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx
@@ -71,6 +73,13 @@ async def with_aiohttp(url):
         return json.loads(await response.read())
 
 
+def with_http_client(url):
+    parts = urlsplit(url)
+    with closing(http.client.HTTPConnection(parts.netloc)) as connection:
+        connection.request("GET", url.removeprefix(f"http://{parts.netloc}"))
+        return json.load(connection.getresponse())
+
+
 def in_a_thread(url):
     answers = []
     thread = threading.Thread(target=lambda: answers.append(requests.get(url).json()))
@@ -84,6 +93,7 @@ CLIENTS = {
     "httpx": lambda url: httpx.get(url).json(),
     "urllib3": lambda url: urllib3.request("GET", url, retries=False).json(),
     "urllib": with_urllib,
+    "http.client": with_http_client,
     "aiohttp": lambda url: asyncio.run(with_aiohttp(url)),
     "thread": in_a_thread,
 }

@@ -5,6 +5,7 @@ A tool's attributes are noted while it is recorded, and stored with its answer, 
 
 import ast
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -28,6 +29,7 @@ from replaybox._trial.tool_call import ToolCall
 
 _DEEPEST = 4
 _MOST_COMPARED = 200
+_COLLECTIONS = (list, dict, set, deque)
 
 _changed: WeakKeyDictionary[TrialControl, dict[tuple[int, str], tuple[object, Tool, str]]] = WeakKeyDictionary()
 """For each trial, by an object's id and an attribute, that object, the tool that changed it and its path from there."""
@@ -37,21 +39,24 @@ _changed: WeakKeyDictionary[TrialControl, dict[tuple[int, str], tuple[object, To
 def watching_attributes(call: ToolCall, reach: Reach, seen: LiveCall) -> Iterator[None]:
     """Around a real tool, whose code is `reach`."""
     roots = roots_of(call)
-    before = {name: _kept(value_at(roots, name)) for root in roots for name in _changeable(roots, root, reach)}
+    # A change deep inside would be slow to find, so a write is taken to make those that its code has.
+    deep = set() if seen.read_only else reach.changed_within
+    names = [name for root in roots for name in _changeable(roots, root, reach.changed | deep, reach)]
+    before = {name: ABSENT if name.rpartition(".")[2] in deep else _kept(value_at(roots, name)) for name in names}
     yield
     seen.attributes.update(name for name, then in before.items() if _differs(then, value_at(roots, name)))
 
 
-def _changeable(roots: dict[str, Any], name: str, reach: Reach) -> Iterator[str]:
+def _changeable(roots: dict[str, Any], name: str, changed: set[str], reach: Reach) -> Iterator[str]:
     """The paths to the attributes of the user's own objects that the code may change."""
     owner = value_at(roots, name)
     if _is_users_object(kind := type(owner)):
         parts = {*getattr(owner, "__dict__", ()), *getattr(kind, "__slots__", ()), *vars(kind)}
-        yield from (f"{name}.{part}" for part in parts & reach.changed)
+        yield from (f"{name}.{part}" for part in parts & changed)
     else:
         parts = set() if "." in name else set(USERS_PART)
     for part in parts & reach.named if name.count(".") < _DEEPEST else ():
-        yield from _changeable(roots, f"{name}.{part}", reach)
+        yield from _changeable(roots, f"{name}.{part}", changed, reach)
 
 
 _is_users_object: Callable[[type], bool] = lru_cache(maxsize=1024)(is_users_class)
@@ -59,14 +64,14 @@ _is_users_object: Callable[[type], bool] = lru_cache(maxsize=1024)(is_users_clas
 
 def _kept(value: object) -> object:
     """Too large a collection is taken to change."""
-    if isinstance(value, list | dict | set):
+    if isinstance(value, _COLLECTIONS):
         return copy(value) if len(value) <= _MOST_COMPARED else ABSENT
     return value
 
 
 def _differs(then: Any, now: Any) -> bool:
     """A connection that is opened on first use is no data."""
-    if now is then or not (is_plain(now) or isinstance(now, list | dict | set) or _is_users_object(type(now))):
+    if now is then or not (is_plain(now) or isinstance(now, _COLLECTIONS) or _is_users_object(type(now))):
         return False
     with suppress(Exception):  # Arrays have no one answer.
         return bool(then != now)

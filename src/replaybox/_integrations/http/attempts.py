@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from replaybox._data.settings import Settings
 from replaybox._integrations.http.endpoints import endpoints_of
@@ -15,6 +16,9 @@ from replaybox._trial.dispatch import refuse_inside_tool
 
 type _Describe = Callable[..., tuple[str, object, object]]
 """Gives the method, URL and body of a request, from the arguments of the function that sends it."""
+
+_unanswered: WeakKeyDictionary[Any, tuple[str, object, object]] = WeakKeyDictionary()
+"""The request that each connection of `http.client` has just sent."""
 
 
 def install() -> None:
@@ -32,6 +36,7 @@ def install() -> None:
 def _stdlib_patches(client: Any) -> Iterator[Patch]:
     connection = vars(client)["HTTPConnection"]  # Under a user's vcrpy cassette, the attribute is vcrpy's stub.
     yield Patch(connection, "putrequest", _put_request)
+    yield Patch(connection, "request", _note_request)
     yield Patch(connection, "getresponse", _receive)
 
 
@@ -59,8 +64,7 @@ def _note_for_pool(
     """Its attempts are those of the connection below it, which sees no whole request."""
     if (seen := recording_call()) is None:
         return original(pool, method, url, body, *args, **kwargs)
-    host = f"[{pool.host}]" if ":" in pool.host else pool.host
-    whole = f"{pool.scheme}://{host}:{pool.port or ''}{url}" if url.startswith("/") else url
+    whole = _whole_url(pool.scheme, pool, url)
     try:
         response = original(pool, method, url, body, *args, **kwargs)
     except Exception as error:
@@ -104,16 +108,31 @@ def _check(method: str, scheme: str, host: str, port: int | None, target: str) -
     refuse_inside_tool(never_run_tool)
 
 
+def _note_request(
+    original: Callable[..., Any], connection: Any, /, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    if recording_call():
+        _unanswered[connection] = method, _whole_url("http", connection, url), body
+    return original(connection, method, url, body, *args, **kwargs)
+
+
+def _whole_url(scheme: str, server: Any, url: str) -> str:
+    host = f"[{server.host}]" if ":" in server.host else server.host
+    return f"{scheme}://{host}:{server.port or ''}{url}" if url.startswith("/") else url
+
+
 def _begin(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if seen := recording_call():
         seen.attempts.begin()
     return original(*args, **kwargs)
 
 
-def _receive(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    response = original(*args, **kwargs)
+def _receive(original: Callable[..., Any], connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    response = original(connection, *args, **kwargs)
     if seen := recording_call():
         seen.attempts.endings.append(response)
+        if request := _unanswered.pop(connection, None):
+            seen.attempts.requests.append(SentRequest(*request, response))
     return response
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from replaybox._redaction import placeholders
 from replaybox._redaction.expectations import is_dummy_key, is_no_value
-from replaybox._redaction.names import Rule, is_location, rule_for, words_of
+from replaybox._redaction.names import Rule, is_location, rule_for, rule_for_variable, words_of
 from replaybox._trial.inputs.environment import OF_THE_RUN, VARIABLE
 from replaybox._trial.inputs.fingerprints import Fingerprints
 from replaybox._trial.inputs.held import ABSENT
@@ -54,7 +54,8 @@ class Digests:
         return found
 
     def to_note_variable(self, name: str, value: str | None, is_agents: bool) -> str:
-        is_plain = is_agents and not self._is_secret(name, value)
+        last = name.removeprefix(VARIABLE)
+        is_plain = is_agents and not (rule_for_variable(last) or _is_port(last) or self._is_secret(name, value))
         return digest_of(value) if is_plain else self._of_kind(name, value, is_agents)
 
     def like(self, then: str, name: str, value: object) -> str:
@@ -71,16 +72,22 @@ class Digests:
 
     def _judged(self, name: str, text: str, is_agents: bool) -> str:
         last, is_inherited = name.rpartition(".")[2], name.startswith(VARIABLE) and not is_agents
-        if is_inherited and (OF_THE_RUN.match(f"{last}=") or _CONNECTION_SETTING.fullmatch(last)):
+        if _is_port(last) or (is_inherited and (OF_THE_RUN.match(f"{last}=") or _CONNECTION_SETTING.fullmatch(last))):
             return OF_THE_MACHINE
         is_token = words_of(last)[-1:] == ("token",) or rule_for(last) is Rule.PERHAPS or ".cookies." in name
-        if self._is_secret(name, text) or (is_token and is_no_value(text)):
+        # A weak password does not look like a secret, and a quick digest would give it away.
+        is_secret = (name.startswith(VARIABLE) and rule_for_variable(last)) or self._is_secret(name, text)
+        if is_secret or (is_token and is_no_value(text)):
             return _of_token(text, is_agents) if is_token and not is_inherited else OF_THE_MACHINE
         if address := _WEB_ADDRESS.fullmatch(text):
             return f"{digest(portable(address[1]))}:{digest(address[2])}"
         if is_location(text) or os.path.isabs(text) or _HOST.fullmatch(text):  # noqa: PTH117
             return OF_THE_MACHINE
         return (_DUMMY if is_no_value(text) else _TEXT) + digest(text) if text else UNSET
+
+
+def _is_port(name: str) -> bool:
+    return words_of(name)[-1:] == ("port",)
 
 
 def _of_token(text: str, is_agents: bool) -> str:
@@ -111,6 +118,7 @@ def _variables_by_value() -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def _by_value(variables: tuple[tuple[Any, Any], ...]) -> dict[str, str]:
-    """A short value is in a variable by chance."""
+    """A short value is in one of the system's variables by chance."""
     pairs = sorted(((os.fsdecode(name), os.fsdecode(value).rstrip("/")) for name, value in variables), reverse=True)
-    return {value: name for name, value in pairs if len(value) > 4 and not OF_THE_RUN.match(f"{name}=")}
+    own = ((name, value) for name, value in pairs if not OF_THE_RUN.match(f"{name}="))
+    return {value: name for name, value in own if len(value) > (1 if "_" in name else 4)}

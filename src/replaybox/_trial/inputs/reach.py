@@ -134,6 +134,8 @@ class Reach:
         """The attributes and the constant keys that it mentions."""
         self.changed: set[str] = set()
         """The attributes, keys and outer variables that it assigns to or changes in place."""
+        self.changed_within: set[str] = set()
+        """The attributes that hold a row or a list which it changes."""
         self.parameters: set[str] = set()
         """The closed-over variables that were arguments of the function around it."""
         self.given_keys: set[tuple[str, str]] = set()
@@ -278,6 +280,7 @@ class Reach:
         own = {each.id for each in parts if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         shared = own & {name for each in parts if isinstance(each, ast.Global) for name in each.names}
         self.changed |= shared
+        self.changed_within.update(_holders_changed_in(parts))
         results = [getattr(node, "returns", node.body), *(each for each in parts if isinstance(each, ast.Return))]
         self._returned.update(
             last_name(part) for each in results if isinstance(each, ast.AST) for part in ast.walk(each)
@@ -412,6 +415,21 @@ def _attribute_set_by(statement: ast.stmt) -> str:
         case ast.Assign(targets=[ast.Attribute(attr=name)]) | ast.AnnAssign(target=ast.Attribute(attr=name)):
             return name
     return ""
+
+
+def _holders_changed_in(parts: list[ast.AST]) -> Iterator[str]:
+    """`orders`, for `self.orders[id]["status"] = ...`, also if the row is first put in a variable."""
+    assigned = {last_name(each.targets[0]): each.value for each in parts if isinstance(each, ast.Assign)}
+    assigned |= {last_name(each.target): each.iter for each in parts if isinstance(each, ast.For)}
+    for part in filter(changed_by, parts):
+        owner = getattr(getattr(part, "func", part), "value", None)
+        if isinstance(owner, ast.Name) and isinstance(owner := assigned.get(owner.id), ast.Attribute):
+            yield owner.attr
+        while isinstance(owner, ast.Subscript | ast.Call):
+            # A call is of a method such as `get` or `values`.
+            owner = owner.value if isinstance(owner, ast.Subscript) else getattr(owner.func, "value", None)
+            if isinstance(owner, ast.Attribute):
+                yield owner.attr
 
 
 def changed_by(node: ast.AST) -> list[str]:
