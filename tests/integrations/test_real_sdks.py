@@ -151,3 +151,11 @@ def test_boto3_keeps_llamas_tokens_and_waits_out_dynamodbs_throttling(backend):
 
     turns = ["dynamodb", ("user", "Hello"), ("assistant", "ok")]
     assert kept(suite.run("replay", trials=1, out="run")) == ("passed", turns, 7, 3)
+
+
+def test_bedrocks_spent_quota_is_an_outage_although_it_is_a_400(backend):
+    backend.routes["*"] = lambda handler: handler.reply({}, 400, X_Amzn_ErrorType="ServiceQuotaExceededException:urn")
+    model = aws("bedrock-runtime", backend)
+    suite = suite_of(lambda trial: model.converse(modelId="m", messages=[]))
+
+    assert [record.cause for record in stored(suite.run("record", trials=1, out="run"))] == ["outage"]

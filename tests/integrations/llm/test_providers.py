@@ -165,6 +165,7 @@ def events(*items):
         ({"code": "credit_balance_exhausted"}, "outage"),
         ({"code": 502, "message": "Provider returned an error."}, "outage"),
         ({"type": "authentication_error"}, "outage"),
+        ("an error was encountered while running the model: unexpected EOF", "outage"),
         ({"code": "context_length_exceeded", "message": "The limit is 512 tokens."}, "grader"),
     ],
 )

@@ -22,6 +22,7 @@ _TRANSIENT = re.compile(
     r"overloaded|api_error|server_?(error|exception)|rate_?limit|too_many_requests|throttl|unavailable|timeout"
     r"|(^|code|status|error|HTTP)\W*(40[128]|429|5\d\d)\b|authentication_error|invalid_api_key|resource_exhausted"
     r"|insufficient_quota|billing_|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
+    r"|error was encountered while running the model|runner (process )?has (terminated|unexpectedly stopped)"
     r"|(modelStreamError|modelNotReady|badGateway|dependencyFailed|serviceQuotaExceeded|accessDenied)Exception",
     re.IGNORECASE,
 )
@@ -35,8 +36,7 @@ def is_providers_failure(answer: Mapping[str, Any]) -> bool:
     if status in (402, 424) or (status == 403 and not _ABOUT_THE_PROMPT.search(str(body))):
         return True
     headers = answer.get("headers", {})
-    said = f"{headers.get('x-amzn-errortype')} {body}"
-    return bool(http_outage(status, headers.items(), body) or _ABOUT_THE_ACCOUNT.search(said))
+    return bool(http_outage(status, headers.items(), body) or _ABOUT_THE_ACCOUNT.search(f"{headers} {body}"))
 
 
 def is_transient(error: object) -> bool:
