@@ -389,16 +389,20 @@ def test_the_tool_list_follows_a_write_that_changes_it(tape, url):
     assert run(tape, "record", agent, url)[0] == run(tape, "replay", agent, url)[0] == {"greet"}
 
 
-def test_an_answer_that_followed_a_confirmation_needs_the_same_confirmation(tape, url):
+@pytest.mark.parametrize("is_open_before", [False, True])
+def test_an_answer_that_followed_a_confirmation_needs_the_same_confirmation(tape, url, is_open_before):
     async def trial(mode, action):
         async def confirm(context, params):
             return ElicitResult(action=action, content={"sure": True} if action == "accept" else None)
 
-        async with Sandbox(tape, mode=mode), Client(url, mode="legacy", elicitation_callback=confirm) as client:
+        box, client = Sandbox(tape, mode=mode), Client(url, mode="legacy", elicitation_callback=confirm)
+        async with client if is_open_before else box, box if is_open_before else client:
             return (await client.call_tool("wipe", {})).content[0].text
 
     assert asyncio.run(trial("record", "accept")) == asyncio.run(trial("replay", "accept")) == "wiped"
-    with pytest.raises(CassetteMiss, match="decline"):
+    with pytest.RaisesGroup(
+        pytest.RaisesExc(CassetteMiss, match="decline"), flatten_subgroups=True, allow_unwrapped=True
+    ):
         asyncio.run(trial("replay", "decline"))
 
 

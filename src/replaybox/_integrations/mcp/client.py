@@ -26,7 +26,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.shared import _httpx_utils
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCRequest
+from mcp_types import ErrorData, JSONRPCRequest
 
 from replaybox._data.settings import Settings
 from replaybox._errors import SandboxError
@@ -58,6 +58,7 @@ def client_patches() -> Iterator[Patch]:
         yield Patch(_Closure(opener), "func", partial(_open_transport, describe), stays_because=early)
     yield Patch(Client, "_build_session", _build_session)
     yield Patch(ClientSession, "_notify_raw", _notify)
+    yield Patch(ClientSession, "dispatch_input_request", _answer_question)
     yield Patch(ClientSession, "_run_middleware", _request, stays_because=_OUTLIVES)
     yield Patch(ClientSession, "__aexit__", _close, stays_because=_OUTLIVES)
     for module in (_httpx_utils, streamable_http):
@@ -219,6 +220,20 @@ async def _notify(notify: Any, session: ClientSession, message: Any, *args: Any,
     elif message["method"] == ROOTS_CHANGED and _unopened_server(session) is None:
         with unintercepted(caller.get()):  # A running server must not go on answering by the old roots.
             await notify(session, message, *args, **kwargs)
+
+
+async def _answer_question(answer: Any, session: ClientSession, context: Any, request: Any) -> Any:
+    """After an `initialize` handshake, a server that is already running puts its questions straight to the client."""
+    response = await answer(session, context, request)
+    connection = _SessionState.of(session).connection
+    if connection and connection.route.transport and session.initialize_result:
+        asked, replied = (
+            each.model_dump(by_alias=True, mode="json", exclude_none=True) for each in (request, response)
+        )
+        reply = {"error" if isinstance(response, ErrorData) else "result": replied}
+        # Nothing says for which of its calls the server asks.
+        connection.route.note_question(request.method, asked.get("params"), reply, lambda trial: True)
+    return response
 
 
 async def _close(close: Any, session: ClientSession, *args: Any, **kwargs: Any) -> Any:

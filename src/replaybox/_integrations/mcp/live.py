@@ -308,6 +308,14 @@ class Route:
         finally:
             del self._in_flight[call]
 
+    def note_question(
+        self, method: str, params: Mapping[str, Any] | None, reply: Data, concerns: Callable[[RunningTrial], bool]
+    ) -> None:
+        question = {key: value for key, value in (params or {}).items() if key != "_meta"}
+        for asked_in, questions in list(self._in_flight.values()):
+            if concerns(asked_in) and method not in ("ping", _LIST_ROOTS):
+                questions.append({"method": method, "params": question, "reply": reply})
+
     async def close(self) -> None:
         """Stop the servers, as closing the client would have. Catching up later starts them again."""
         if self.transport is not None:
@@ -323,10 +331,7 @@ class Route:
                 shown.asked_for.set_result(None)
             return {"roots": shown.listed}
         reply = await self._peer.ask(method, params)
-        question = {key: value for key, value in (params or {}).items() if key != "_meta"}
-        for asked_in, questions in list(self._in_flight.values()):
-            if asked_in is trial and method not in ("ping", _LIST_ROOTS):
-                questions.append({"method": method, "params": question, "reply": reply})
+        self.note_question(method, params, reply, lambda asked_in: asked_in is trial)
         if "error" in reply:
             raise MCPError(**reply["error"])
         return dict(reply["result"])
