@@ -101,5 +101,11 @@ class TrialControl:
             return False
         return True
 
+    def stop_if_overdue(self) -> None:
+        """Like `check_time`, and raise the stop."""
+        if self.stopwatch.overdue():
+            self.check_time()
+            self.check()
+
     def _at_limit(self, cause: Cause, message: str) -> Stop:
         return Stop(cause, message)

@@ -57,9 +57,8 @@ def _sleep(sleep: Callable[..., None], /, *args: Any) -> None:
 
 def _stop_if_overdue(trial: TrialControl) -> None:
     """A tool that waits past the end of its trial's time would hold a `Sandbox`, and the backend, for ever."""
-    if trial.running and trial.stopwatch.overdue():
-        trial.check_time()
-        trial.check()
+    if trial.running:
+        trial.stop_if_overdue()
 
 
 def _place_of(frame: FrameType | None) -> _Place:

@@ -40,11 +40,7 @@ _INSERT = r"(?i)\binsert\s+into\s+[^\s(]++\s*+\(([^()]{1,2000})\)\s*+values\s*+"
 _SQL_ROW = r"\(((?:'(?:[^']|'')*+'|[^'()]|\([^()]*+\))*+)\)\s*+,?\s*+"
 _SQL_CELL = r"(?:^|,)\s*+(?:'((?:[^']|'')*+)'|(?:[^,(]|\([^()]*+\))*+)"
 _RULE_LINE = r"[\s|+:=-]*"
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
+_compiled = cache(re.compile)
 
 
 def passwords(text: str) -> Iterator[Span]:

@@ -30,9 +30,7 @@ class TextConcealer:
         self._field_hints = {max(words, key=len) for words in self._fields}
 
     def rule_for(self, name: str) -> Rule:
-        if len(name) > 100 or name.count(" ") > 3:
-            return Rule.DATA
-        if self.is_exempt(name):
+        if len(name) > 100 or name.count(" ") > 3 or self.is_exempt(name):
             return Rule.DATA
         return Rule.REDACT if self._fields and names.words_of(name) in self._fields else names.rule_for_field(name)
 

@@ -110,9 +110,7 @@ class RunningTrial(TrialControl):
             self._calls += 1
             if self._calls > self._most_calls:
                 self.stop_with(self._at_limit("max-calls", f"made more than {self._most_calls} calls"))
-        if self.stopwatch.overdue():
-            self.check_time()
-            self.check()
+        self.stop_if_overdue()
 
     def _at_limit(self, cause: Cause, message: str) -> Stop:
         return self.answering.excuse_for(message) or Stop(cause, message)

@@ -7,7 +7,8 @@ from pathlib import PurePath
 from typing import Any, NoReturn
 from uuid import UUID
 
-_PLAIN = frozenset({str, int, float, bool, type(None)})
+from replaybox._values.forms import ATOMS
+
 _IMMUTABLE = (bytes, Decimal, date, time, timedelta, UUID, PurePath, Enum, frozenset, range)
 
 
@@ -48,10 +49,10 @@ def read_only(value: Any) -> Any:
     """An equal value that cannot be changed. Raises `Changeable`."""
     kind = type(value)
     if kind is dict:
-        return ReadOnlyDict({key: item if type(item) in _PLAIN else read_only(item) for key, item in value.items()})
+        return ReadOnlyDict({key: item if type(item) in ATOMS else read_only(item) for key, item in value.items()})
     if kind is list or kind is tuple:
-        items = [item if type(item) in _PLAIN else read_only(item) for item in value]
+        items = [item if type(item) in ATOMS else read_only(item) for item in value]
         return ReadOnlyList(items) if kind is list else tuple(items)
-    if kind in _PLAIN or isinstance(value, _IMMUTABLE):
+    if kind in ATOMS or isinstance(value, _IMMUTABLE):
         return value
     raise Changeable

@@ -5,6 +5,7 @@ import inspect
 from annotationlib import Format
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Mapping, Sequence
 from pathlib import PurePath
+from types import FunctionType
 from typing import Any, TypedDict, Unpack, overload
 
 from replaybox._data.options import parse_options
@@ -17,7 +18,6 @@ from replaybox._integrations.functions.injected import (
     is_injected,
     why_unrecordable,
 )
-from replaybox._integrations.functions.late_start import given_its_maker
 from replaybox._isolation import spawning
 from replaybox._isolation.callers import Caller, caller, resumed_for
 from replaybox._isolation.waiting import is_async, running_loop
@@ -26,6 +26,8 @@ from replaybox._trial.inputs.held import file_of
 from replaybox._trial.inputs.identity import can_ignore
 from replaybox._trial.known_tools import note_maker
 from replaybox._trial.tool import Arguments, Invoke, Tool
+
+_KINDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class Options(TypedDict, total=False):
@@ -164,10 +166,10 @@ class _FunctionTool:
                     yield item
 
         if inspect.isasyncgenfunction(function):
-            return given_its_maker(agenerate)
+            return _given_its_maker(agenerate)
         if inspect.isgeneratorfunction(function):
-            return given_its_maker(generate)
-        return given_its_maker(acall) if is_async(function) else call
+            return _given_its_maker(generate)
+        return _given_its_maker(acall) if is_async(function) else call
 
     def _invoker(self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invoke:
         def invoke(given: Arguments) -> Any:
@@ -200,3 +202,19 @@ def _source(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
     name = getattr(function, "__qualname__", type(function).__qualname__)
     return f"{PurePath(code.co_filename).stem}.{name}" if code else name
+
+
+def _given_its_maker(body: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of the same kind as `body`, which hands it the caller at the time of the call as a first argument.
+
+    This ties the coroutine or generator that a tool returns to the sandbox in which it was made. Its body starts later,
+    perhaps after the sandbox has closed, where the tool would be the plain function and run live.
+    """
+
+    def start(*args: Any, **kwargs: Any) -> Any:
+        return body(caller.get(), *args, **kwargs)
+
+    # Frameworks and `inspect` read a function's kind from these flags, and a true generator function can do nothing
+    # when it is called. The interpreter goes by the bytecode alone, so `start` still runs at once.
+    code = start.__code__.replace(co_flags=start.__code__.co_flags | (body.__code__.co_flags & _KINDS))
+    return FunctionType(code, start.__globals__, closure=start.__closure__)

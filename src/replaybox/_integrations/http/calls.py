@@ -154,9 +154,8 @@ class HttpCall:
 
     def _check_time(self) -> None:
         """A stream that never ends would hold the trial, and the backend, for ever."""
-        if self.trial and self.trial.stopwatch.overdue():
-            self.trial.check_time()
-            self.trial.check()
+        if self.trial:
+            self.trial.stop_if_overdue()
 
     def _outage_of(self, answer: Fields) -> Outage | None:
         return answers.outage_of(answer)

@@ -1,15 +1,15 @@
 """Follow one model request from its sending to its last byte, and add what was said to the trial's `ModelTraffic`."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from replaybox._errors import SandboxError
 from replaybox._integrations.http import answers, bodies
 from replaybox._integrations.http.messages import Headers, Request, Response, header
-from replaybox._integrations.http.observed_exchange import LARGEST_KEPT
+from replaybox._integrations.http.observed_exchange import LARGEST_KEPT, Observer
 from replaybox._integrations.llm import replies
 from replaybox._integrations.llm.conversations import refuse_shared
 from replaybox._integrations.llm.failures import is_providers_failure
@@ -32,7 +32,7 @@ _TRIAL_DIR = "<trial.dir>"
 _GRACE = 1.0
 
 
-class ModelExchange:
+class ModelExchange(Observer):
     """One request to a model or a live host, and its response.
 
     Adapters call `begin`, `feed`, and then `finish`, `end_of_stream` or `fail`. Only the first of those three counts.
@@ -44,8 +44,6 @@ class ModelExchange:
         self._traffic = traffic = MODEL_TRAFFIC.of(trial)
         self._over = False
         self._is_held_to_replay = kind == "model" and replaying_trial() is trial and not trial.settings.record_model
-        self._head: Response | None = None
-        self._unframe: Callable[[bytes], bytes] = bytes
         self._chunks: list[bytes] = []
         self._size = 0
         self._began = stopwatch.now()
@@ -122,19 +120,8 @@ class ModelExchange:
 
     # The live response
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.fail(error)
-            raise
-        except BaseException:
-            self.abandon()
-            raise
-
     def begin(self, status: int, headers: Headers, unframe: Callable[[bytes], bytes] = bytes) -> None:
-        self._head, self._unframe = Response(status, "", headers, b""), unframe
+        super().begin(status, headers, unframe)
         if is_outage_status(status):  # Said now, since a client need not read or close such a response.
             self._traffic.model_outage = f"{self._request.label} answered {status}"
 
