@@ -33,6 +33,8 @@ _COLLECTIONS = (list, dict, set, deque)
 
 _changed: WeakKeyDictionary[TrialControl, dict[tuple[int, str], tuple[object, Tool, str]]] = WeakKeyDictionary()
 """For each trial, by an object's id and an attribute, that object, the tool that changed it and its path from there."""
+_noted: WeakKeyDictionary[TrialControl, dict[Tool, list[str]]] = WeakKeyDictionary()
+"""The paths that each tool's latest call changed, which need not be followed again."""
 
 
 @contextmanager
@@ -79,6 +81,10 @@ def _differs(then: Any, now: Any) -> bool:
 
 
 def note_changed(trial: TrialControl, call: ToolCall, names: list[str]) -> None:
+    noted, has_context = _noted.setdefault(trial, {}), len(call.arguments) != len(call.record.encoded_args)
+    if noted.get(call.tool) == names and not has_context:
+        return
+    noted[call.tool] = names
     roots, changed = roots_of(call), _changed.setdefault(trial, {})
     for name in names:
         path, _, attribute = name.rpartition(".")
@@ -117,6 +123,7 @@ class _Watched:
     def __set__(self, owner: object, value: object) -> None:
         if isinstance(trial := caller.get(), TrialControl):
             _changed.get(trial, {}).pop((id(owner), self._name), None)
+            _noted.pop(trial, None)
         self._found.__set__(owner, value) if self._holds_value else vars(owner).__setitem__(self._name, value)
 
     def __delete__(self, owner: object) -> None:

@@ -25,11 +25,11 @@ _INCIDENTAL_HEADER = re.compile(
     re.VERBOSE,
 )
 
-type _Pairs = Iterable[tuple[Any, Any]]
+type _Pairs = tuple[tuple[Any, Any], ...]
 
 
 class Defaults(dict[str, Any]):
-    """A client's settings, or one group of them. All count, whether or not the tool's code mentions them."""
+    """A client's settings, or one group of them. All count, mentioned or not. Equal clients share one."""
 
 
 @lru_cache(maxsize=1024)
@@ -52,34 +52,46 @@ def _reader_for(kind: Any) -> Callable[[Any], Defaults] | None:
 
 
 def _of_httpx(client: Any) -> Defaults:
-    headers = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in client.headers.raw)
     # Its Basic credentials keep no name of the user.
     basic = getattr(client.auth, "_auth_header", "").removeprefix("Basic ")
     user = base64.b64decode(basic).decode(errors="replace").partition(":")[0] if basic else None
-    params = client.params.multi_items() if client.params else ()
-    return _defaults(client.base_url, user, headers, params, client.cookies.jar._cookies)
+    params = tuple(client.params.multi_items())
+    return _defaults(client.base_url, user, tuple(client.headers.raw), params, _own_cookies(client.cookies.jar))
 
 
 def _of_requests(session: Any) -> Defaults:
     user = session.auth[0] if type(session.auth) is tuple else getattr(session.auth, "username", None)
-    params = session.params.items() if isinstance(session.params, dict) else ()
-    return _defaults("", user, session.headers.items(), params, getattr(session.cookies, "_cookies", {}))
+    params = tuple((name, str(each)) for name, each in session.params.items()) if type(session.params) is dict else ()
+    # Going through its headers by name takes several times as long.
+    headers = session.headers._store.values() if hasattr(session.headers, "_store") else session.headers.items()
+    return _defaults("", user, tuple(headers), params, _own_cookies(session.cookies))
 
 
 def _of_aiohttp(session: Any) -> Defaults:
     user = getattr(getattr(session, "_default_auth", None), "login", None)
-    return _defaults(session._base_url or "", user, session.headers.items(), (), {})
+    return _defaults(session._base_url or "", user, tuple(session.headers.items()), (), ())
 
 
-def _defaults(base_url: object, user: object, headers: _Pairs, params: _Pairs, jar: dict[str, Any]) -> Defaults:
+def _own_cookies(jar: object) -> _Pairs:
+    """A cookie with a domain is taken for one that the backend has set."""
+    own = getattr(jar, "_cookies", {}).get("")
+    return tuple((name, each.value) for name, each in own.get("/", {}).items()) if own else ()
+
+
+@lru_cache(maxsize=256)
+def _defaults(base_url: object, user: object, headers: _Pairs, params: _Pairs, cookies: _Pairs) -> Defaults:
+    sent = ((_as_text(name), value and _as_text(value)) for name, value in headers)
     groups = {
-        "headers": Defaults((str(name), value) for name, value in headers if matched_header(name) and value != "*/*"),
-        "params": Defaults(params),
-        # A cookie with a domain is taken for one that the backend has set.
-        "cookies": Defaults((name, each.value) for name, each in jar.get("", {}).get("/", {}).items()),
+        "headers": Defaults((name, value) for name, value in sent if matched_header(name) and value != "*/*"),
+        "params": Defaults((_as_text(name), value) for name, value in params),
+        "cookies": Defaults(cookies),
     }
     names = _names_in(name for group in groups.values() for name in group)
     return Defaults(groups, base_url=str(base_url), auth=user, **{NAMES: names})
+
+
+def _as_text(part: object) -> str:
+    return part.decode("latin-1") if isinstance(part, bytes) else str(part)
 
 
 def of_mapping(sent: dict[Any, Any]) -> Defaults:
@@ -88,14 +100,14 @@ def of_mapping(sent: dict[Any, Any]) -> Defaults:
     return Defaults(found, **{NAMES: _names_in(found)})
 
 
-def _names_in(names: Iterable[str]) -> tuple[str, ...]:
+def _names_in(names: Iterable[str]) -> str:
     """Replay may run with no credential at all, so those are left out."""
-    return tuple(sorted(name for name in names if not (rule_for(name) or rule_for_variable(name))))
+    return ", ".join(sorted(name for name in names if not (rule_for(name) or rule_for_variable(name))))
 
 
 _READERS: dict[tuple[str, str], Callable[[Any], Defaults]] = {
     ("httpx", "BaseClient"): _of_httpx,
     ("requests", "Session"): _of_requests,
     ("aiohttp", "ClientSession"): _of_aiohttp,
-    ("urllib3", "RequestMethods"): lambda pool: _defaults("", None, pool.headers.items(), (), {}),
+    ("urllib3", "RequestMethods"): lambda pool: _defaults("", None, tuple(pool.headers.items()), (), ()),
 }

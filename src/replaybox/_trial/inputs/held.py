@@ -60,11 +60,15 @@ def value_at(roots: Mapping[str, Any], name: str, clients: dict[int, Defaults] |
     clients = {} if clients is None else clients
     value = _opened(roots.get(first, ABSENT))
     for step in steps:
-        if step in GROUPS and (defaults := clients.get(id(value)) or defaults_of(value)):
+        if (
+            step in GROUPS
+            and type(value) is not Defaults
+            and (defaults := clients.get(id(value)) or defaults_of(value))
+        ):
             clients[id(value)], value = defaults, defaults
         elif step == NAMES and type(value) is dict:
             value = of_mapping(value)
-        value = _opened(_part(value, step))
+        value = value.get(step, ABSENT) if type(value) is Defaults else _opened(_part(value, step))
     return value
 
 
@@ -107,6 +111,7 @@ class Search:
     ) -> None:
         """`changed` are the names that the backend's code changes, and `is_backends` knows its own objects."""
         self._tools = tools
+        self._of_tools: tuple[list[Tool], set[str]] = [], set()
         self._is_backends = is_backends
         self.reach = reach
         self._changed = changed
@@ -124,8 +129,7 @@ class Search:
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
             elif type(value) is ModuleVariable and (defaults := self._defaults_of(name, value.get())):
                 # A fixture may give it an address only when there is a backend to reach.
-                defaults.pop("base_url", None)
-                found.update(self._of_client(name, defaults))
+                found.update(each for each in self._of_client(name, defaults) if each[0] != f"{name}.base_url")
             elif type(value) is ModuleVariable:
                 below = self._below(name, value.get(), True, ()) if value.assigned() else ()
                 selecting = (each for each in below if value.selects_answer(*each))
@@ -137,8 +141,10 @@ class Search:
 
     def _set_by_tools(self) -> set[str]:
         """A tool in any module may be the one that signs in, and it does not run in replay."""
-        tools = (tool for tool in self._tools() if tool.recorded)
-        return {name for tool in tools for name in reach_of(*tool.functions).changed}
+        if (tools := self._tools()) != self._of_tools[0]:
+            recorded = (tool for tool in tools if tool.recorded)
+            self._of_tools = list(tools), {name for tool in recorded for name in reach_of(*tool.functions).changed}
+        return self._of_tools[1]
 
     def _below(self, name: str, value: Any, is_given: bool, way: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         """A list or a dict is taken for the backend's, unless `is_given`: it was passed in from outside."""
@@ -171,8 +177,8 @@ class Search:
         changed = self._set_by_tools() | self._changed
         if name.rpartition(".")[2] in changed:
             return
-        if not changed.isdisjoint(("headers", "params", "cookies", *defaults[NAMES])):
-            del defaults[NAMES]
+        if not changed.isdisjoint(("headers", "params", "cookies", *defaults[NAMES].split(", "))):
+            changed.add(NAMES)
         for part in defaults.keys() - changed:
             if type(group := defaults[part]) is Defaults:
                 yield from ((f"{name}.{part}.{key}", group[key]) for key in group.keys() - changed if "." not in key)
