@@ -1,6 +1,7 @@
 """A recorded tool does not run in replay, so the agent may not rely on what it did to an object."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pytest
@@ -128,3 +129,18 @@ def test_the_agent_and_a_tool_may_share_a_cache_and_a_connection(cassette):
             said = tool(desk.greet, read_only=True)(), desk.shout("bye"), bool(desk.connection)
 
         assert said == ("HELLO", "BYE", True)
+
+
+def test_deleting_a_watched_attribute_that_is_not_set_raises_as_it_always_does(cassette):
+    cart = Plain()
+
+    @tool
+    def empty():
+        cart.items = ["gift"]
+        with suppress(AttributeError):
+            del cart.total
+        return "emptied"
+
+    with Sandbox(cassette, mode="record"):
+        tool(cart.add)("book")
+        assert [empty(), empty()] == ["emptied", "emptied"]

@@ -222,6 +222,16 @@ def test_what_a_client_adds_to_each_request_is_part_of_the_call(cassette, name):
     assert KEY not in cassette.read_text() + str(raised.value)
 
 
+def test_a_client_with_an_auth_class_of_its_own_can_be_held(cassette):
+    class Bearer(httpx.Auth):
+        def __init__(self):
+            self._auth_header = "Bearer abc"
+
+    ask(cassette, "record", holding(httpx.Client(auth=Bearer(), verify=False), "paid"))
+
+    assert ask(cassette, "replay", holding(httpx.Client(auth=Bearer(), verify=False))) == "paid"
+
+
 def test_a_header_that_the_recorded_client_lacked_is_a_miss(cassette):
     ask(cassette, "record", holding(session_with()))
 

@@ -107,8 +107,12 @@ class _Watched:
         self._holds_value = hasattr(self._found, "__set__")
 
     def remove(self) -> None:
-        if vars(self._kind).get(self._name) is self:
-            delattr(self._kind, self._name) if self._own is ABSENT else setattr(self._kind, self._name, self._own)
+        if vars(self._kind).get(self._name) is not self:
+            return
+        if self._own is ABSENT:
+            delattr(self._kind, self._name)
+        else:
+            setattr(self._kind, self._name, self._own)
 
     def __get__(self, owner: object, kind: type | None = None) -> Any:
         if owner is not None:
@@ -117,17 +121,26 @@ class _Watched:
             if not self._holds_value and self._name in (own := vars(owner)):
                 return own[self._name]
         if self._found is ABSENT:
-            raise AttributeError(f"{self._kind.__name__!r} object has no attribute {self._name!r}")
+            raise self._not_set()
         return self._found.__get__(owner, kind) if hasattr(self._found, "__get__") else self._found
 
     def __set__(self, owner: object, value: object) -> None:
         if isinstance(trial := caller.get(), TrialControl):
             _changed.get(trial, {}).pop((id(owner), self._name), None)
             _noted.pop(trial, None)
-        self._found.__set__(owner, value) if self._holds_value else vars(owner).__setitem__(self._name, value)
+        if self._holds_value:
+            self._found.__set__(owner, value)
+        else:
+            vars(owner)[self._name] = value
 
     def __delete__(self, owner: object) -> None:
-        self._found.__delete__(owner) if self._holds_value else vars(owner).__delitem__(self._name)
+        if self._holds_value:
+            self._found.__delete__(owner)
+        elif vars(owner).pop(self._name, ABSENT) is ABSENT:
+            raise self._not_set()
+
+    def _not_set(self) -> AttributeError:
+        return AttributeError(f"{self._kind.__name__!r} object has no attribute {self._name!r}")
 
     def _check(self, trial: TrialControl, owner: object) -> None:
         if not (trial.running and (found := _changed.get(trial, {}).get((id(owner), self._name)))):

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -53,8 +54,11 @@ def _reader_for(kind: Any) -> Callable[[Any], Defaults] | None:
 
 def _of_httpx(client: Any) -> Defaults:
     # Its Basic credentials keep no name of the user.
-    basic = getattr(client.auth, "_auth_header", "").removeprefix("Basic ")
-    user = base64.b64decode(basic).decode(errors="replace").partition(":")[0] if basic else None
+    scheme, _, credentials = str(getattr(client.auth, "_auth_header", "")).partition(" ")
+    user = None
+    with suppress(ValueError):
+        if scheme == "Basic":
+            user = base64.b64decode(credentials).decode(errors="replace").partition(":")[0]
     params = tuple(client.params.multi_items())
     return _defaults(client.base_url, user, tuple(client.headers.raw), params, _own_cookies(client.cookies.jar))
 
