@@ -224,4 +224,7 @@ def _put(path: Path, content: bytes, created: list[str]) -> None:
 def _remove(created: list[str]) -> None:
     for path in map(Path, reversed(created)):
         with suppress(OSError):
-            path.rmdir() if path.is_dir() else path.unlink()
+            if path.is_dir():
+                path.rmdir()
+            else:
+                path.unlink()

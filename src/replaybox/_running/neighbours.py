@@ -61,7 +61,8 @@ class Neighbours:
 
     def _update(self, own: str, checks: int) -> None:
         with self._mutex:
-            for name in self._outdated.copy() | dict.fromkeys(islice(self._in_turn, checks * self._may_change)):
+            next_in_turn = islice(self._in_turn, checks if self._may_change else 0)
+            for name in self._outdated.copy() | dict.fromkeys(next_in_turn):
                 if name != own:
                     self.get(name)
 

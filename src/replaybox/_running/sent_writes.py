@@ -31,7 +31,8 @@ class SentWrites:
         is_first = self._journal is None
         path = self._journal = self._journal or lock_path(self._folder, "writes")
         with disk_errors("write", path), path.open("ab+") as journal:
-            journal.seek(0 if is_first else self._offset, 2 if is_first else 0)
+            if not is_first:  # The first claim reads every cassette, and so starts at the journal's end.
+                journal.seek(self._offset)
             for line in journal.read().splitlines():
                 self._latest = from_json(line)
                 self._unread |= {self._latest} & self._names

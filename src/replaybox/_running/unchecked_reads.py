@@ -30,7 +30,10 @@ def record_unchecked_reads(suite: SuiteDefinition, mode: Mode, folder: Path, tas
     with opened(suite.settings):
         recorded = contexts.recorded_tools()
         reads = {tool: query for tool, query in reads.items() if tool.name not in recorded}
-        for id in {contexts.path(id): id for id in task_ids if contexts.path(id).exists()}.values() if reads else ():
+        if not reads:
+            return []
+        one_task_per_cassette = {contexts.path(id): id for id in task_ids if contexts.path(id).exists()}
+        for id in one_task_per_cassette.values():
             with closing(contexts):
                 context = contexts.get(id)
                 # A suite's tasks may have different backends, and the simulator shows which of them has this tool.

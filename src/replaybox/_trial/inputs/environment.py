@@ -95,5 +95,7 @@ def put_back(values: Mapping[str, str | None]) -> Iterator[None]:
 def _put(values: Mapping[str, str | None]) -> None:
     for name, value in values.items():
         with caller.set(None):
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -168,7 +168,10 @@ class Reach:
         self._modules: dict[str, _Module | None] = {}
         self._prefix = ""
         for root in roots:
-            self._add_class(root) if isinstance(root, type) else self._add_root(root)
+            if isinstance(root, type):
+                self._add_class(root)
+            else:
+                self._add_root(root)
         while self._add_mentioned():
             pass
         self._add_returned_fields()
