@@ -10,7 +10,7 @@ from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
 from replaybox._validation import as_tuple
 from replaybox._values import canonical, describe
-from replaybox._values.diff import MISSING, Path
+from replaybox._values.diff import MISSING, Path, Rows
 from replaybox._values.walk import is_named, leaves
 from replaybox.graders._matching import Where, entries, find, mismatches, number, parse_path, rest_of_pattern, title
 from replaybox.graders._patterns import CallSpec, parse_calls, rules_of
@@ -175,22 +175,24 @@ def _against_state(outcome: Outcome, disagreements: Iterable[_Difference]) -> Ve
 
 
 def _seen(outcome: Outcome, path: Path, found: Any) -> str:
-    """What was found. A path that leads past the last of some rows has probably named one by its id."""
+    """What was found. A number that finds no row may be an id in place of a position, or the reverse."""
     if found is MISSING:
         for depth in range(1, len(path)):
             if find(outcome, path[: depth + 1]) is MISSING:
-                if _is_listed_by_position(outcome, path[:depth]) and str(path[depth]).isdecimal():
-                    return f"{shown(found)} (the rows of {title(path[:depth])} go by position, from 0)"
+                if str(path[depth]).isdecimal() and (order := _how_rows_are_named(outcome, path[:depth])):
+                    return f"{shown(found)} (the rows of {title(path[:depth])} go by {order})"
                 break
     return shown(found)
 
 
-def _is_listed_by_position(outcome: Outcome, path: Path) -> bool:
+def _how_rows_are_named(outcome: Outcome, path: Path) -> str:
     # A PostgreSQL table is asked for its key first, since it may be too large to read whole.
     if outcome._rows_by_key(title(path)) is not None:
-        return False
+        return ""
     rows = find(outcome, path)
-    return isinstance(rows, list) and bool(rows) and all(isinstance(row, Mapping) for row in rows)
+    if not (isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows)):
+        return ""
+    return ", ".join(rows.key) if isinstance(rows, Rows) and rows.key else "position, from 0"
 
 
 def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterator[_Difference]:
@@ -201,7 +203,8 @@ def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterat
             continue
         # A table that appears with its first row has changed in that row alone.
         if any(rests) and before is MISSING and after and (isinstance(after, list) or entries(after)):
-            parts = enumerate(after) if isinstance(after, list) else (entries(after) or {}).items()
+            held = after.by_key() if isinstance(after, Rows) and after.key else after
+            parts = enumerate(held) if isinstance(held, list) else (entries(held) or {}).items()
             yield from _outside(patterns, (((*path, key), MISSING, part) for key, part in parts))
         else:
             yield path, before, after
