@@ -27,6 +27,8 @@ def add(item, note):
     return {"size": len(cart), "note": note}
 
 def agent(trial):
+    if trial.params["model"] == "reader":
+        return search(trial.index % 4)
     search(0)
     for item in range(DEPTH):
         add(item, f"wording {trial.index} of {item}")
@@ -62,7 +64,7 @@ STEPS = {
     "`eval --param`, two values, `-n 4`": "eval . -n 4 --param model=small --param model=large --out variants",
     "`eval --fault timeout -n 4`": "eval . -n 4 --fault timeout",
     "`eval --resume -n 16`": "eval . --resume simulated -n 16",
-    "`eval --record-reads`": "eval . --record-reads --cassettes reads",
+    "`eval --record-reads`": "eval . --record-reads --param model=reader --cassettes reads",
     "`confirm --sample 50`": "confirm simulated --sample 50",
     "`eval --resume --record`": "eval . --resume run --record",
     "`confirm`": "confirm run",
@@ -82,8 +84,6 @@ def timed(steps, sizes):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "suite.py").write_text(SUITE)
         for step in steps:
-            if "--cassettes reads" in STEPS[step]:  # What it records would leave the later steps nothing to do.
-                Path(folder, "cassettes/shop").copy(Path(folder, "reads"))
             # Misses and faults leave trials unresolved, which is exit code 3 under a gate.
             seconds[step] = process(SANDBOX, *STEPS[step].split(), cwd=folder, exit_codes=(0, 3), **USUAL | sizes)[0]
     return seconds

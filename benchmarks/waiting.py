@@ -66,6 +66,7 @@ def four_turns(folder, shop, *, new_write):
         return (before, after) == ([], [order])
 
     suite = Suite("s", agent, [Task("t", "", lambda outcome: outcome.output)], cassettes=folder, **shop.hooks)
+    suite.root = folder  # Suites of one project take turns on its backend, and parts of this file run side by side.
     suite.run("record", trials=1)
     return suite
 

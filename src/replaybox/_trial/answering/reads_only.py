@@ -38,7 +38,7 @@ class ReadsOnlyAnswerer:
             writes = (step.call.query for step in cursor.steps() if step.call.record.write)
             write = _text(next(filter(query.overlaps, writes)))
             self._stop(call, f"It can see {write}, which was not sent. Give it a simulator, or narrow their scopes.")
-        if (sent := sent_earlier(self._context, query)) and not can_check_start(self._context):
+        if not can_check_start(self._context) and (sent := sent_earlier(self._context, query)):
             self._stop(
                 call,
                 f"It can see {_text(sent)}, which an earlier recording sent, and no snapshot can show\n"

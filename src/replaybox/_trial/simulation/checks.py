@@ -86,13 +86,15 @@ class Checks:
         self._settings = settings
         self._secrets = secrets
         self._made: dict[object, Check] = {}
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
 
     def of(self, simulator: Simulator) -> Check:
         """Raises `SandboxError` if the simulator cannot be used."""
         check = self._made.get(simulator.identity)
         if check is None:
-            self.make([simulator])
+            with self._mutex:  # The trials that waited here would otherwise each load every cassette again.
+                if simulator.identity not in self._made:
+                    self.make([simulator])
             check = self._made[simulator.identity]
         if check.differed:
             refuse([check])
