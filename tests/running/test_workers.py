@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from itertools import pairwise
 
@@ -196,3 +197,18 @@ def test_a_suite_may_come_from_a_lazy_import(project, spread):
     )
     project.write("suite.py", "lazy from evals import suite")
     assert "1/1" in project.sandbox("eval", ".", "--live", "-n", 1, *spread, code=0).stdout
+
+
+@posix_only
+def test_the_standard_library_is_not_the_users_code_when_it_is_reached_through_a_link(project):
+    (project.root / "linked").symlink_to(sysconfig.get_path("stdlib"))
+    agent = """
+        import sys
+        sys.path.insert(0, str(scratch("linked")))
+        sys.modules.pop("platform", None)
+        import platform
+        def agent(trial):
+            return platform.processor()  # This runs `uname`, and OpenAI's client calls it.
+    """
+    local_suite(project, agent)
+    project.sandbox("eval", "suite.py", "-n", 1, "--workers", 2, code=0)

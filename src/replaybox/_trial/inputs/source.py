@@ -19,7 +19,8 @@ MUTATORS = frozenset(
     for mutable, frozen in ((list, tuple), (set, frozenset), (dict, frozendict))
     for name in set(dir(mutable)) - set(dir(frozen)) - {"copy"}
 )
-_LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+_LIBRARIES = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[2])
+"""Without links, since one process may import the standard library by two paths, as a worker does under pyenv."""
 _PASSING_ON = {*sys.stdlib_module_names, "replaybox"}
 _WITHOUT_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "decorator_list", "simple"}
 
@@ -29,7 +30,7 @@ def is_users(file: str) -> bool:
     """Whether a file is the user's own, and not Python's or an installed library's."""
     path = Path(file)
     is_installed = file.startswith("<frozen") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return bool(file) and not (is_installed or any(map(path.is_relative_to, _LIBRARIES)))
+    return bool(file) and not (is_installed or any(map(path.resolve().is_relative_to, _LIBRARIES)))
 
 
 def is_users_doing() -> bool:
