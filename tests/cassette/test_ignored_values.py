@@ -391,3 +391,28 @@ def test_a_reworded_write_costs_no_more_in_a_long_trial(project, answer):
         return (time.process_time() - start) / count
 
     assert seconds_for_each(600) < 4 * seconds_for_each(50)
+
+
+@pytest.mark.parametrize("size", [len, lambda text: len(text.encode())])
+def test_ascii_samples_do_not_tell_characters_from_bytes(cassette, size):
+    save = tool(lambda text: f"Size: {size(text)}", name="save", ignore=["text"])
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        save("it arrived broken")
+
+    with Sandbox(cassette, mode="replay"):
+        assert save("wrong size") == "Size: 10"
+    with pytest.raises(CassetteMiss), Sandbox(cassette, mode="replay"):
+        save("Größe falsch")
+
+    with Sandbox(cassette, mode="record", setup=lambda: None):
+        assert save("Größe falsch") == f"Size: {size('Größe falsch')}"
+    with Sandbox(cassette, mode="replay"):
+        assert save("zu spät") == f"Size: {size('zu spät')}"
+
+
+def test_an_echo_in_the_text_of_json_dumps_is_escaped_as_it_would_be(cassette):
+    save = tool(lambda text: json.dumps({"text": text}), name="save", ignore=["text"])
+    with Sandbox(cassette, mode="record"):
+        save("it arrived broken")
+    with Sandbox(cassette, mode="replay"):
+        assert save("zu spät") == json.dumps({"text": "zu spät"})

@@ -1,5 +1,6 @@
 """Visit and replace the parts of encoded values, seeing through the codec's tags and into JSON that is held as text."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
@@ -92,7 +93,11 @@ def replaced(data: Json, changes: Mapping[Path, Json]) -> Json:
     if isinstance(data, dict):
         return {str(replaced(key, below[KEY + key])): replaced(value, below[key]) for key, value in data.items()}
     parsed = json_in(data)
-    return json_layout.write(replaced(parsed, below[JSON_TEXT]), json_layout.layout_of(data.encode(), parsed)).decode()
+    changed = replaced(parsed, below[JSON_TEXT])
+    # A text that is all ASCII shows no escapes, but this spacing is that of `json.dumps` with its defaults.
+    if json.dumps(parsed) == data:
+        return json.dumps(changed)
+    return json_layout.write(changed, json_layout.layout_of(data.encode(), parsed)).decode()
 
 
 def field_names(path: Path) -> tuple[str, ...]:

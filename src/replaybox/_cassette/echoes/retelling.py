@@ -16,7 +16,7 @@ from replaybox._cassette.generated.shapes import DIGIT
 from replaybox._cassette.history import Key
 from replaybox._cassette.index import Index
 from replaybox._cassette.rules import Query
-from replaybox._cassette.wording import Changes, Source, changes_for, is_empty, measures_of, own_changes
+from replaybox._cassette.wording import MEASURES, Changes, Source, changes_for, is_empty, measures_of, own_changes
 from replaybox._values import Json, canonical
 from replaybox._values.diff import Path
 from replaybox._values.walk import field_names, is_key, is_named, last_name, leaves, replaced
@@ -327,7 +327,7 @@ class _Decision:
                 shown = witness.fill(form, theirs.value, theirs.sources) or []
                 # A rule is shown only by two different values in each slot that is to change.
                 if len(shown) == len(filling) and all(
-                    slot_value(slot, ours[0].value) != slot_value(slot, other[0].value)
+                    _shows_rule(slot, ours[0].value, other[0].value, _new_value(ours[0], self._changes))
                     or not any(each.key in self._changes for each in ours)
                     for (_, slot, ours), (_, _, other) in zip(filling, shown, strict=True)
                 ):
@@ -365,6 +365,18 @@ class _Decision:
         traced = {path[-1] for path in (*self._traces, *witness.traces) if path[:-1] == trace.path[:-1]}
         scalars = [name for name, value in ours.items() if not isinstance(value, dict | list) and name not in traced]
         return all(ours[name] == theirs.get(name) for name in scalars)
+
+
+def _shows_rule(slot: Slot, ours: Json, theirs: Json, new: Json) -> bool:
+    """Whether two recorded values tell what a slot holds for a new one. ASCII does not tell characters from bytes."""
+    if slot_value(slot, ours) == slot_value(slot, theirs):
+        return False
+    alike = [
+        rival
+        for rival in (Slot(slot.label, name) for name in MEASURES if slot.measure)
+        if all(slot_value(rival, each) == slot_value(slot, each) for each in (ours, theirs))
+    ]
+    return len({slot_value(rival, new) for rival in alike}) <= 1
 
 
 def _sign(path: Path, value: Json) -> object:
