@@ -1,5 +1,6 @@
 """A local world may be any object that can be deep-copied, or the folder of an MCP server."""
 
+import random
 import threading
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 from support.mcp_shop import python_server
 
 from replaybox import Sandbox, SandboxError, Suite, Task, current_trial, tool
-from replaybox.graders import only_changed
+from replaybox.graders import equals, only_changed
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -161,3 +162,36 @@ def test_a_server_elsewhere_is_not_started_in_replay(project):
     with pytest.raises(SandboxError, match="no cassette"):
         notes_suite(project, lambda trial: project.root, "*").run(trials=1)
     assert not Path("started").exists()
+
+
+class Till:
+    def __init__(self):
+        self.dice, self.commands = random.Random(1), {"sell": self.sell}
+        self.drawers, self._sales = (Account(None), object()), []
+
+    def sell(self):
+        self._sales.append(2)
+
+    @property
+    def takings(self):
+        return sum(self._sales)
+
+
+def test_a_part_that_is_not_equal_to_its_copy_has_changed_only_if_it_was_used():
+    with Sandbox("unused.jsonl", mode="replay", state=Till()) as box:
+        box.trial.state.commands["sell"]()
+    assert list(box.outcome.changes) == ["_sales.0"]
+
+    with Sandbox("unused.jsonl", mode="replay", state=Till()) as box:
+        box.trial.state.dice.random()
+    assert list(box.outcome.changes) == ["dice"]
+
+
+@pytest.mark.parametrize(("path", "state"), [("takings", Till()), ("till.takings", {"till": Till()})])
+def test_graders_find_a_property(path, state):
+    def agent(trial):
+        for _ in range(trial.index):
+            (trial.state["till"] if isinstance(trial.state, dict) else trial.state).sell()
+
+    result = Suite("till", agent, [Task("sell", "Sell one.", equals(path, 2), state=state)]).run(trials=3)
+    assert (result.passed, result.failed) == (1, 2)

@@ -18,7 +18,7 @@ from replaybox._data.task import Task, own_copy
 from replaybox._data.transcript import Call, Event
 from replaybox._errors import CassetteMiss, SandboxError, how_to
 from replaybox._values import Json, decode, describe
-from replaybox._values.diff import MISSING, Path, differences, dotted
+from replaybox._values.diff import MISSING, Path, differences, dotted, has_property
 
 if TYPE_CHECKING:
     from replaybox._data.settings import Settings
@@ -119,10 +119,13 @@ class Outcome(Mapping[str, Any]):
         # The local world is always there, so reading only that is no miss.
         if key in self._final.local.values:
             return self._local[key]
+        if has_property(self._task.state, key):
+            return getattr(self.state, key)
         return self._tables[key] if key in self._tables else self._state[key]
 
     def __contains__(self, key: object) -> bool:
-        return key in self._final.local.values or key in self._tables or key in self._state
+        is_local = key in self._final.local.values or has_property(self._task.state, key)
+        return is_local or key in self._tables or key in self._state
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*self._state, *self._tables]))

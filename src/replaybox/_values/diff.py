@@ -1,13 +1,17 @@
 """Find where two values differ."""
 
+import pickle
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from functools import cached_property
 from itertools import zip_longest
-from types import SimpleNamespace
+from numbers import Number
+from types import MethodType, SimpleNamespace
 from typing import Any, Final
 
 Path = tuple[Any, ...]
@@ -89,16 +93,29 @@ def differences(
     elif isinstance(before, list) and isinstance(after, list):
         for position, pair in enumerate(zip_longest(before, after, fillvalue=MISSING)):
             yield from differences(*pair, (*path, position), within)
-    elif isinstance(before, bool) != isinstance(after, bool) or (
-        before != after and (before == before or after == after)
-    ):
+    elif isinstance(before, bool) != isinstance(after, bool) or not _are_same(before, after):
         yield path, before, after
+
+
+def _are_same(before: Any, after: Any) -> bool:
+    """Equality, except that no value differs from its own copy, as a `Random`, an array or a bound method would."""
+    if _are_equal(before, after):
+        return True
+    if isinstance(before, Number):
+        return isinstance(after, Number) and before != before and after != after
+    if type(before) is not type(after) or isinstance(before, str):
+        return False
+    if isinstance(before, MethodType):
+        return before.__func__ is after.__func__
+    with suppress(Exception):
+        return pickle.dumps(before) == pickle.dumps(after)
+    return False
 
 
 def _are_equal(before: Any, after: Any) -> bool:
     try:
         return bool(before == after)
-    except RecursionError:  # Dataclasses that refer to each other.
+    except RecursionError, TypeError, ValueError:  # Dataclasses that refer to each other, or arrays.
         return False
 
 
@@ -114,6 +131,10 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if is_dataclass(kind):
         return {field.name: getattr(value, field.name, MISSING) for field in fields(kind)}
     return dict(value) if hasattr(kind, "__pydantic_fields__") else None
+
+
+def has_property(value: Any, name: Any) -> bool:
+    return isinstance(getattr(type(value), str(name), None), property | cached_property)
 
 
 def attributes_of(value: Any, *, despite_equality: bool = False) -> dict[str, Any] | None:

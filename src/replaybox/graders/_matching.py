@@ -16,7 +16,7 @@ from uuid import UUID
 
 from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
-from replaybox._values.diff import MISSING, Path, Rows, attributes_of, dotted, fields_of
+from replaybox._values.diff import MISSING, Path, Rows, attributes_of, dotted, fields_of, has_property
 
 type Where = str | Sequence[Any]
 
@@ -48,6 +48,8 @@ def child(parent: Any, key: Any) -> tuple[Any, Any]:
         for spelling in (key, position):
             if spelling in held:
                 return spelling, held[spelling]
+        if not isinstance(parent, Mapping) and has_property(parent, key):
+            return key, getattr(parent, key)
     elif isinstance(parent, Rows) and parent.key:
         return key, parent.by_key().get(str(key), MISSING)
     elif isinstance(parent, list | tuple):
