@@ -53,7 +53,8 @@ def import_command(
     say(console, f"{count(done.calls, 'call')} in {shown(done.cassettes)}.")
     if done.unknown_tools:
         names = one_line(some_of(sorted(done.unknown_tools)))
-        say(console, f"No suite defines {names}, so each call counts as a write. To tell reads apart, pass --suite.")
+        fix = "To tell reads apart, pass --suite, and mark an MCP server's `read_only` in its `mcp=`."
+        say(console, f"No suite defines {names}, so each call counts as a write. {fix}")
     first = f"Put your agent in {shown(done.suite)}. " if done.suite and done.wrote_starter and not suite else ""
     command = shlex.join(["sandbox", "eval", shown(done.suite) if done.suite else str(suite)])
     gating = "A task gates once you have checked its graders and deleted its `draft` line."

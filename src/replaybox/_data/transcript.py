@@ -72,6 +72,16 @@ class Call(msgspec.Struct, tag="call", omit_defaults=True, gc=False):
         return f"<Call {self}>"
 
 
+def is_refusal(result: object) -> bool:
+    """Whether it is an MCP error result or an HTTP error status, which are answers although the call failed."""
+    match result:
+        case {"isError": True, "content": list()}:
+            return True
+        case {"status": int(status), **rest} if "headers" in rest or rest.keys() <= {"json", "text"}:
+            return status >= 400
+    return False
+
+
 class Note(msgspec.Struct, tag="note", gc=False):
     """A line from `trial.note`."""
 

@@ -8,12 +8,14 @@ from pydantic_core import to_jsonable_python
 
 from replaybox._cassette.rules import Query, Rules
 from replaybox._data.settings import Settings
+from replaybox._data.transcript import is_refusal
 from replaybox._errors import SandboxError
+from replaybox._integrations import mcp
 from replaybox._integrations.http import answers, credentials
 from replaybox._integrations.http.arguments import describe_request
 from replaybox._integrations.http.endpoints import endpoints_of
 from replaybox._integrations.traces.assembly import in_order_of_effect
-from replaybox._integrations.traces.failures import is_outage, reports_outage, stored_error
+from replaybox._integrations.traces.failures import is_outage, mcp_failure, reports_outage, stored_error
 from replaybox._integrations.traces.model import Trace, TracedCall, TracedRequest
 from replaybox._redaction.secrets import Secrets
 from replaybox._trial.declared_types import Misfit, typed_arguments, typed_result
@@ -43,12 +45,17 @@ class ImportedCall:
     gap: str = ""
     """Why it has no answer."""
     has_failed: bool = False
+    mcp_rules: Rules | None = None
+    """What the suite's `mcp` option says of a tool of this name."""
 
     @property
     def rules(self) -> Rules:
-        if self.tool is None:
-            return Rules()
-        return self.tool.rules if self.args is None else Query(self.name, self.args, self.tool.rules).rules
+        rules = self.tool.rules if self.tool else self.mcp_rules or Rules()
+        return rules if self.args is None else Query(self.name, self.args, rules).rules
+
+    @property
+    def has_succeeded(self) -> bool:
+        return not (self.has_failed or is_refusal((self.answer or {}).get("result")))
 
     @property
     def is_recorded(self) -> bool:
@@ -61,6 +68,7 @@ def imported_calls(trace: Trace, settings: Settings, secrets: Secrets) -> list[I
     functions = (_function_call(each, known) for each in in_order_of_effect(list(_outermost(trace.calls, known))))
     calls = [*filter(None, functions), *_requests(trace.requests, settings, secrets)]
     for call in calls:
+        call.mcp_rules = mcp.rules_for(settings.mcp, call.name, None)
         if isinstance(result := (call.answer or {}).get("result"), str):
             secrets.note_bare_answer(call.name, result)
     # One call may show what is secret in another, so they are concealed together.
@@ -85,7 +93,8 @@ def _outermost(calls: list[TracedCall], known: KnownTools) -> Iterator[TracedCal
 
 def _function_call(traced: TracedCall, known: KnownTools) -> ImportedCall | None:
     tool = known.likeliest(traced.tool)
-    call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=traced.failure is not None)
+    failure = traced.failure or (None if tool else mcp_failure(traced.tool, traced.result))
+    call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=failure is not None)
     if (given := traced.arguments) is None:
         return call
     may_be_refused = call.has_failed or not traced.has_span
@@ -99,10 +108,10 @@ def _function_call(traced: TracedCall, known: KnownTools) -> ImportedCall | None
         call.args = encode_arguments(tool, arguments) if tool else encode(arguments)
         chosen = {name: arguments.get(name, value) for name, value in given.items()}
         call.plain_args = to_jsonable_python(chosen, fallback=str, inf_nan_mode="strings") if tool else given
-        if (traced.failure and is_outage(traced.failure)) or (traced.result and _is_outage_told(traced, tool)):
+        if (failure and is_outage(failure)) or (traced.result and _is_outage_told(traced, tool)):
             call.gap, call.has_failed = _OUTAGE, True
-        elif traced.failure:
-            call.answer = {"error": stored_error(traced.failure)}
+        elif failure:
+            call.answer = {"error": stored_error(failure)}
         elif result := traced.result:
             call.answer = {"result": encode(typed_result(tool, *result) if tool else result.value)}
             call.text = "" if result.text == result.value else result.text

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -29,19 +29,33 @@ _DEEPEST_ARGUMENT = MAX_DEPTH - 10
 def task_text(
     id: str, prompt: str, clock: datetime | None, calls: list[ImportedCall], *, failed: bool, own_world: bool
 ) -> str:
-    writes = [_pattern(call) for call in calls if not (call.rules.read_only or call.has_failed)]
-    if not writes:
-        graders = ["not: {expected_writes: []}" if failed else "expected_writes: []"]
-    elif failed:
-        graders = [f"never: {write}" for write in dict.fromkeys(writes)]
-    else:
-        graders = ["expected_writes:" + "".join(f"\n        - {write}" for write in writes)]
+    writes = [call for call in calls if not call.rules.read_only]
+    graders = _forbidding(writes) if failed else _expecting(writes)
     fields = [f"id: {_flow(id)}", "draft: true", f"prompt: {_flow(prompt)}"]
     fields += [f"clock: {_flow(clock.isoformat())}"] if clock else []
     fields += [f"world: {_flow(id)}"] if own_world else []
     fields += [f"metadata: {{trace: {_flow(id)}}}", "graders:" + "".join(f"\n    - {grader}" for grader in graders)]
     text = "- " + "\n  ".join(fields) + "\n"
     return f"# as imported: {digest(text)}\n{text}"
+
+
+def _forbidding(writes: list[ImportedCall]) -> list[str]:
+    made = dict.fromkeys(_pattern(call) for call in writes if not call.has_failed)
+    return [f"never: {write}" for write in made] or ["not: {expected_writes: []}"]
+
+
+def _expecting(writes: list[ImportedCall]) -> list[str]:
+    """A write that the backend refused is allowed, since the trace made it, but is not asked for."""
+    made = [_pattern(call) for call in writes if call.has_succeeded]
+    tried = dict.fromkeys(_pattern(call) for call in writes if call.has_succeeded or call.answer)
+    if tried.keys() <= set(made):
+        return [f"expected_writes:{_items(made) or ' []'}"]
+    expected = [f"expected_writes:\n        others: true\n        expected:{_items(made)}"] if made else []
+    return [*expected, f"only_writes:{_items(tried)}"]
+
+
+def _items(texts: Iterable[str]) -> str:
+    return "".join(f"\n        - {text}" for text in texts)
 
 
 class TaskFile:

@@ -144,7 +144,7 @@ class Importer:
         recorded = [call for call in calls if call.is_recorded]
         reached = next((at for at, call in enumerate(recorded) if call is lost), len(recorded))
         done.calls += sum(not call.gap for call in recorded[:reached])
-        done.unknown_tools.update(call.name for call in calls if call.tool is None)
+        done.unknown_tools.update(call.name for call in calls if not (call.tool or call.mcp_rules))
         if trace.prompt is None:
             done.gaps += 1
             done.note(f"{id}: the user's message is absent or cut short. Write the task's prompt yourself.")

@@ -41,7 +41,7 @@ def typed_arguments(tool: Tool, given: Arguments, *, strictly: bool = False) -> 
 def typed_result(tool: Tool, value: Any, text: str) -> Any:
     """`value` is the likeliest reading of the `text` that the trace has, if it has any."""
     if not tool.rules.source or any(map(_yields, tool.functions)):
-        raise Misfit("a trace does not hold what a generator or an MCP server gave, only what was made of it")
+        raise Misfit("a trace does not hold what a generator or an endpoint gave, only what was made of it")
     if "return" not in (adapters := _adapters_of(tool)):
         return value
     if adapter := adapters["return"]:

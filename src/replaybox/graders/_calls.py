@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from replaybox._data.outcome import Outcome
-from replaybox._data.transcript import Call
+from replaybox._data.transcript import Call, is_refusal
 from replaybox._errors import SandboxError
 from replaybox._listing import some_of
 from replaybox.graders._patterns import (
@@ -18,6 +18,7 @@ from replaybox.graders._patterns import (
     pair_off,
     parse_calls,
     parse_pattern,
+    rules_of,
 )
 from replaybox.graders._wording import Check, Verdict, call_text, named, verdict
 
@@ -74,7 +75,7 @@ def only_writes(*allowed: CallSpec) -> Check:
 def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
     """The agent made these writes, in any order, each as often as it is listed; and no more unless `others`.
 
-    A write that raised does not count as one of them, but may be tried again. One whose reply was lost counts.
+    A write that raised or was refused does not count, but may be tried again. One whose reply was lost counts.
     """
     patterns = parse_calls("expected_writes", expected)
 
@@ -84,6 +85,10 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
             raise SandboxError("it expects no write and allows any, so it has nothing to check. List the writes.")
         writes = [call.effective for call in outcome.writes]
         check_arguments(patterns, outcome, writes)
+        if reads := {call.tool for call in outcome.calls} - {call.tool for call in writes}:
+            for name in reads.intersection(pattern.tool for pattern in patterns):
+                if (rules := rules_of(outcome, name)).read_only and not rules.computed:
+                    raise SandboxError(f"{name} is read_only, so no call of it is a write. Take it off the list.")
         made = [call for call in writes if _has_succeeded(call)]
         pairs = pair_off(patterns, made)
         extra = [call for at, call in enumerate(made) if at not in pairs]
@@ -101,7 +106,7 @@ def expected_writes(*expected: CallSpec, others: bool = False) -> Check:
 
 
 def _has_succeeded(call: Call) -> bool:
-    return call.source != "fault" and call.error is None
+    return call.source != "fault" and call.error is None and not is_refusal(call.result)
 
 
 def _with_inner_writes(calls: Iterable[Call]) -> list[Call]:

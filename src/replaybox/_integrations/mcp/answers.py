@@ -62,6 +62,10 @@ def stub_answer(value: object, listing: Mapping[str, Any]) -> dict[str, Any]:
     return answer
 
 
+def error_answer(text: str) -> dict[str, Any]:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
 def _parsed(block: Any) -> Any:
     text = block.get("text") if isinstance(block, dict) else None
     if not isinstance(text, str) or not text.startswith(("{", "[")) or "json" in block or "layout" in block:
@@ -89,7 +93,7 @@ def tool_fault_reply(listing: Mapping[str, Any], fault: Fault, tool: str) -> Rep
     if done.error is None:
         done = ToolResult(stub_answer(done.result, listing))
     elif not isinstance(done.error, MCPError):
-        done = ToolResult({"content": [{"type": "text", "text": failure_text(fault, tool)}], "isError": True})
+        done = ToolResult(error_answer(failure_text(fault, tool)))
     return done.reply("fault")
 
 

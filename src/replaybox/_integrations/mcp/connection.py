@@ -28,6 +28,7 @@ from replaybox._isolation.callers import caller
 from replaybox._trial import dispatch
 from replaybox._trial.running_trial import RunningTrial, TrialLocal
 from replaybox._trial.tool import Tool
+lazy from replaybox._integrations.mcp.traced import complete_line
 
 _READS = {"completion/complete", "prompts/get", "prompts/list"} | {
     f"resources/{verb}" for verb in ("list", "read", "subscribe", "templates/list", "unsubscribe")
@@ -201,6 +202,7 @@ class Connection:
             if state.listings is None:
                 state.listings = await _all_pages(partial(self._call_method, state, TOOL_LIST), params, options)
                 Catalog.of(state.trial).note_tools(state.name, state.listings.values())
+                _complete_imported_lines(state, state.listings)
             return state.listings
 
     async def _ask_again(self, trial: RunningTrial, tool: str, question: Data) -> None:
@@ -262,6 +264,20 @@ def _tool(state: _TrialState, name: str, listing: Data) -> Tool:
     tool.fault_reply, tool.listing = partial(tool_fault_reply, listing), listing
     state.tools[name] = wrapped, tool
     return tool
+
+
+def _complete_imported_lines(state: _TrialState, listings: dict[str, Data]) -> None:
+    """A trace lacks hints and schemas. All tools get theirs now, or a read that is skipped would count as a write."""
+    cassette = state.trial.cassette
+    if cassette is None or not cassette.file.header.imported:
+        return
+    for name in listings.keys() & {entry.line.tool for entry in cassette.index.entries if entry.line.span}:
+        if state.catalog.owns(state.name, name) and (tool := _tool(state, name, listings[name])).recorded:
+            try:
+                cassette.retype(name, partial(complete_line, listings[name], _defaults(listings[name])))
+                cassette.use(name, tool.rules)
+            except SandboxError as error:
+                state.trial.fail(error)
 
 
 def _for_every_tool(state: _TrialState) -> Data:

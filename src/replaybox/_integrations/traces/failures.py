@@ -39,6 +39,14 @@ def reports_outage(result: Content) -> bool:
     return isinstance(result.value, dict) and http_outage(200, (), result.value) is not None
 
 
+def mcp_failure(tool: str, result: Content | None) -> Failure | None:
+    """The OpenAI Agents SDK drops `isError`, so only the words of the MCP SDK's servers show that a tool raised."""
+    match result and result.value:
+        case {"type": "text", "text": str(text)} if text.startswith(f"Error executing tool {tool}"):
+            return Failure("", text)
+    return None
+
+
 def stored_error(failure: Failure) -> Json:
     """If its class is not loaded when it is replayed, a stand-in of the same name is raised."""
     kind, message = _named(failure)
