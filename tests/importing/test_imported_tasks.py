@@ -129,3 +129,36 @@ def test_a_terminal_gets_a_progress_bar(project, shop):
     output = project.sandbox("import", "t.json", "--into", "in", env={"FORCE_COLOR": "1", "TERM": "xterm"}, code=0)
 
     assert "importing" in output.stderr and "100%" in output.stderr
+
+
+def test_an_agent_that_makes_its_tools_gets_the_tasks_files_and_skips_what_answers_by_itself(project, shop):
+    project.write(
+        "shop.py",
+        """
+        from replaybox import Suite, Task, wrap
+
+        def agent(trial):
+            def note(text): ...
+            def look_up(order_id): ...
+            def refund(order_id):
+                raise SystemExit("live")
+
+            options = {"note": {"always_run": True}, "look_up": {"read_only": True}}
+            tools = wrap({"note": note, "look_up": look_up, "refund": refund}, tools=options)
+            return [(trial.dir / "policy.txt").read_text(), tools["refund"]("A100")]
+
+        tasks = [Task(id, "", bool, files={"policy.txt": "60 days"}, state={"id": id}) for id in "ab"]
+        suite = Suite("shop", agent, tasks, http={"POST /tickets": {"name": "open_ticket", "stub": {}, "scope": ()}})
+        """,
+    )
+    order = {"order_id": "A100"}
+    made = [("note", {"text": "hi"}, "ok"), ("look_up", order, "paid"), ("open_ticket", {"why": "x"}, "ok")]
+    spans = [call(f"s{at}", *each, at=10 * at) for at, each in enumerate([*made, ("refund", order, "done")], 1)]
+    write("t.json", otlp(chat(), *spans))
+    shop("--suite", "shop.py", "--failed")
+
+    project.sandbox("eval", "in", "-n", 1, code=0)
+
+    trial = find_run("last").trial(TRACE, 0)
+    assert (trial.verdict, trial.output, bool(trial.final.local)) == ("failed", ["60 days", "done"], False)
+    assert 'never: {tool: "open_ticket", args: {}}' in Path("in/tasks.yaml").read_text()

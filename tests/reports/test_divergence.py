@@ -1,11 +1,13 @@
 import re
 
+import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scripted_model import ScriptedModel
 from support.reported_runs import BAD, GOOD, UNRECORDED, Planner, add, command, search
 
-from replaybox import tool
+from replaybox import Suite, Task, tool
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -175,3 +177,15 @@ def test_every_count_is_true(failures, passes):
         least = {"": 1, "twice": 2, "3 times": 3}[times]
         counted = [sum(due in dues if due else len(dues) >= least for dues in side) for side, _ in sides]
         assert [int(failed), int(passed), int(of_failed), int(of_passed)] == [*counted, len(failures), len(passes)]
+
+
+def test_a_request_that_no_endpoint_names_is_told_by_its_path():
+    def agent(trial):
+        httpx.post(f"{server.url}/refunds", json={"amount": 420 if trial.index < 2 else 42})
+        return trial.index >= 2
+
+    with ScriptedModel(lambda chat: "") as server:
+        server._answer = lambda path, request: (200, "application/json", "{}")
+        Suite("s", agent, [Task("t", "", lambda outcome: outcome.output)]).run("live", trials=4)
+
+    assert "2 of 2 failures called POST 127.0.0.1/refunds with json.amount=420" in command("show", "last", "t")

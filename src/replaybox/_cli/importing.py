@@ -53,7 +53,9 @@ def import_command(
     say(console, f"{count(done.calls, 'call')} in {shown(done.cassettes)}.")
     if done.unknown_tools:
         names = one_line(some_of(sorted(done.unknown_tools)))
-        fix = "To tell reads apart, pass --suite, and mark an MCP server's `read_only` in its `mcp=`."
+        fix = "To tell reads apart, pass --suite."
+        if suite:
+            fix = "Take any read out of the graders. An MCP server's can be marked `read_only` in the suite's `mcp=`."
         say(console, f"No suite defines {names}, so each call counts as a write. {fix}")
     first = f"Put your agent in {shown(done.suite)}. " if done.suite and done.wrote_starter and not suite else ""
     command = shlex.join(["sandbox", "eval", shown(done.suite) if done.suite else str(suite)])

@@ -65,7 +65,9 @@ class ImportedCall:
 def imported_calls(trace: Trace, settings: Settings, secrets: Secrets) -> list[ImportedCall]:
     """`secrets` learns what the calls show to be secret."""
     known = known_tools(settings)
-    functions = (_function_call(each, known) for each in in_order_of_effect(list(_outermost(trace.calls, known))))
+    functions = (
+        _function_call(each, known, settings) for each in in_order_of_effect(list(_outermost(trace.calls, known)))
+    )
     calls = [*filter(None, functions), *_requests(trace.requests, settings, secrets)]
     for call in calls:
         call.mcp_rules = mcp.rules_for(settings.mcp, call.name, None)
@@ -91,8 +93,11 @@ def _outermost(calls: list[TracedCall], known: KnownTools) -> Iterator[TracedCal
             yield call
 
 
-def _function_call(traced: TracedCall, known: KnownTools) -> ImportedCall | None:
+def _function_call(traced: TracedCall, known: KnownTools, settings: Settings) -> ImportedCall | None:
     tool = known.likeliest(traced.tool)
+    if tool is None and (endpoint := endpoints_of(settings).tool(traced.tool)):
+        gap = traced.gap or "the trace holds what a function made of this endpoint's answer. Make that function a tool"
+        return ImportedCall(traced.tool, traced.place, endpoint, gap=gap, has_failed=traced.failure is not None)
     failure = traced.failure or (None if tool else mcp_failure(traced.tool, traced.result))
     call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=failure is not None)
     if (given := traced.arguments) is None:

@@ -5,6 +5,7 @@ the best wins. What varies even among trials with the same verdict, as free word
 choose what to say: the counts that are said are exact, and leave out unresolved trials.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, islice
@@ -24,6 +25,7 @@ type _Aspect = (
     Literal["called", "times", "argument", "answer", "order", "call", "step", "ignored", "ending"] | _StateAspect
 )
 
+_URL = re.compile(r"https?://(?P<host>\[.*?\]|[^:/]*)[^/]*(?P<path>.*)")
 _MOST_LEAVES = 300
 _MOST_ORDERED_TOOLS = 20
 _PROSE_WORDS = 4
@@ -72,6 +74,8 @@ class _Sighting(NamedTuple):
     position: int
     write: bool
     data: Json = None
+    path: str = ""
+    """Of an HTTP request whose tool's name has only the method and the host."""
 
 
 def matched_call(call: Call, ignored: Mapping[str, Sequence[str]]) -> Query:
@@ -88,13 +92,13 @@ def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[_Feature, _S
     for at, call in enumerate(calls):
         tool, write, query = call.tool, call.write, matched_call(call, trial.ignored)
         times[tool] += 1
-        here = _Sighting(at, write)
+        here = _Sighting(at, write, path=_unnamed_path(call))
         if times[tool] == 1:
             firsts[tool] = note(_Feature("called", tool), here)
         else:
-            note(_Feature("times", tool, "", times[tool]), here)
+            note(_Feature("times", tool, "", times[tool]), _Sighting(at, write))
         for path, value in _leaves(query.matched):
-            note(_Feature("argument", tool, path, canonical(value)), _Sighting(at, write, value))
+            note(_Feature("argument", tool, path, canonical(value)), here._replace(data=value))
         for path, value in query.free.items():
             note(_Feature("ignored", tool, path, canonical(value)), _Sighting(at, write, value))
         whole = _Sighting(at, write, [tool, query.matched])
@@ -104,7 +108,7 @@ def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[_Feature, _S
             for part, answer in call.answer.data().items():
                 leaves = [("error", answer)] if part == "error" else _leaves(answer)
                 for path, value in leaves:
-                    note(_Feature("answer", tool, path, canonical(value)), _Sighting(at, write, value))
+                    note(_Feature("answer", tool, path, canonical(value)), here._replace(data=value))
     for (earlier, first), (later, second) in combinations(islice(firsts.items(), _MOST_ORDERED_TOOLS), 2):
         if first.write or second.write:
             note(_Feature("order", earlier, later), _Sighting(first.position, True))
@@ -123,6 +127,12 @@ def _features_of(trial: TrialRecord, *, with_answers: bool) -> dict[_Feature, _S
     part = "output" if trial.finished else "cause"
     note(_Feature("ending", "", part, canonical(ending)), _Sighting(len(calls), False, ending))
     return found
+
+
+def _unnamed_path(call: Call) -> str:
+    method, url = call.encoded_args.get("method"), call.encoded_args.get("url")
+    found = _URL.match(url) if isinstance(url, str) else None
+    return found["path"] if found and call.tool == f"{method} {found['host']}" else ""
 
 
 def _is_prose(data: Json) -> bool:
@@ -296,7 +306,9 @@ def _sides_with_failures(candidate: _Candidate, features: dict[_Feature, _Sighti
 
 def _sentence(candidate: _Candidate, failures: _VerdictGroup, passes: _VerdictGroup) -> str:
     feature = candidate.feature
-    did = _phrase(feature, candidate.sighting.data)
+    paths = {each[feature].path for each in (*failures.variants, *passes.variants) if feature in each}
+    path = paths.pop() if len(paths) == 1 and feature.part != "url" else ""
+    did = _phrase(feature._replace(tool=feature.tool + clip(path, 80)), candidate.sighting.data)
     sentence = (
         f"{failures.counts[feature]:,} of {count(failures.size, 'failure')} {did}; "
         f"{passes.counts[feature]:,} of {count(passes.size, 'pass')} did"

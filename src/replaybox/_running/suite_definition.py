@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -15,6 +16,7 @@ from replaybox._errors import SandboxError
 from replaybox._files import file_name, project_root
 from replaybox._trial.view import Trial
 from replaybox._validation import takes_one_argument
+from replaybox._values.diff import differences
 
 
 class SuiteDefinition:
@@ -61,10 +63,18 @@ class SuiteDefinition:
         return f"<Suite {self.name!r} of {len(self.tasks)} tasks>"
 
     def with_tasks(self, name: str, tasks: Iterable[Task], *, cassettes: str | os.PathLike[str] = "cassettes") -> Self:
-        """A suite with this one's agent and options, and with tasks and cassettes of its own."""
+        """A suite with this one's agent and options, and with tasks and cassettes of its own.
+
+        A task that has no `state`, `files` or `database` gets the one that all of this suite's tasks have.
+        """
         other = type(self)(name, self.agent, tasks, cassettes=cassettes, params=self.params, faults=self.faults)
         other.settings = self.settings
-        other.tasks = _placed(other.tasks, None, self.settings, f"Suite {name!r}")
+        shared = _shared_start(self.tasks)
+        started = (
+            task.model_copy(update={option: value for option, value in shared.items() if getattr(task, option) is None})
+            for task in other.tasks
+        )
+        other.tasks = _placed(tuple(started), None, self.settings, f"Suite {name!r}")
         other.source, other.root = _origin()
         return other
 
@@ -87,6 +97,16 @@ def _checked(tasks: Iterable[Task], label: str) -> tuple[Task, ...]:
     if count > 1:
         raise SandboxError(f"{label}: the task id {id!r} is a duplicate ({count} tasks have it). Give each its own.")
     return given
+
+
+def _shared_start(tasks: tuple[Task, ...]) -> dict[str, Any]:
+    shared = {}
+    for option in ("state", "files", "database"):
+        first, *others = (getattr(task, option) for task in tasks)
+        with suppress(ValueError):  # Arrays refuse to say whether they are equal.
+            if all(each is first or not any(differences(first, each)) for each in others):
+                shared[option] = first
+    return shared
 
 
 def _placed(tasks: tuple[Task, ...], world: str | None, settings: Settings, label: str) -> tuple[Task, ...]:

@@ -41,9 +41,10 @@ class Cursor:
     def __init__(self, trial: TrialControl, cassette: Cassette, local: LocalEffects) -> None:
         self._trial = trial
         self._local = local
+        self.settings = trial.settings
         self.identities = local.identities
         self._is_recording = trial.mode == "record"
-        self.can_reset = trial.settings.setup is not None
+        self.can_reset = self.settings.setup is not None
         self._may_poll_on = self._is_recording and self.can_reset
         self.trail: list[ToolCall] = []
         """While recording, every call so far: the backend may have to go through them."""

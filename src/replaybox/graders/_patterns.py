@@ -16,6 +16,7 @@ from replaybox._trial.known_tools import known_tools
 from replaybox._validation import suggestion
 from replaybox.graders._matching import matches
 from replaybox.graders._wording import call_text, shown, spelled
+lazy from replaybox._integrations.http.endpoints import fields_of
 
 type ToolSpec = str | Callable[..., Any]
 type CallSpec = ToolSpec | Sequence[Any] | Mapping[str, Any]
@@ -34,7 +35,7 @@ class Pattern(NamedTuple):
     def fits(self, call: Call) -> bool:
         if call.tool != self.tool or not self.arguments:
             return call.tool == self.tool
-        return matches(self.arguments, call.args, partly=True)
+        return matches(self.arguments, _by_name(call.args), partly=True)
 
     def check_tool(self, outcome: Outcome, calls: Sequence[Call]) -> None:
         """A guard on a misspelt tool would always pass. An unknown name alone proves nothing: it may be MCP's."""
@@ -47,6 +48,11 @@ class Pattern(NamedTuple):
 
     def __str__(self) -> str:
         return call_text(self.tool, self.arguments, spelled) if self.arguments else self.tool
+
+
+def _by_name(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A request's fields go by their bare names too, as in its endpoint's options. A guard on one would never fit."""
+    return fields_of(arguments) if "method" in arguments and "url" in arguments else arguments
 
 
 def rules_of(outcome: Outcome, tool: str) -> Rules:
@@ -104,7 +110,7 @@ class Writes:
         if (tool, name) not in self._by_value:
             index = self._by_value[tool, name] = defaultdict(list)
             for at in self._of_tool[tool]:
-                value = self.calls[at].encoded_args.get(name)
+                value = _by_name(self.calls[at].encoded_args).get(name)
                 index[value if type(value) in _PLAIN else None].append(at)
         return self._by_value[tool, name]
 

@@ -2,7 +2,9 @@
 
 from functools import partial
 
+from replaybox._cassette.rules import Rules
 from replaybox._trial.cursor import Cursor
+from replaybox._trial.known_tools import known_tools
 from replaybox._trial.local_effects import LocalEffects
 from replaybox._trial.tool import Tool, refuse_namesakes, registered_tools
 from replaybox._trial.tool_call import Reply, ToolCall, encode_arguments
@@ -35,6 +37,19 @@ class CassetteAnswerer:
                     refuse_namesakes(other, tool)
         if cassette.file.header.imported:
             cassette.retype(tool.name, partial(retype, tool))
+            self._complete_other_tools()
         if cassette.in_use.get(tool.name) != tool.rules:
             cassette.use(tool.name, tool.rules)
         self._met[tool.name] = tool
+
+    def _complete_other_tools(self) -> None:
+        """An imported call counts as a write until its tool is known, and this trial may never call that tool."""
+        cassette, known = self._cursor.cassette, known_tools(self._cursor.settings)
+        names = {each.line.tool for each in cassette.index.entries if each.line.traced is not None}
+        for tool in filter(None, map(known.certain, names - cassette.in_use.keys())):
+            if not (tool.is_made_by_trial or known.reaches(tool)):
+                continue
+            if tool.recorded:
+                cassette.retype(tool.name, partial(retype, tool))
+            # A tool that answers by itself has no place in a trial's history.
+            cassette.use(tool.name, tool.rules if tool.recorded else Rules(read_only=True, scope=()))

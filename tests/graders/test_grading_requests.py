@@ -1,4 +1,4 @@
-"""A write that the backend answered with an error is no write that succeeded."""
+"""Graders of calls understand HTTP requests and MCP results."""
 
 import httpx
 import pytest
@@ -32,3 +32,22 @@ async def test_an_mcp_error_result_is_a_failed_attempt(cassette, amount, passes)
         await client.call_tool("refund", {"amount": amount})
 
     assert graders.expected_writes("refund")(box.outcome)[0] == passes
+
+
+@pytest.mark.parametrize(
+    ("grader", "passes"),
+    [
+        (graders.never("refund", order_id="B200"), False),
+        (graders.never("refund", order_id="A100"), True),
+        (graders.never("refund", amount=lambda amount: amount > 100), False),
+        (graders.expected_writes(("refund", {"order_id": "B200", "amount": 420, "by": "card"})), True),
+        (graders.expected_writes(("refund", {"json": {"amount": 420}})), True),
+        (graders.only_writes(("refund", {"amount": 42})), False),
+    ],
+)
+def test_a_requests_fields_go_by_their_bare_names(cassette, grader, passes):
+    endpoints = {"POST /orders/{order_id}/refund": {"name": "refund", "scope": (), "stub": {}}}
+    with Sandbox(cassette, mode="record", http=endpoints) as box:
+        httpx.post("http://127.0.0.1:1/orders/B200/refund?by=card", json={"amount": 420})
+
+    assert grader(box.outcome)[0] == passes
