@@ -110,5 +110,7 @@ def test_an_unstorable_answer_names_the_tool(cassette):
 
 
 def test_an_unknown_option_suggests_the_nearest(cassette):
+    with pytest.raises(SandboxError, match="Did you mean 'fault'"):
+        Sandbox("unused.jsonl", faults=["timeout"])
     with pytest.raises(SandboxError, match="Did you mean 'timezone'"):
         Sandbox(cassette, timzone="UTC")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, Any, Literal, TypedDict
 from zoneinfo import ZoneInfo
@@ -132,8 +132,9 @@ class Settings(BaseModel):
         return clock if clock.tzinfo else clock.replace(tzinfo=ZoneInfo(self.timezone))
 
 
-def parse_settings(options: Mapping[str, Any], label: str) -> Settings:
+def parse_settings(options: Mapping[str, Any], label: str, own: Iterable[str] = ()) -> Settings:
+    """`own` are the caller's other options, one of which a misspelt name may mean."""
     try:
         return Settings.model_validate(options)
     except ValidationError as error:
-        raise invalid(label, error, ["setup", "snapshot", *SharedOptions.__annotations__]) from None
+        raise invalid(label, error, [*own, *SharedOptions.__annotations__]) from None

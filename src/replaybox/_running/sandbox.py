@@ -66,7 +66,7 @@ class Sandbox:
         if fresh and mode not in (None, *RECORDING):
             raise SandboxError(f"Sandbox: fresh=True records, so it cannot go with mode={mode!r}.")
         given = {"max_calls": _MAX_CALLS, "setup": setup, "snapshot": snapshot, "record_model": record_model}
-        self._settings = parse_settings({**given, **options}, "Sandbox")
+        self._settings = parse_settings({**given, **options}, "Sandbox", Sandbox.__init__.__kwdefaults__ or ())
         self._root = project_root(Path.cwd())
         self.path = self._root / path
         """The cassette."""

@@ -53,7 +53,8 @@ class SuiteDefinition:
         self.agent = agent
         self.params = check_params({} if params is None else params, label)
         self.faults = check_faults({} if faults is None else faults, label)
-        self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label)
+        own = SuiteDefinition.__init__.__kwdefaults__ or ()
+        self.settings = parse_settings({"setup": setup, "snapshot": snapshot, **options}, label, own)
         self.tasks = _placed(_checked(tasks, label), world, self.settings, label)
         self.cassettes = Path(cassettes)
         self.source, self.root = _origin()
