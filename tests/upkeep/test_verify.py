@@ -289,3 +289,11 @@ def test_mcp_calls_are_called_unchecked_and_neither_updated_nor_pruned(project):
     assert "verify cannot make MCP calls" in output and "as recorded" not in output and "No drift" not in output
     project.sandbox("prune", "suite.py", "last", "--write", code=0)
     assert cassette.read_bytes() == before
+
+
+def test_a_list_in_another_order_is_advised_to_be_unordered_and_never_volatile(upkeep):
+    rows = [{"table_name": "customers"}, {"table_name": "orders"}]
+    upkeep.record(tool(lambda: rows, name="list_tables", read_only=True))
+    rows.reverse()
+    output = upkeep.command("verify", code=1)
+    assert 'add unordered=["result"]' in output and "volatile" not in output

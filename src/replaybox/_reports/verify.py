@@ -8,6 +8,7 @@ from rich.console import Console
 
 from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.learning import Difference
+from replaybox._cassette.lines import without_variant
 from replaybox._data.transcript import call_text, difference_rows
 from replaybox._files import shown
 from replaybox._reports.numbers import count
@@ -27,7 +28,9 @@ def lines_text(entries: Sequence[Entry]) -> str:
 
 def subject_of(entry: Entry) -> str:
     query = entry.query
-    return "the snapshot" if query is SNAPSHOT else one_line(call_text(query.tool, query.args, 80), 200)
+    return (
+        "the snapshot" if query is SNAPSHOT else one_line(call_text(query.tool, without_variant(query.args), 80), 200)
+    )
 
 
 def print_verification(console: Console, found: Verification) -> None:
@@ -47,9 +50,10 @@ def print_conclusion(console: Console, checked: Sequence[Verification], again: l
     steps = []
     if any(each.remaining("drifted") for each in checked) and not update:
         command = shlex.join(["sandbox", "verify", *again, "--update"])
-        steps.append(
-            f"The backend has drifted. Name generated fields in `volatile`, or take the new answers: {command}"
-        )
+        findings = (finding for each in checked for finding in each.findings.values())
+        edits = dict.fromkeys(each.reason for each in findings if each.status == "drifted" and each.reason)
+        steps += list(edits)[:_MOST_LINES]
+        steps.append(f"The backend has drifted. To take the new answers: {command}")
     if any(each.update.dropped for each in checked):
         steps.append(f"To record again what was dropped: {shlex.join(['sandbox', 'record', *again])}")
     if any(each.signatures for each in checked):

@@ -177,7 +177,9 @@ class Verifier:
         return not self._session.differences(entry, live)
 
     def _drift(self, entry: Entry, live: Data, found: list[Difference]) -> Finding:
-        return Finding("drifted", "", found, self._session.replacement(entry, live))
+        return Finding(
+            "drifted", self._session.advice(entry, live, found), found, self._session.replacement(entry, live)
+        )
 
 
 def sees(writes: Ledger, query: Query) -> bool:

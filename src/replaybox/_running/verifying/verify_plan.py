@@ -20,7 +20,7 @@ class Finding(NamedTuple):
 
     status: Status
     reason: str = ""
-    """Why it is unchecked."""
+    """Why it is unchecked, or the option with which it would not have drifted."""
     differences: Sequence[Difference] = ()
     replacement: Line | None = None
     """The line with today's answer, if that can be stored truly."""

@@ -75,6 +75,9 @@ class VerifySession(ExitStack):
         writes = {step.key: step.query for step in entry.ancestors()}
         return self._checker.compare(self._index.steps[entry.line.same_as], entry.query, live, writes)
 
+    def advice(self, entry: Entry, live: Data, found: list[Difference]) -> str:
+        return self._checker.drift(entry, entry.query, live, {}, found).advice
+
     def distrust(self, entry: Entry, found: list[Difference]) -> None:
         """Send no call that carries what this read no longer gives: a complaint would pass for that call's answer."""
         self._checker.distrust(entry, found, Stop("drift", f"line {entry.number} has drifted"))

@@ -11,7 +11,7 @@ from replaybox._cassette.entry import SNAPSHOT, Entry
 from replaybox._cassette.generated.learning import Difference as FieldDifference
 from replaybox._cassette.generated.translation import Doubt
 from replaybox._cassette.history import Ledger
-from replaybox._cassette.lines import Answer, Line, to_json
+from replaybox._cassette.lines import Answer, Line, to_json, without_variant
 from replaybox._cassette.rules import Query
 from replaybox._data.stops import Stop
 from replaybox._data.transcript import call_text, difference_rows
@@ -158,7 +158,7 @@ class ConfirmingAnswerer:
         if self._may_record and call.record.write and not (found and reply is known):
             await self._record_state_after(call, ticket, wait)
         if found and not self._is_excused(query):
-            subject = call_text(query.tool, query.args, 80)
+            subject = call_text(query.tool, without_variant(query.args), 80)
             self._differ(subject, found, position, call.entry if reply is known else None)
         return reply
 
