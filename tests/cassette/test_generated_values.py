@@ -10,6 +10,7 @@ import time
 import uuid
 from contextlib import nullcontext, suppress
 from functools import partial
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -569,3 +570,37 @@ def test_a_new_time_that_starts_like_an_earlier_one_of_today_is_stored_as_it_is(
         cassette, lambda: create("a"), lambda _: create("b"), setup=lambda: today.append(next(days))
     )
     assert made == {"created_at": stamp(2, 3)}
+
+
+def test_an_id_that_a_model_gives_as_a_float_is_translated(cassette, project):
+    desk = Desk(itertools.count(1))
+    close = tool(lambda ticket: desk.tickets[f"{ticket:.0f}"]["title"], name="close", ids={"ticket": "id"})
+    with Sandbox(cassette, mode="record", **desk.options):
+        desk.create_ticket("printer")
+    with Sandbox(cassette, mode="record", **desk.options):
+        assert close(float(desk.create_ticket("printer")["id"])) == "printer"
+
+
+def test_a_long_id_is_translated_at_the_end_of_a_longer_word(cassette, project):
+    desk = Desk(iter(lambda: str(uuid.uuid4()), None))
+    follow = tool(lambda link: desk.tickets[unquote(link).rpartition("/")[2]]["title"], name="follow")
+    with Sandbox(cassette, mode="record", **desk.options):
+        desk.create_ticket("printer")
+    with Sandbox(cassette, mode="record", **desk.options):
+        assert follow(f"/go?to={quote(desk.create_ticket('printer')['url'], safe='')}") == "printer"
+
+
+@pytest.mark.parametrize(
+    ("first", "spell"),
+    [(7, float), (uuid.UUID(int=2**128 // 7), str.upper), (uuid.UUID(int=2**128 // 7), lambda id: uuid.UUID(id).hex)],
+)
+def test_an_undeclared_id_is_not_sent_in_another_spelling(cassette, project, first, spell):
+    ids, sent = [first if type(first) is int else str(first)], []
+    find = tool(lambda: {"id": ids[0]}, name="find", read_only=True)
+    close = tool(lambda ticket: sent.append(ticket), name="close")
+    with Sandbox(cassette, mode="record", setup=sent.clear):
+        find()
+    ids[0] = 8 if type(first) is int else str(uuid.uuid4())
+    with pytest.raises(CassetteMiss, match="was not sent"), Sandbox(cassette, mode="record", setup=sent.clear):
+        close(spell(find()["id"]))
+    assert not sent

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from replaybox._cassette.generated.shapes import TOKEN, is_time, is_unmistakable, whole
+from replaybox._cassette.generated.shapes import TOKEN, is_long_id, is_time, is_unmistakable, squashed, whole
 from replaybox._cassette.rules import Query
 from replaybox._values.diff import Path
 from replaybox._values.walk import field_names, is_named, last_name
 
 RECORDED, LIVE = 0, 1
 _SHORTEST_FRAGMENT = 4
+_TAIL = 12
+"""A token is looked up by its last characters, since the first of a long id may end a longer word."""
 _WORD = re.compile(r"[^\W_](?:[\w-]*[^\W_])?")
 
 
@@ -75,12 +77,15 @@ class Pairs:
         pairs.append(pair)
         if pair.old != pair.new and text not in self.moved:
             self.moved.add(text)
-            if tokens := TOKEN.findall(text):
+            tokens = [token[-_TAIL:] for token in TOKEN.findall(text)]
+            if tokens[1:] and len(tokens[0]) < _TAIL and is_long_id(text):
+                del tokens[0]
+            if tokens:
                 self._by_token[min(tokens, key=lambda token: len(self._by_token.get(token, ())))].add(text)
             # Everything that the backend makes today shares the start of today's times.
             is_just_time = is_time(pair.old) and (self._side == LIVE or type(pair.old) is float)
             if is_unmistakable(text) and not (text.isdigit() or " " in text or is_just_time):
-                for edge in _edges(_squashed(text)):
+                for edge in _edges(squashed(text)):
                     self._by_edge[edge].add(text)
         return True
 
@@ -88,10 +93,11 @@ class Pairs:
         if text in self.moved:
             yield Mention(0, len(text), self.by_value[text])
             return
-        inside = {each for token in set(TOKEN.findall(text)) for each in self._by_token.get(token, ()) if each in text}
+        tokens = {token[-_TAIL:] for token in TOKEN.findall(text)}
+        inside = {each for token in tokens for each in self._by_token.get(token, ()) if each in text}
         position = 0
         if inside:
-            for found in re.finditer("|".join(map(whole, sorted(inside, key=len, reverse=True))), text):
+            for found in re.finditer("|".join(map(_pattern, sorted(inside, key=len, reverse=True))), text):
                 yield from self._fragments(text, position, found.start())
                 yield Mention(*found.span(), self.by_value[found[0]])
                 position = found.end()
@@ -101,7 +107,7 @@ class Pairs:
         if not self._by_edge:
             return
         for word in _WORD.finditer(text, start, end):
-            if len(part := _squashed(word[0])) < _SHORTEST_FRAGMENT or word[0] in self.by_value:
+            if len(part := squashed(word[0])) < _SHORTEST_FRAGMENT or word[0] in self.by_value:
                 continue
             values = {value for edge in _edges(part) for value in self._by_edge.get(edge, ()) if _is_edge(part, value)}
             # A prefix such as `ticket_` is in the recorded value and in the live one alike.
@@ -110,8 +116,8 @@ class Pairs:
                 yield Mention(*word.span(), pairs, is_fragment=True)
 
 
-def _squashed(text: str) -> str:
-    return "".join(TOKEN.findall(text)).lower()
+def _pattern(value: str) -> str:
+    return rf"{re.escape(value)}(?![^\W_])" if is_long_id(value) else whole(value)
 
 
 def _edges(text: str) -> tuple[str, str]:
@@ -119,8 +125,8 @@ def _edges(text: str) -> tuple[str, str]:
 
 
 def _is_edge(part: str, value: str) -> bool:
-    squashed = _squashed(value)
-    return squashed.startswith(part) or (squashed.endswith(part) and not is_time(value))
+    plain = squashed(value)
+    return plain.startswith(part) or (plain.endswith(part) and not is_time(value))
 
 
 def _is_shared(part: str, pair: Pair) -> bool:

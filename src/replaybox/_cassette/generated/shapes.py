@@ -38,6 +38,20 @@ def is_unmistakable(value: Any) -> bool:
     return len(text) >= (20 if is_word else 6) and " " not in text
 
 
+def is_long_id(text: str) -> bool:
+    """Whether a value is itself even inside a longer word, as a UUID is after the `%2F` of a link."""
+    return len(text) >= 16 and is_unmistakable(text) and not (text.isdigit() or " " in text or is_time(text))
+
+
+def as_integer(value: Any) -> Any:
+    """Some models give every number as a float, and a call with 7.0 is the call with 7."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def squashed(text: str) -> str:
+    return "".join(TOKEN.findall(text)).lower()
+
+
 def is_compound(name: str) -> bool:
     """Whether a name has several words. `ticket_id` belongs to one kind of thing, but every kind has an `id`."""
     return bool(_COMPOUND.search(name))

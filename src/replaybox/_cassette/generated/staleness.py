@@ -7,7 +7,16 @@ from typing import Any
 
 from replaybox._cassette.generated.alignment import is_reordering
 from replaybox._cassette.generated.learning import Difference
-from replaybox._cassette.generated.shapes import DIGIT, TOKEN, is_time, is_value, whole
+from replaybox._cassette.generated.shapes import (
+    DIGIT,
+    TOKEN,
+    as_integer,
+    is_long_id,
+    is_time,
+    is_value,
+    squashed,
+    whole,
+)
 from replaybox._values import Json
 from replaybox._values.diff import MISSING, Path
 from replaybox._values.walk import JSON_TEXT, is_key, json_in, leaves, texts_in
@@ -76,12 +85,16 @@ def words_of(data: Json) -> set[str]:
 
 
 def carried(args: Json, values: set[str]) -> str | None:
-    """One of the values that the arguments hold, whole or shortened."""
+    """One of the values that the arguments hold, whole, shortened or spelt otherwise."""
     # A key is most often the name of a field, so one without a digit counts only if it is the whole value.
     keys = {key for path, key, _ in leaves(args, keys=True) if is_key(path) and len(path) > 1}
-    text = "\n".join(texts_of(args) | {key for key in keys if DIGIT.search(key) or key in values})
+    integers = {str(as_integer(value)) for _, value, _ in leaves(args) if type(value) is float}
+    text = "\n".join(texts_of(args) | integers | {key for key in keys if DIGIT.search(key) or key in values})
     starts = tuple(word for word in TOKEN.findall(text) if len(word) >= _SHORTEST_PREFIX and DIGIT.search(word))
+    plain = squashed(text)
     for value in sorted(values):
+        if is_long_id(value) and squashed(value) in plain:
+            return value
         if (value in text and re.search(whole(value), text)) or (value.startswith(starts) and value.isalnum()):
             return value
     return None
@@ -90,4 +103,4 @@ def carried(args: Json, values: set[str]) -> str | None:
 def signs_of(data: Json) -> set[str]:
     """Words and starts of ids. A call that shares none with an answer carries nothing from it."""
     words = words_of(data)
-    return words | {word[:_SHORTEST_PREFIX] for word in words if DIGIT.search(word) or len(word) >= 32}
+    return words | {word[:_SHORTEST_PREFIX].lower() for word in words if DIGIT.search(word) or len(word) >= 32}

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 from replaybox._cassette.generated.alignment import Aligner, Tolerance
 from replaybox._cassette.generated.learning import Generated
 from replaybox._cassette.generated.pairs import LIVE, RECORDED, Mention, Pair
-from replaybox._cassette.generated.shapes import TOKEN, is_compound, is_time, is_unmistakable, is_value, place_of
+from replaybox._cassette.generated.shapes import (
+    TOKEN,
+    as_integer,
+    is_compound,
+    is_time,
+    is_unmistakable,
+    is_value,
+    place_of,
+    squashed,
+)
 from replaybox._cassette.rules import Query
 from replaybox._values import Json
 from replaybox._values.diff import Path
@@ -132,14 +141,15 @@ def _translate(generated: Generated, side: int, data: Json, decide: Callable[[_S
     for path, value, _ in leaves(data, keys=True):
         if not is_value(value):
             continue
-        text, position, parts = str(value), 0, []
+        is_as_given = side == LIVE or str(value) in generated.sides[side].moved
+        text, position, parts = str(value if is_as_given else as_integer(value)), 0, []
         for mention in generated.sides[side].mentions(text):
             spot = _Spot(path, text, mention)
             if (other := _counterpart(spot, decide(spot), side)) is not None:
                 parts += [text[position : mention.start], other]
                 position = mention.end
         if parts and type(value) is not str:
-            changes[path] = parts[1]
+            changes[path] = float(parts[1]) if type(value) is float and type(parts[1]) is int else parts[1]
         elif parts:
             changes[path] = "".join(map(str, parts)) + text[position:]
     return replaced(data, changes)
@@ -172,7 +182,7 @@ def _beyond_doubt(spot: _Spot, query: Query, ids: Ids) -> list[Pair] | None:
             return _as_declared(spot, pairs, place, source) if source else []
     if spot.mention.is_fragment:
         return pairs if is_prefix and len(found) >= _SHORTEST_HASH and is_unmistakable(found) else None
-    named = [pair for pair in pairs if name and _plain(pair.name) == _plain(name)]
+    named = [pair for pair in pairs if name and squashed(pair.name) == squashed(name)]
     if is_unmistakable(found):
         return (named if is_time(found) else None) or pairs
     if is_compound(name) or not found.isdigit():
@@ -203,10 +213,6 @@ def _name_at(spot: _Spot, query: Query) -> str:
     fields = query.args.get("fields") if spot.path == ("url",) else None
     names = [name for name, value in fields.items() if value == spot.found] if isinstance(fields, dict) else []
     return names[0] if len(names) == spot.text.split("/").count(spot.found) == 1 else ""
-
-
-def _plain(name: str) -> str:
-    return "".join(TOKEN.findall(name)).lower()
 
 
 def _is_at(spot: _Spot, place: str) -> bool:
