@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -80,6 +81,17 @@ def project(tmp_path, monkeypatch):
 def no_known_tools(monkeypatch):
     """As in a new process, where no other test has defined a tool."""
     monkeypatch.setattr("replaybox._trial.tool._registry", {})
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every library, and the garbage collector need not keep walking through those."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(optionalhook=True)

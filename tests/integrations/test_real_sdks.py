@@ -14,6 +14,7 @@ from support.aws import aws
 from support.http_backend import backend as backend
 from support.http_backend import record_then_replay
 from support.model_clients import HELLO, said, stored, suite_of
+from support.releases import needs
 
 from replaybox import Sandbox, tool
 
@@ -94,6 +95,7 @@ def test_vertex_signs_in_by_default_under_an_old_clock(backend, awaited):
 
 
 def test_gemini_interactions_are_the_model_and_its_files_are_tools(backend):
+    needs("google-genai", "2", "an interaction's steps")
     steps = [{"type": "model_output", "content": [{"type": "text", "text": "ok"}]}]
     usage = {"total_input_tokens": 7, "total_output_tokens": 3}
     backend.routes["*"] = lambda handler: handler.reply(

@@ -61,7 +61,7 @@ def bank(starts, **options):
 
 def test_one_task_is_given_what_another_recorded():
     suite, log = bank({"a": 5, "b": 5})
-    suite.run("record", trials=2)
+    suite.run("record", trials=2, jobs=1)  # Trials that overlap may each make the read.
 
     assert (set(log), log.count("balance")) == ({"a", "b", "balance"}, 1)
     log.clear()

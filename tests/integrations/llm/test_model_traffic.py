@@ -332,7 +332,8 @@ def test_record_model_replays_with_no_server_and_no_key(cassette):
 def test_record_model_lends_a_key_to_the_sdks_that_had_one_until_the_last_sandbox_closes(cassette, monkeypatch):
     def agent():
         assert "ANTHROPIC_API_KEY" not in os.environ
-        return ask(openai.OpenAI(base_url=model.openai_url, http_client=httpx2.Client(verify=False)), "It is unused.")
+        transport = openai.DefaultHttpxClient(verify=False)
+        return ask(openai.OpenAI(base_url=model.openai_url, http_client=transport), "It is unused.")
 
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -470,7 +471,8 @@ def test_a_secret_that_the_model_streams_in_pieces_is_not_stored(backend, casset
     backend.routes["*"] = lambda handler: handler.stream(map(event, pieces))
 
     def agent(trial=None):
-        client = openai.OpenAI(base_url=f"{backend.url}/v1", api_key=KEY, http_client=httpx2.Client(verify=False))
+        transport = openai.DefaultHttpxClient(verify=False)
+        client = openai.OpenAI(base_url=f"{backend.url}/v1", api_key=KEY, http_client=transport)
         return "".join(each.choices[0].delta.content for each in client.chat.completions.create(**CHAT, stream=True))
 
     run_once(agent)

@@ -113,6 +113,8 @@ def jwt_patches(jwt: Any) -> Iterator[Patch]:
     if hasattr(jwt, "PyJWS"):  # Another distribution has the same import name.
         # `jwt.encode` may have been imported by name already, but it looks this method up each time.
         yield Patch(jwt.PyJWS, "encode", _mint)
+        # Release 2.10 goes through a method that it bound on import.
+        yield Patch(jwt.api_jws, "encode", lambda bound, *args, **kwargs: bound.__self__.encode(*args, **kwargs))
 
 
 def _mint(encode: Any, jws: Any, /, payload: bytes, *args: Any, **kwargs: Any) -> Any:
