@@ -55,12 +55,14 @@ def read_table(path: Path, required_columns: Sequence[str]) -> Table:
             raise SandboxError(f"{path}, line {header_line}: two columns are named {name!r}. Rename or remove one.")
         seen.add(name)
 
+    first_named = next(position for position, name in enumerate(columns, 1) if name)
     table = []
     for line, cells in rows:
         if not any(cells) or all(_column_name(cell) == name for cell, name in _pairs(cells, columns)):
             continue
         for position, (cell, name) in enumerate(_pairs(cells, columns), 1):
-            if cell and not name:
+            # pandas and R write row numbers in a first column that has no name.
+            if cell and not name and position > first_named:
                 raise SandboxError(
                     f"{path}, line {line}: {cell[:40]!r} is in column {position}, which has no name. "
                     f"Name the column, or put double quotes around a cell that holds {delimiter!r}."

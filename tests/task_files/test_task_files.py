@@ -342,6 +342,10 @@ def test_a_near_miss_of_a_key_is_not_taken_for_a_note(load, column, meant):
         *((each, "2024-05-01") for each in ("2024/05/01", "2024.5.1", "1 May 2024", "May 1st, 2024", "01-MAY-2024")),
         *((each, "2024-08-13") for each in ("13/08/2024", "8/13/2024", "13.08.2024", "13 August 2024")),
         ("05/05/2024", "2024-05-05"),
+        *(
+            (each, "2024-09-01")
+            for each in ("Sunday, September 1, 2024", "1 Sept 2024", "2024年9月1日", "Sun 1/9/2024")
+        ),
         ("2024/05/01 9:30", "2024-05-01T09:30"),
         ("2024/05/01T09:30:00Z", "2024-05-01T09:30Z"),
         ("5/13/2024 12:05:09 AM", "2024-05-13T00:05:09"),
@@ -361,9 +365,15 @@ def test_a_date_with_one_reading_is_accepted(load, written, meant):
         ("01/05/2024", "could be 2024-01-05 or 2024-05-01"),
         ("1.5.2024 9:30", "could be 2024-01-05 or 2024-05-01"),
         *((each, "is not a date") for each in ("1 May 24", "May 2024", "45413", "2024/13/01", "31 April 2024")),
-        ("1 May 2024 9:30 CST", "is not a date"),
+        *((each, "is not a date") for each in ("1 May 2024 9:30 CST", "Monday 1 May 2024")),
     ],
 )
 def test_a_date_is_never_guessed(load, written, message):
     with pytest.raises(SandboxError, match=f"line 2: the clock '{written}' {message}"):
         load("t.csv", f"id,prompt,graders,clock\na,p,never: x,{written}")
+
+
+def test_the_row_numbers_that_pandas_writes_are_skipped(load):
+    [task] = load("t.csv", ",id,prompt,graders\n0,a,p,never: x")
+
+    assert (task.id, task.metadata) == ("a", {})
