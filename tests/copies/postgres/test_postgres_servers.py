@@ -49,11 +49,39 @@ def test_a_dump_loads_without_the_roles_of_its_server(url, project, format):
     role = f"app_{format}"
     rows = "CREATE TABLE t (a text); INSERT INTO t VALUES ('GRANT all ON t TO me;')"
     source = fresh_database(url, "dumped", f"{rows}; CREATE ROLE {role}; ALTER TABLE t OWNER TO {role}")
+    execute(source, f"CREATE POLICY own ON t FOR SELECT TO {role} USING (true)")
     subprocess.run([program("pg_dump"), f"--format={format}", "--file=dump", source], check=True)
     execute(url, "DROP DATABASE dumped"), execute(url, f"DROP ROLE {role}")
     with sandbox(postgres("dump")) as box:
         run_sql("ALTER TABLE t ADD b int")
     assert box.outcome["t"] == [{"a": "GRANT all ON t TO me;", "b": None}]
+
+
+@pytest.mark.parametrize("options", [["--create", "--clean"], ["--clean", "--compress=6"]])
+def test_a_dump_that_drops_its_database_leaves_the_users_alone(url, project, options):
+    source = fresh_database(url, "dumped", "CREATE TABLE t (a int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    execute(url, "ALTER DATABASE dumped SET work_mem = '5MB'")
+    name = "dump.sql" if "--create" in options else "dump.sql.gz"
+    subprocess.run([program("pg_dump"), *options, f"--file={name}", source], check=True)
+    execute(source, "INSERT INTO t VALUES (2)")
+    agent = """lambda trial: [sql("SELECT sum(a) FROM t")[0][0], sql("SHOW work_mem")[0][0] == "5MB"]"""
+    database = f"postgres({name!r}, url={url!r}, real_clock=True)"
+    project.write("suite.py", SUITE, f'suite = Suite("s", {agent}, [Task("t", "", bool)], database={database})')
+
+    project.sandbox("eval", "suite.py", "-n", 1, "--out", "run", code=0)
+
+    assert stored_trials(project.root / "run")[0]["output"] == [1, "--create" in options]
+    with psycopg.connect(source) as connection:
+        assert connection.execute("TABLE t").fetchall() == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("line", ["drop database if exists shop;", "CREATE DATABASE shop;", "\\c shop"])
+def test_a_seed_that_names_a_database_is_refused(project, line):
+    project.write("seed.sql", f"SELECT 1;\n{line}\n")
+
+    database = postgres("seed.sql")
+    with pytest.raises(SandboxError, match=r"seed\.sql line 2: .* may name no other"), sandbox(database):
+        run_sql("SELECT 1")
 
 
 def test_a_seed_file_is_loaded_once_for_many_runs_and_again_when_it_changes(project):

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import gzip
 import hashlib
 import inspect
 import marshal
@@ -10,17 +11,19 @@ import re
 import secrets
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from replaybox._copies.postgres.definition import Postgres
 from replaybox._copies.postgres.programs import clean_environment, program, run
-from replaybox._errors import SandboxError, UserCodeError
+from replaybox._copies.postgres.scripts import fitted
+from replaybox._errors import Problem, SandboxError, UserCodeError
 from replaybox._files import digest, disk_errors, shown
 
 _RUN_VARIABLE = "REPLAYBOX_POSTGRES_RUN"
@@ -34,7 +37,6 @@ _ASKS_THE_TIME = re.compile(
     rb"|materialized view"
 )
 _READS_OTHER_FILES = re.compile(rb"\\(?:i|ir|include|include_relative|copy|!|getenv|set)\s|from\s+(?:program\s+)?'")
-_NAMES_A_ROLE = re.compile(rb"(?:ALTER .* OWNER TO|GRANT|REVOKE|ALTER DEFAULT PRIVILEGES|SET SESSION AUTH\w+) .*;\s*")
 _ADDED_TO_A_DUMP = re.compile(
     rb"\n(?:(?:insert|update|merge|with|do|call)\s|select (?!pg_catalog\.)|\\(?:ir?|include\w*|copy|!) )", re.IGNORECASE
 )
@@ -125,13 +127,26 @@ def _inspect(path: Path, signature: str) -> _Content:
 
 def _chunks(path: Path) -> Iterator[bytes]:
     for name in _files_of(path) or [path]:
-        with name.open("rb") as file:
+        with _opened(name) as file:
             while chunk := file.read(_CHUNK) + file.readline():
                 yield chunk
 
 
+def _is_gzipped(path: Path) -> bool:
+    return path.name.endswith(".sql.gz")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    try:
+        with gzip.open(path) if _is_gzipped(path) else path.open("rb") as file:
+            yield file
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SandboxError(f"The seed {shown(path)} cannot be unpacked: {error}. Dump it again.") from None
+
+
 def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
+    with _opened(path) as file:
         return file.read(512).removeprefix(codecs.BOM_UTF8)
 
 
@@ -153,40 +168,39 @@ def load(seed: Seed, url: str) -> None:
     environment = clean_environment() | {"PGPASSWORD": password, "PGCLIENTENCODING": "UTF8"}
     database = f"--dbname={url.replace(f':{password}@', '@', 1)}"
     start = partial(run, env=environment, cwd=source.parent, stdout=subprocess.DEVNULL)
-    script = source
-    if _is_archive(source):
-        done = start(program("pg_restore"), "--no-owner", "--no-privileges", "--exit-on-error", database, source)
-    else:
-        with tempfile.NamedTemporaryFile(prefix="replaybox-", suffix=".sql") as copy:
-            if _is_plain_dump(source):
-                with source.open("rb") as lines:
-                    copy.writelines(_without_roles(lines))
-                copy.flush()
-                script = Path(copy.name)
-            done = start(program("psql"), "--no-psqlrc", "--quiet", "-v", "ON_ERROR_STOP=1", database, "-f", script)
+    with tempfile.TemporaryDirectory(prefix="replaybox-") as scratch:
+        script = _script_of(source, Path(scratch))
+        done = start(program("psql"), "--no-psqlrc", "--quiet", "-v", "ON_ERROR_STOP=1", database, "-f", script)
     if done.returncode:
         raise SandboxError(f"The seed {shown(source)} did not load. {_failure(done.stderr, script, source)}")
+
+
+def _script_of(source: Path, scratch: Path) -> Path:
+    """The SQL to run. A file that was written by hand is run in place, since it may include others beside it."""
+    plain, copy = source, scratch / "seed.sql"
+    if _is_archive(source):
+        plain = scratch / "restored.sql"
+        done = run(program("pg_restore"), "--no-owner", "--no-privileges", f"--file={plain}", source)
+        if done.returncode:
+            raise SandboxError(f"The seed {shown(source)} did not load. PostgreSQL says:\n{done.stderr.strip()}")
+    is_dump = _is_plain_dump(plain)
+    needs_copy = is_dump or _is_gzipped(plain)
+    target = copy if needs_copy else Path(os.devnull)
+    try:
+        with _opened(plain) as lines, disk_errors("write", copy), target.open("wb") as out:
+            out.writelines(fitted(lines, is_dump=is_dump))
+    except Problem as problem:
+        raise SandboxError(f"{shown(source)} line {problem.line}: {problem}. Remove that statement.") from None
+    return copy if needs_copy else source
 
 
 def _failure(output: str, script: Path, source: Path) -> str:
     """The error without the notices that came before it, and with its place as the user would name it."""
     if found := re.search(r"^psql:(.*):(\d+): (?=ERROR|FATAL|error)", output, re.MULTILINE):
         path = source if found[1] == str(script) else source.parent / found[1]
-        return f"Mend the statement that ends at {shown(path)} line {found[2]}:\n{output[found.end() :].strip()}"
+        place = f"`pg_restore -Ox -f - {shown(path)}`" if _is_archive(path) else shown(path)
+        return f"Mend the statement that ends at {place} line {found[2]}:\n{output[found.end() :].strip()}"
     return f"PostgreSQL says:\n{output.strip()}"
-
-
-def _without_roles(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """A dump names the roles of the server that it came from. Blank lines keep the line numbers true."""
-    in_data = False
-    for line in lines:
-        if in_data:
-            in_data = line.rstrip() != b"\\."
-        elif line.startswith(b"COPY ") and line.rstrip().endswith(b"FROM stdin;"):
-            in_data = True
-        elif _NAMES_A_ROLE.fullmatch(line):
-            line = b"\n"
-        yield line
 
 
 def _call(function: Callable[[str], Any], seed: Seed, url: str) -> None:
