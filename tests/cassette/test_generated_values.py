@@ -604,3 +604,32 @@ def test_an_undeclared_id_is_not_sent_in_another_spelling(cassette, project, fir
     with pytest.raises(CassetteMiss, match="was not sent"), Sandbox(cassette, mode="record", setup=sent.clear):
         close(spell(find()["id"]))
     assert not sent
+
+
+def test_a_relative_link_is_translated_after_its_host(cassette, project):
+    desk = Desk(itertools.count(1))
+    with Sandbox(cassette, mode="record", **desk.options):
+        desk.create_ticket("printer")
+    with Sandbox(cassette, mode="record", **desk.options):
+        ticket = desk.create_ticket("printer")
+        assert desk.fetch("https://desk.example" + ticket["url"])["id"] == ticket["id"]
+
+
+def test_a_listing_with_links_is_recorded_after_a_new_row_has_been(cassette, project):
+    numbers, rows = itertools.count(1), []
+
+    def add(title):
+        rows.append({"id": (number := next(numbers)), "title": title, "url": f"/tickets/{number}"})
+        return rows[-1]
+
+    def reset():
+        rows.clear()
+        add("printer"), add("copier")
+
+    options = {"setup": reset, "snapshot": lambda: {"rows": rows}, "volatile": ["id"]}
+    create, listing = tool(add), tool(lambda: rows, name="listing", read_only=True)
+    with Sandbox(cassette, mode="record", **options):
+        seeded = listing()
+    with Sandbox(cassette, mode="record", **options):
+        scanner = create("scanner")
+        assert listing() == [*seeded, scanner]

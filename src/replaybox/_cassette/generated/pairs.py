@@ -117,7 +117,8 @@ class Pairs:
 
 
 def _pattern(value: str) -> str:
-    return rf"{re.escape(value)}(?![^\W_])" if is_long_id(value) else whole(value)
+    """A long id may end a longer word, and a relative link may follow its host."""
+    return rf"{re.escape(value)}(?![^\W_])" if is_long_id(value) or value[:1] == "/" else whole(value)
 
 
 def _edges(text: str) -> tuple[str, str]:

@@ -292,7 +292,11 @@ class _AcrossSetups(NamedTuple):
     then: Generated
 
     def has_moved(self, text: str, side: int) -> bool:
-        return text in self[side].sides[LIVE].by_value and (text in self[side].sides[LIVE].moved or bool(side))
+        if not side:
+            return text in self.now.sides[LIVE].moved
+        # A link that was recorded after the earlier `setup` had no pair yet.
+        is_recorded_link = text in self.now.sides[RECORDED].moved and is_unmistakable(text)
+        return is_recorded_link or text in self.then.sides[LIVE].by_value
 
     def counterparts(self, path: Path, value: Any) -> set[str]:
         pairs = [
