@@ -144,3 +144,23 @@ def test_deleting_a_watched_attribute_that_is_not_set_raises_as_it_always_does(c
     with Sandbox(cassette, mode="record"):
         tool(cart.add)("book")
         assert [empty(), empty()] == ["emptied", "emptied"]
+
+
+def test_a_class_may_gain_an_attribute_while_its_code_is_being_read(cassette):
+    class OtherTrial:
+        """Adds to the class at the moment when its members are gone through, as another thread may."""
+
+        def __getattr__(self, name):
+            setattr(Shop, f"watched_{len(vars(Shop))}", None)
+            raise AttributeError(name)
+
+    class Shop:
+        meanwhile = OtherTrial()
+
+        def price(self):
+            return 5
+
+    price = tool(Shop().price, read_only=True)
+    for mode in ("record", "replay"):
+        with Sandbox(cassette, mode=mode):
+            assert price() == 5

@@ -49,9 +49,9 @@ def _reached(value: object, names: frozenset[str], seen: set[int], depth: int) -
         known = (value.__globals__.get(name, open if name == "open" else sys.modules.get(name)) for name in own)
         inner = [*cells_of(value).values(), *known]
     elif not _package_of(value):
-        methods = [each for name, each in vars(type(value)).items() if name in names and isinstance(each, FunctionType)]
+        methods = [each for each in map(vars(type(value)).get, names) if isinstance(each, FunctionType)]
         names = names.union(*(names_in(each.__code__) for each in methods))
-        inner = [*methods, *(each for name, each in getattr(value, "__dict__", {}).items() if name in names)]
+        inner = [*methods, *map(getattr(value, "__dict__", {}).get, names)]
     for each in inner:
         yield from _reached(each, names, seen, depth - 1)
 

@@ -160,7 +160,7 @@ def _search(name: str) -> type:
 
 def _file_of_methods(cls: type) -> str | None:
     """The stem of the class's file, if that was run without being entered in `sys.modules`."""
-    functions = (item for item in vars(cls).values() if type(item) is FunctionType)
+    functions = (item for item in vars(cls).copy().values() if type(item) is FunctionType)
     files = (item.__globals__.get("__file__") for item in functions if item.__module__ == cls.__module__)
     return next((PurePath(file).stem for file in files if file), None) if cls.__module__ not in sys.modules else None
 

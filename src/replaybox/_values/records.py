@@ -110,7 +110,7 @@ def slots_of(cls: type) -> dict[str, Any]:
     return {
         name: member
         for base in reversed(cls.__mro__)
-        for name, member in vars(base).items()
+        for name, member in vars(base).copy().items()
         if type(member) is MemberDescriptorType and not name.startswith("__")
     }
 

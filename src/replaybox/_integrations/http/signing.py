@@ -82,7 +82,7 @@ def _renew_tokens(text: str) -> str:
 
 
 def aws_signer_patches(auth: Any) -> Iterator[Patch]:
-    for signer in vars(auth).values():
+    for signer in list(vars(auth).values()):
         if isinstance(signer, type) and issubclass(signer, auth.BaseSigner) and "add_auth" in vars(signer):
             yield Patch(signer, "add_auth", _add_auth)
 

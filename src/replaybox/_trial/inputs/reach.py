@@ -88,7 +88,7 @@ def is_users_class(cls: type) -> bool:
 def _file_of(owner: CodeType | type) -> str:
     if isinstance(owner, CodeType):
         return owner.co_filename
-    methods = (each.__code__.co_filename for each in vars(owner).values() if isinstance(each, FunctionType))
+    methods = (each.__code__.co_filename for each in vars(owner).copy().values() if isinstance(each, FunctionType))
     return str(getattr(sys.modules.get(owner.__module__), "__file__", None) or next(methods, ""))
 
 
@@ -235,7 +235,8 @@ class Reach:
         self._texts.add(repr(steps))
 
     def _add_class(self, cls: type) -> None:
-        for name, member in vars(cls).items():
+        # Another trial may add to the class meanwhile, as watching an attribute and the first `pickle` do.
+        for name, member in vars(cls).copy().items():
             function = getattr(member, "fget", None) or getattr(member, "__func__", member)
             while isinstance(function, FunctionType) and "__wrapped__" in vars(function):
                 function = vars(function)["__wrapped__"]
