@@ -204,3 +204,10 @@ def test_calls_of_an_mcp_server_are_compared(upkeep, tmp_path):
 
         assert "get_order(order_id='B200'" in upkeep.confirm(run, code=1)
         assert upkeep.suite.run("record", resume=run).passed == 1
+
+
+def test_a_list_in_another_order_differs_and_the_option_for_that_is_named(upkeep, tools):
+    names = ["customers", "orders"]
+    run = upkeep.replayed(tool(lambda: {"tables": names}, name="list_tables", read_only=True))
+    names.reverse()
+    assert 'add unordered=["tables"]' in upkeep.confirm(run, code=1)

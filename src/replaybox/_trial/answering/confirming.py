@@ -3,11 +3,13 @@
 The agent gets the stored answers, with the generated values that it saw before, so that its model can be played back.
 """
 
+import json
 from functools import partial
 
 from msgspec import Raw
 
 from replaybox._cassette.entry import SNAPSHOT, Entry
+from replaybox._cassette.generated.alignment import is_reordering
 from replaybox._cassette.generated.learning import Difference as FieldDifference
 from replaybox._cassette.generated.translation import Doubt
 from replaybox._cassette.history import Ledger
@@ -31,6 +33,7 @@ from replaybox._trial.earlier import Difference, EarlierCalls, EarlierTrial
 from replaybox._trial.local_effects import TRIAL_DIR
 from replaybox._trial.tool_call import Deferred, Reply, ToolCall, open_answer
 from replaybox._values.diff import differences
+from replaybox._values.walk import last_name
 
 _NO_SETUP = "with no `setup`, no write is sent, and what a write may have changed cannot be compared"
 
@@ -283,6 +286,9 @@ class ConfirmingAnswerer:
         where = (
             [f"  The trial's answer is in {shown(self._cursor.cassette.file.path)} line {line.number}."] if line else []
         )
+        if all(is_reordering(old, new) for _, old, new in found):
+            names = json.dumps(sorted({last_name(path) for path, _, _ in found}))
+            where.append(f"  Only the order differs. If the backend fixes none, add unordered={names}.")
         message = "\n".join([f"{subject} differs on the backend", "", *(f"    {row}" for row in rows), *where])
         self.difference = self.difference or Difference(self._trial.secrets.conceal(message), position)
         self._trial.stop("drift", message)
