@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.traces import SHOP, TRACE, call, chat, files, otlp, refund_spans, write
+from support.traces import SHOP, TRACE, answers, call, chat, files, otlp, refund_spans, write
 
 from replaybox._runs.folders import find_run
 
@@ -162,3 +162,25 @@ def test_an_agent_that_makes_its_tools_gets_the_tasks_files_and_skips_what_answe
     trial = find_run("last").trial(TRACE, 0)
     assert (trial.verdict, trial.output, bool(trial.final.local)) == ("failed", ["60 days", "done"], False)
     assert 'never: {tool: "open_ticket", args: {}}' in Path("in/tasks.yaml").read_text()
+
+
+def observed(id, kind, name, args, kwargs, output):
+    """A call of a function that has Langfuse's `observe`."""
+    given = {"input": {"args": args, "kwargs": kwargs}, "output": output}
+    return {"id": id, "traceId": "t", "type": kind, "name": name, "startTime": f"2026-03-16T10:00:0{id}Z"} | given
+
+
+def test_a_function_that_langfuse_observed_gets_its_arguments_names_and_no_stand_in_is_stored(shop):
+    write(
+        "t.json",
+        observed("0", "SPAN", "handle", ["Refund A100."], {}, "Done."),
+        observed("1", "TOOL", "refund", ["A100"], {"amount": "42.50"}, "7"),
+        observed("2", "TOOL", "price", [], {}, {"total": "<Decimal>"}),
+    )
+
+    assert "refund is left out: its arguments are given without names" in shop(code=3)
+    Path("in").rename("unnamed")
+    assert "price is left out: its result is absent or hidden" in shop("--suite", "shop.py", code=3)
+
+    assert [(tool, args["order_id"], result) for tool, args, result in answers()] == [("refund", "A100", "7")]
+    assert 'prompt: "Refund A100."' in Path("in/tasks.yaml").read_text()

@@ -158,6 +158,24 @@ def test_a_vcrpy_cassette_replays_while_its_model_stays_live(client, serializer)
     assert key.encode() not in b"".join(files().values())
 
 
+def test_a_vcrpy_cassette_without_its_credentials_replays_with_the_option_that_its_miss_gives():
+    with ScriptedModel(lambda chat: "") as backend:
+        backend._answer = lambda path, request: (200, "application/json", json.dumps(request))
+
+        def agent(trial=None):
+            options = {"headers": {"Authorization": "Bearer Zq81xT7mW4pL0vB3Zq81"}, "params": {"api_key": "k7Hs02mQ4p"}}
+            return [requests.post(f"{backend.url}/refunds", json={"n": n}, **options).json()["n"] for n in (1, 2)]
+
+        with vcr.use_cassette("tape", filter_headers=["authorization"], filter_query_parameters=["api_key"]):
+            agent()
+    run_import("tape")
+
+    _, missed = replay(agent)
+    result, trial = replay(agent, http=json.loads(missed.advice.partition("http=")[2]))
+
+    assert (trial.reason, result.passed, trial.output) == ("", 1, [1, 2])
+
+
 class NoSuchInvoice(LookupError):
     pass
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 from replaybox._cassette.rules import EVERYTHING, Query, Scope
+from replaybox._redaction.names import Rule, rule_for
 from replaybox._values import canonical
 
 Identity = tuple[str, bytes]
@@ -117,7 +118,14 @@ class History:
 
 def _uses(query: Query) -> list[tuple[str, str, bytes]]:
     # None is no value: two calls without an idempotency key do not share one.
-    return [(query.tool, name, canonical(value)) for name, value in sorted(query.free.items()) if value is not None]
+    given = ((name, value) for name, value in sorted(query.free.items()) if value is not None)
+    return [(query.tool, name, canonical(value)) for name, value in given if not is_credential(name)]
+
+
+def is_credential(path: str) -> bool:
+    """Every request repeats its credential, so that is no sign that one write is another's retry."""
+    part, _, name = path.partition(".")
+    return part in ("headers", "query") and (name == "authorization" or rule_for(name) is Rule.SECRET)
 
 
 def _digest(identity: Identity, seen: int, detail: bytes) -> int:

@@ -18,7 +18,7 @@ from replaybox._integrations.traces.assembly import in_order_of_effect
 from replaybox._integrations.traces.failures import is_outage, mcp_failure, reports_outage, stored_error
 from replaybox._integrations.traces.model import Trace, TracedCall, TracedRequest
 from replaybox._redaction.secrets import Secrets
-from replaybox._trial.declared_types import Misfit, typed_arguments, typed_result
+from replaybox._trial.declared_types import Misfit, positional_by_name, typed_arguments, typed_result
 from replaybox._trial.known_tools import KnownTools, known_tools
 from replaybox._trial.tool import Tool
 from replaybox._trial.tool_call import encode_arguments
@@ -102,6 +102,11 @@ def _function_call(traced: TracedCall, known: KnownTools, settings: Settings) ->
     call = ImportedCall(traced.tool, traced.place, tool, gap=traced.gap, has_failed=failure is not None)
     if (given := traced.arguments) is None:
         return call
+    if traced.positional:
+        if tool is None or (named := positional_by_name(tool, traced.positional)) is None:
+            call.gap = "its arguments are given without names. Pass a --suite that defines the tool"
+            return call
+        given = named | given
     may_be_refused = call.has_failed or not traced.has_span
     try:
         try:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import chain
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -14,11 +15,13 @@ from replaybox._cassette.generated.alignment import is_reordering
 from replaybox._cassette.generated.learning import Difference
 from replaybox._cassette.generated.shapes import DIGIT, is_time
 from replaybox._cassette.generated.staleness import texts_of
+from replaybox._cassette.history import is_credential
 from replaybox._cassette.index import Index
 from replaybox._cassette.lines import Answer, to_json
 from replaybox._cassette.rules import Query, Rules
 from replaybox._cassette.wording import Changes, is_empty
 from replaybox._values import Json
+from replaybox._values.diff import MISSING
 from replaybox._values.walk import field_names, last_name, leaves
 
 _MOST_FIELDS = 6
@@ -32,6 +35,8 @@ _tried: WeakKeyDictionary[Index, dict[tuple[str, Rules, int], bool]] = WeakKeyDi
 def for_other_arguments(cassette: Cassette, nearest: Entry, found: list[Difference], prompt: object) -> str:
     """`ignore`, for arguments that a write only passes on. What a call looks up or acts on is never free."""
     query = nearest.query
+    if nearest.line.span and (edit := _for_filtered_credentials(query, found)):
+        return edit
     if query.rules.read_only or not all(_is_wording(old, new) for _, old, new in found):
         return ""
     texts = [text for _, *values in found for text in values if not is_empty(text)]
@@ -46,6 +51,19 @@ def for_other_arguments(cassette: Cassette, nearest: Entry, found: list[Differen
         return ""
     listed = " and ".join(f"`{name}`" for name in names)
     return f"{query.tool} differs only in {listed}; add ignore={json.dumps(rules.ignore)}"
+
+
+def _for_filtered_credentials(query: Query, found: list[Difference]) -> str:
+    """Most who use vcrpy have it leave credentials out of the cassette."""
+    paths = [
+        ".".join(map(str, (*path, *below)))
+        for path, old, new in found
+        for below in ([(name,) for name in new] if old is MISSING and isinstance(new, dict) else [()])
+    ]
+    if not (paths and all(map(is_credential, paths)) and isinstance(url := query.args.get("url"), str)):
+        return ""
+    option = json.dumps({urlsplit(url).hostname: {"ignore": sorted(path.partition(".")[2] for path in paths)}})
+    return f"the imported requests lack their credentials; if the answers are the same for any, add http={option}"
 
 
 def for_other_state(

@@ -38,6 +38,16 @@ def typed_arguments(tool: Tool, given: Arguments, *, strictly: bool = False) -> 
         raise Misfit(f"its arguments do not fit the tool: {str(error).partition('\n')[0]}") from None
 
 
+def positional_by_name(tool: Tool, values: list[Any]) -> Arguments | None:
+    """None if the tool does not take that many. A trace leaves out a method's object."""
+    signatures = (inspect.signature(each, annotation_format=Format.FORWARDREF) for each in tool.functions[:1])
+    parameters = (each for signature in signatures for each in signature.parameters.values())
+    names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL and each.name not in ("self", "cls")]
+    if len(values) > len(names):
+        return None
+    return {name: value for name, value in zip(names, values, strict=False) if name not in tool.hidden}
+
+
 def typed_result(tool: Tool, value: Any, text: str) -> Any:
     """`value` is the likeliest reading of the `text` that the trace has, if it has any."""
     if not tool.rules.source or any(map(_yields, tool.functions)):

@@ -10,11 +10,13 @@ from replaybox._integrations.traces import conventions
 from replaybox._integrations.traces.content import content_of, is_cut_json, is_incomplete, parsed
 from replaybox._integrations.traces.conversation import ABSENT, AskedCall, Conversation
 from replaybox._integrations.traces.model import Content, Failure, Span, Trace, TracedCall
-from replaybox._integrations.traces.spans import moment
+from replaybox._integrations.traces.spans import KIND, moment
 from replaybox._trial.tool import registered_tools
 
 _HIDDEN_ERROR = "Error details are redacted"
 _NO_SPAN = "the model was given its result, but its span is absent. Export every span of the trace"
+_UNSERIALIZED = re.compile(r"""(^|["'])<([A-Z]\w*|secret|not serializable [^<>]*)>(["']|$)""")
+"""Langfuse writes the name of a type, such as `<Decimal>`, in the place of a value that it cannot spell."""
 _OF_OPENAI_AGENTS = re.compile(r"""Error running tool.*?['"]error['"]: (['"])(.*)\1\}""", re.DOTALL)
 
 
@@ -26,6 +28,7 @@ class Assembly:
         self._by_id = {span.id: span for span in spans}
         self._tools = {span.id: name for span in self._spans if (name := conventions.tool_name(span))}
         self._limit = _length_limit(spans)
+        self._is_from_langfuse = any(KIND in span.attributes for span in spans)
         self._conversation = Conversation()
         # The user's words come before what an agent says to a sub-agent.
         others = [span for span in self._spans if span.id not in self._tools]
@@ -92,6 +95,8 @@ class Assembly:
         asked = self._claim(tool, id, given)
         call.turn = asked.turn if asked else None
         call.arguments = self._arguments(given, asked)
+        if call.arguments == parsed(given) and (observed := conventions.observed_call(given)):
+            call.positional, call.arguments = observed
         if message and not self._is_partial(result):
             result = message["content"]
         if asked and asked.was_told and (result is ABSENT or self._is_partial(result)):
@@ -130,6 +135,8 @@ class Assembly:
         return arguments if is_whole and isinstance(arguments, dict) else None
 
     def _is_partial(self, value: Any) -> bool:
+        if self._is_from_langfuse and _UNSERIALIZED.search(value if isinstance(value, str) else repr(value)):
+            return True
         return is_incomplete(value) or (isinstance(value, str) and len(value) == self._limit)
 
     def _gap(self, subject: str, value: Any, span: Span) -> str:
@@ -158,6 +165,10 @@ def _is_same(arguments: Any, given: Any) -> bool:
     """LangChain's instrumentation writes a lone argument without its name."""
     if not isinstance(arguments := arguments or {}, dict) or given is ABSENT:
         return False
+    if observed := conventions.observed_call(given):
+        positional, named = observed
+        others = [value for name, value in arguments.items() if name not in named]
+        return others == positional and named.items() <= arguments.items()
     return arguments == parsed(given) or (
         len(arguments) == 1 and next(iter(arguments.values())) in (given, parsed(given))
     )

@@ -50,10 +50,17 @@ def arguments_of(span: Span) -> Any:
     found = _first(span, _ARGUMENTS)
     if found is ABSENT and _OPENINFERENCE in span.attributes and "output.value" in span.attributes:
         return {}  # OpenInference marks input that it hides, and leaves out input that is empty.
-    match parsed(found):
-        case {"args": [], "kwargs": dict(named), **rest} if not rest:  # Langfuse's `observe` writes this.
-            return named
+    if (observed := observed_call(found)) and not observed[0]:
+        return observed[1]
     return ABSENT if _is_blanked_by_adk(span) else found
+
+
+def observed_call(value: Any) -> tuple[list[Any], dict[str, Any]] | None:
+    """The arguments by position and by name, if the value is what Langfuse's `observe` writes of a call."""
+    match parsed(value):
+        case {"args": list(positional), "kwargs": dict(named), **rest} if not rest:
+            return positional, named
+    return None
 
 
 def result_of(span: Span) -> Any:
@@ -70,7 +77,9 @@ def shows_input(span: Span) -> bool:
 
 
 def input_of(span: Span) -> Any:
-    return _first(span, ("input.value", spans.INPUT, "langfuse.trace.input"))
+    found = _first(span, ("input.value", spans.INPUT, "langfuse.trace.input"))
+    positional, named = observed_call(found) or ([], {})
+    return given[0] if len(given := [*positional, *named.values()]) == 1 else found
 
 
 def messages_of(span: Span) -> list[Any]:
@@ -100,7 +109,7 @@ def setting_for(span: Span) -> str:
     if "logfire.msg" in given:
         return "Use InstrumentationSettings(include_content=True), and check Logfire's scrubbing"
     if spans.KIND in given:
-        return "Use capture_input=True and capture_output=True with no `mask`, and export the `io` fields"
+        return "Use capture_input=True, capture_output=True and no `mask`, return plain data, and export `io` fields"
     return (
         "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, so that spans have gen_ai.tool.call.arguments and "
         "gen_ai.tool.call.result"

@@ -49,6 +49,8 @@ class TracedCall:
     place: str
     """Names it in its file, such as `span 51b2c3`."""
     arguments: dict[str, Any] | None = None
+    positional: list[Any] = field(default_factory=list)
+    """Those that come before `arguments`, and whose names only the tool's signature can give."""
     result: Content | None = None
     failure: Failure | None = None
     gap: str = ""
