@@ -6,6 +6,7 @@ import enum
 import gzip
 import json
 import threading
+import threading
 import urllib.request
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -56,15 +57,19 @@ class Order(pydantic.BaseModel):
 
 
 def shop_tools(live):
+    looking = threading.Event()
+
     def find_order(order_id: str, detail: bool = False) -> Order:
         """Look an order up."""
         live.append("find_order")
+        looking.set()
         status = Status.REFUNDED if "pay_back" in live else Status.PAID
         return Order(status=status, total=Decimal("42.50"), placed=datetime.date(2026, 3, 1), note="it's a=b")
 
     def read_policy(topic: str) -> dict[str, int]:
         """Read the policy."""
         live.append("read_policy")
+        looking.wait(60)  # A trace in which this had ended first would rightly be imported in that order.
         return {"days": 30}
 
     def pay_back(order_id: str, amount: Decimal, on: datetime.date) -> str:
