@@ -6,7 +6,6 @@ import enum
 import gzip
 import json
 import threading
-import threading
 import urllib.request
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
