@@ -49,7 +49,7 @@ def test_a_sandbox_is_not_offered_the_options_of_a_suite(cassette):
 )
 def test_an_id_in_place_of_a_position_is_explained(project, tmp_path, grader, is_explained):
     with closing(sqlite3.connect(seed := tmp_path / "seed.db")) as connection:
-        connection.executescript("CREATE TABLE loans (id INTEGER, weeks); INSERT INTO loans VALUES (10, 2)")
+        connection.executescript("CREATE TABLE loans (id INTEGER PRIMARY KEY, weeks); INSERT INTO loans VALUES (10, 2)")
     reasons = []
 
     def grade(outcome):

@@ -9,7 +9,6 @@ from typing import Any
 lazy import sqlite3
 
 from replaybox._files import disk_errors
-from replaybox._values.diff import Rows
 
 Tables = dict[str, list[dict[str, Any]]]
 
@@ -49,11 +48,7 @@ def _tables(connection: sqlite3.Connection) -> Tables:
         except sqlite3.OperationalError:  # A virtual table whose extension only the agent has loaded.
             continue
         columns = [column[0] for column in cursor.description]
-        rows = [dict(zip(columns, row, strict=True)) for row in cursor]
-        key = connection.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", [name])
-        keyed = Rows(rows, [column for (column,) in key])
-        # SQLite lets several rows have a key of NULL, and tells 1 from "1".
-        tables[name] = keyed if keyed.key and len(keyed.by_key()) == len(rows) else rows
+        tables[name] = [dict(zip(columns, row, strict=True)) for row in cursor]
     return tables
 
 

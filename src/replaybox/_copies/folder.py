@@ -202,7 +202,7 @@ class TrialFolder:
         """The files (text where they are UTF-8) by relative name, and the rows of every SQLite table, as they are."""
         if self._path is None:
             files, tables = self.initial()
-            return dict(files), dict(tables)
+            return dict(files), {name: [dict(row) for row in rows] for name, rows in tables.items()}
         return _read(self._path)
 
     def fingerprint(self) -> frozenset[tuple[object, ...]]:

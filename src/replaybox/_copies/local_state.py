@@ -13,7 +13,7 @@ from msgspec import Raw
 from replaybox._cassette.lines import NOTHING, to_json
 from replaybox._errors import SandboxError
 from replaybox._values import describe
-from replaybox._values.diff import Rows, attributes_of, fields_of
+from replaybox._values.diff import attributes_of, fields_of
 
 _TAG = re.compile(rb'"\$\w+":')
 _WHOLE = "state"
@@ -31,8 +31,6 @@ class LocalState:
         """What graders find by key."""
         self.has_parts = self.object is not None and self.values.get(_WHOLE) is not self.object
         """Whether it is an object whose parts are the values."""
-        self.keys = {name: list(rows.key) for name, rows in self.values.items() if isinstance(rows, Rows)}
-        """The primary key of each table that has one, which the stored text does not show."""
 
     def text(self) -> Raw:
         return Raw(self._text) if self.values else NOTHING
@@ -42,7 +40,7 @@ class LocalState:
         if not self.values:
             return {}
         copy: dict[str, Any] = marshal.loads(self._if_plain) if self._if_plain else deepcopy(self.values)
-        return with_keys(copy, self.keys)
+        return copy
 
     def copy_of_whole(self) -> Any:
         try:
@@ -77,16 +75,7 @@ class LocalState:
     @cached_property
     def _if_plain(self) -> bytes | None:
         """marshal copies plain data ten times as fast as deepcopy, and also keeps a part that is shared as one."""
-        plain = self.values | {name: list(self.values[name]) for name in self.keys}
-        return None if _TAG.search(self._text) else marshal.dumps(plain)
-
-
-def with_keys(values: dict[str, Any], keys: Mapping[str, list[str]]) -> dict[str, Any]:
-    """`values`, with the rows of each table that `keys` names found by their primary key again."""
-    for name, key in keys.items():
-        if isinstance(values.get(name), list):  # Redaction may have hidden a whole table.
-            values[name] = Rows(values[name], key)
-    return values
+        return None if _TAG.search(self._text) else marshal.dumps(self.values)
 
 
 def _named_parts(state: Any) -> dict[str, Any] | None:

@@ -11,8 +11,8 @@ import msgspec
 
 from replaybox._cassette.lines import NOTHING, value_in
 from replaybox._cassette.rules import Rules
-from replaybox._copies.local_state import LocalState, with_keys
-from replaybox._copies.postgres.tables import DatabaseState, Keys, SeedRows, StoredDatabase
+from replaybox._copies.local_state import LocalState
+from replaybox._copies.postgres.tables import DatabaseState, SeedRows, StoredDatabase
 from replaybox._data.stops import Cause
 from replaybox._data.task import Task, own_copy
 from replaybox._data.transcript import Call, Event
@@ -44,11 +44,9 @@ class StoredState(msgspec.Struct, omit_defaults=True):
     missing: str = ""
     database: StoredDatabase | None = None
     cause: Cause = "miss"
-    keys: Keys = {}
-    """The primary keys of the SQLite tables in `local`."""
 
     def restore(self, seed_rows: SeedRows | None = None) -> State:
-        local = LocalState(with_keys(value_in(self.local, lenient=True), self.keys) if self.local else None)
+        local = LocalState(value_in(self.local, lenient=True) if self.local else None)
         database = DatabaseState(self.database, seed_rows) if self.database else None
         files = decode(self.files or {}, lenient=True)
         return State(self.snapshot, local, files, self.missing, database, self.cause)
@@ -72,7 +70,7 @@ class State(NamedTuple):
         files = describe(dict(self.files)) if self.files else None
         # Graders go on to add the tables that they read to this same object.
         database = None if self.database is None else self.database.stored
-        return StoredState(self.snapshot, self.local.text(), files, self.missing, database, self.cause, self.local.keys)
+        return StoredState(self.snapshot, self.local.text(), files, self.missing, database, self.cause)
 
     def copy_of_local(self) -> dict[str, Any]:
         try:

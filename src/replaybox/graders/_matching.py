@@ -97,8 +97,6 @@ def matches(expected: Any, found: Any, *, partly: bool = False) -> bool:
 
 def mismatches(expected: Any, found: Any, path: Path = (), *, partly: bool = False) -> Iterator[tuple[Path, Any, Any]]:
     """Each innermost `(path, expected, found)` that disagrees. With `partly`, mappings may hold further keys."""
-    if isinstance(expected, Mapping) and isinstance(found, Rows) and found.key:
-        expected, found = {str(key): row for key, row in expected.items()}, found.by_key()
     if (wanted := entries(expected)) is not None and (held := entries(found)) is not None:
         seen = set()
         for key, item in wanted.items():

@@ -10,7 +10,7 @@ from replaybox._data.outcome import Outcome
 from replaybox._errors import SandboxError
 from replaybox._validation import as_tuple
 from replaybox._values import canonical, describe
-from replaybox._values.diff import MISSING, Path, Rows
+from replaybox._values.diff import MISSING, Path
 from replaybox._values.walk import is_named, leaves
 from replaybox.graders._matching import Where, entries, find, mismatches, number, parse_path, rest_of_pattern, title
 from replaybox.graders._patterns import CallSpec, parse_calls, rules_of
@@ -175,24 +175,22 @@ def _against_state(outcome: Outcome, disagreements: Iterable[_Difference]) -> Ve
 
 
 def _seen(outcome: Outcome, path: Path, found: Any) -> str:
-    """What was found. A number that finds no row may be an id in place of a position, or the reverse."""
+    """What was found. A path that leads past the last of some rows has probably named one by its id."""
     if found is MISSING:
         for depth in range(1, len(path)):
             if find(outcome, path[: depth + 1]) is MISSING:
-                if str(path[depth]).isdecimal() and (order := _how_rows_are_named(outcome, path[:depth])):
-                    return f"{shown(found)} (the rows of {title(path[:depth])} go by {order})"
+                if _is_listed_by_position(outcome, path[:depth]) and str(path[depth]).isdecimal():
+                    return f"{shown(found)} (the rows of {title(path[:depth])} go by position, from 0)"
                 break
     return shown(found)
 
 
-def _how_rows_are_named(outcome: Outcome, path: Path) -> str:
+def _is_listed_by_position(outcome: Outcome, path: Path) -> bool:
     # A PostgreSQL table is asked for its key first, since it may be too large to read whole.
     if outcome._rows_by_key(title(path)) is not None:
-        return ""
+        return False
     rows = find(outcome, path)
-    if not (isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows)):
-        return ""
-    return ", ".join(rows.key) if isinstance(rows, Rows) and rows.key else "position, from 0"
+    return isinstance(rows, list) and bool(rows) and all(isinstance(row, Mapping) for row in rows)
 
 
 def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterator[_Difference]:
@@ -203,8 +201,7 @@ def _outside(patterns: Sequence[Path], changes: Iterable[_Difference]) -> Iterat
             continue
         # A table that appears with its first row has changed in that row alone.
         if any(rests) and before is MISSING and after and (isinstance(after, list) or entries(after)):
-            held = after.by_key() if isinstance(after, Rows) and after.key else after
-            parts = enumerate(held) if isinstance(held, list) else (entries(held) or {}).items()
+            parts = enumerate(after) if isinstance(after, list) else (entries(after) or {}).items()
             yield from _outside(patterns, (((*path, key), MISSING, part) for key, part in parts))
         else:
             yield path, before, after
