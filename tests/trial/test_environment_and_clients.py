@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, tool
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "no_known_tools")
 KEY = "q8Zr41LmT0xW7bN2cV9sK3"
 LOADED = os.environ.get("SHOP_USER")
 SHARED = requests.Session()

@@ -20,6 +20,7 @@ from langgraph.runtime import get_runtime
 
 from replaybox import CassetteMiss, Sandbox, SandboxError, Suite, Task, tool
 
+pytestmark = pytest.mark.usefixtures("no_known_tools")
 SIGNED_IN = ContextVar("signed_in")
 
 

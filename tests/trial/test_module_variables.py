@@ -7,6 +7,7 @@ import pytest
 
 from replaybox import CassetteMiss, Sandbox
 
+pytestmark = pytest.mark.usefixtures("no_known_tools")
 HEAD = "import threading, uuid\nfrom replaybox import tool\n"
 WAYS = {
     "USER": "USER = None\ndef sign_in(name):\n    global USER\n    USER = name\ndef who(): return USER",
