@@ -74,6 +74,16 @@ def test_a_variable_that_another_module_assigns_to_counts(cassette, load):
         ask(cassette, "replay", agent, "bob")
 
 
+def test_a_tool_that_assigns_to_a_namesake_elsewhere_changes_nothing(cassette, load):
+    other = load("USER = None\n@tool\ndef enter(name):\n    global USER\n    USER = name", "other_shop")
+    bank = load(WAYS["USER"] + orders())
+    other.enter("carol")
+    ask(cassette, "record", bank, "alice")
+
+    with pytest.raises(CassetteMiss, match="`USER` is 'bob'"):
+        ask(cassette, "replay", bank, "bob")
+
+
 def test_constants_counters_addresses_and_what_a_tool_sets_are_no_part_of_a_call(cassette, load):
     source = """
 RUN, CALLS, FOLDER, CUSTOMER = uuid.uuid4().hex, 0, None, None

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import partial
 from inspect import unwrap
-from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -99,6 +99,17 @@ def _part(value: Any, name: str) -> Any:
     return ABSENT if hasattr(shared, "__get__") else shared
 
 
+def _may_get_at(tool: Tool, ids: tuple[int, ...]) -> bool:
+    """Whether a tool's code names one of these objects or namespaces, holds one, or may be handed one."""
+    named = reach_of(*tool.functions).globals
+    near = [namespace.get(name) for namespace, name in named]
+    near += [each for function in tool.functions for each in holdings(function).values()]
+    owners = (each for each in near if type(each) is ModuleType or is_users_class(type(each)))
+    attributes = [getattr(each, "__dict__", {}) for each in owners]
+    near += [*attributes, *(value for each in attributes for value in list(each.values()))]
+    return bool(tool.hidden) or not {*map(id, near), *(id(namespace) for namespace, _ in named)}.isdisjoint(ids)
+
+
 class Search:
     """Goes from a function's holdings along the attributes and keys that its code mentions."""
 
@@ -111,7 +122,7 @@ class Search:
     ) -> None:
         """`changed` are the names that the backend's code changes, and `is_backends` knows its own objects."""
         self._tools = tools
-        self._of_tools: tuple[list[Tool], set[str]] = [], set()
+        self._of_tools: tuple[list[Tool], dict[tuple[int, ...], set[str]]] = [], {}
         self._is_backends = is_backends
         self.reach = reach
         self._changed = changed
@@ -129,22 +140,26 @@ class Search:
                     found.update(self._below(f"{name}.{part}", _part(value, part), True, (id(value),)))
             elif type(value) is ModuleVariable and (defaults := self._defaults_of(name, value.get())):
                 # A fixture may give it an address only when there is a backend to reach.
-                found.update(each for each in self._of_client(name, defaults) if each[0] != f"{name}.base_url")
+                parts = self._of_client(name, defaults, (id(value.namespace), id(value.get())))
+                found.update(each for each in parts if each[0] != f"{name}.base_url")
             elif type(value) is ModuleVariable:
                 below = self._below(name, value.get(), True, ()) if value.assigned() else ()
                 selecting = (each for each in below if value.selects_answer(*each))
-                found.update(each for each in selecting if self._set_by_tools().isdisjoint(each[0].split(".")))
+                way = (id(value.namespace),)
+                found.update(each for each in selecting if self._set_by_tools(way).isdisjoint(each[0].split(".")))
             else:
                 is_given = name in contexts or name in self.reach.parameters or isinstance(value, ContextVar)
                 found.update(self._below(name, value, is_given, ()))
         return dict(sorted(found.items()))
 
-    def _set_by_tools(self) -> set[str]:
-        """A tool in any module may be the one that signs in, and it does not run in replay."""
+    def _set_by_tools(self, way: tuple[int, ...]) -> set[str]:
+        """Any tool that can get at one of these objects may be the one that signs in, and it does not run in replay."""
         if (tools := self._tools()) != self._of_tools[0]:
-            recorded = (tool for tool in tools if tool.recorded)
-            self._of_tools = list(tools), {name for tool in recorded for name in reach_of(*tool.functions).changed}
-        return self._of_tools[1]
+            self._of_tools = list(tools), {}
+        if (found := (known := self._of_tools[1]).get(way)) is None:
+            near = (tool for tool in tools if tool.recorded and _may_get_at(tool, way))
+            found = known[way] = {name for tool in near for name in reach_of(*tool.functions).changed}
+        return found
 
     def _below(self, name: str, value: Any, is_given: bool, way: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         """A list or a dict is taken for the backend's, unless `is_given`: it was passed in from outside."""
@@ -162,7 +177,7 @@ class Search:
                 yield name, value
             return
         if defaults := self._defaults_of(last, value):
-            yield from self._of_client(name, defaults)
+            yield from self._of_client(name, defaults, (*way, id(value)))
         is_function = isinstance(value, FunctionType | MethodType | partial)
         for part in self._parts(last, value, is_given):
             if "." not in part and not (defaults and part in defaults):
@@ -172,9 +187,9 @@ class Search:
     def _defaults_of(self, name: str, value: Any) -> Defaults | None:
         return of_mapping(value) if type(value) is dict and name in self.reach.sent else defaults_of(value)
 
-    def _of_client(self, name: str, defaults: Defaults) -> Iterator[tuple[str, Any]]:
+    def _of_client(self, name: str, defaults: Defaults, way: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         """A tool that signs in may set a header or a cookie, which is then the backend's state."""
-        changed = self._set_by_tools() | self._changed
+        changed = self._set_by_tools(way) | self._changed
         if name.rpartition(".")[2] in changed:
             return
         if not changed.isdisjoint(("headers", "params", "cookies", *defaults[NAMES].split(", "))):
