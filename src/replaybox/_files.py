@@ -85,10 +85,12 @@ class BriefLock:
 
 def project_root(start: Path) -> Path:
     """The nearest folder at or above `start` that holds `pyproject.toml` or `.git`, else `start`."""
-    for folder in (start, *start.parents):
-        if any(os.access(f"{folder}/{name}", os.F_OK) for name in ("pyproject.toml", ".git")):
-            return folder
-    return start
+    folder = start
+    while not (os.access(f"{folder}/pyproject.toml", os.F_OK) or os.access(f"{folder}/.git", os.F_OK)):
+        if (parent := folder.parent) == folder:
+            return start
+        folder = parent
+    return folder
 
 
 def shown(path: Path) -> str:

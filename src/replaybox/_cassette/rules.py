@@ -69,7 +69,7 @@ class Query(msgspec.Struct, eq=False, gc=False):
         self.identity = (self.tool, canonical(matched))
         if rules.scope is not None:
             fill = _split if rules.computed and "scope" in rules.computed else _fill
-            self.scopes = tuple(fill(path, self.args) for path in rules.scope) or ((self.tool,),)
+            self.scopes = tuple([fill(path, self.args) for path in rules.scope]) or ((self.tool,),)
 
     def overlaps(self, other: Query) -> bool:
         """Whether a write by one could change the other's answer."""

@@ -79,16 +79,16 @@ class Cursor:
             step = step.parent
 
     def _query(self, call: ToolCall, args: dict[str, Json]) -> Query:
-        tool, secrets = call.tool, self._trial.secrets
+        tool, secrets, calls = call.tool, self._trial.secrets, self.cassette.index.calls
         query = Query(tool.name, args, tool.rules)
-        # Arguments that equal recorded ones hold no secret, so the common case skips the search for one.
-        is_new = query.free or tool.rules.functions or query.identity not in self.cassette.index.calls
-        if is_new and (concealed := secrets.conceal_arguments(args)) is not args:
+        if query.identity in calls and not (query.free or tool.rules.functions):
+            return query  # Arguments that equal recorded ones hold no secret.
+        if (concealed := secrets.conceal_arguments(args)) is not args:
             query = Query(tool.name, concealed, tool.rules)
             self._given_secrets |= secrets.spelled_out(args)
-        if is_new and query.identity not in (calls := self.cassette.index.calls):
-            forms = (Query(tool.name, each, tool.rules) for each in secrets.less_concealed(query.args))
-            query = next((each for each in forms if each.identity in calls and each.free == query.free), query)
+        for arguments in () if query.identity in calls else secrets.less_concealed(query.args):
+            if (form := Query(tool.name, arguments, tool.rules)).identity in calls and form.free == query.free:
+                return form
         return query
 
     def query_of(self, call: ToolCall) -> Query:

@@ -172,11 +172,13 @@ class _FunctionTool:
         return _given_its_maker(acall) if is_async(function) else call
 
     def _invoker(self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invoke:
-        def invoke(given: Arguments) -> Any:
-            return self._function(*args, **kwargs) if given is arguments else self._call_by_name(given)
+        invoke = functools.partial(self._invoke, arguments, args, kwargs)
+        return self._detaching(invoke, arguments) if self._injected else invoke
 
-        if not self._injected:
-            return invoke
+    def _invoke(self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any], given: Arguments) -> Any:
+        return self._function(*args, **kwargs) if given is arguments else self._call_by_name(given)
+
+    def _detaching(self, invoke: Invoke, arguments: Arguments) -> Invoke:
         if not is_async(self._function):
             return lambda given: detach(invoke(given), self._contexts(arguments))
 
