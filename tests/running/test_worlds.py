@@ -79,7 +79,7 @@ def test_a_task_that_starts_elsewhere_is_refused_even_if_all_its_calls_are_known
 def test_what_setup_reads_must_be_as_it_was_for_a_checked_task():
     assert bank({"a": 5, "b": "5"})[0].run("record", trials=1, jobs=1).passed == 2
 
-    result = bank({"a": 5, "b": "5", "new": 5, "other": 6})[0].run(trials=1)
+    result = bank({"a": 5, "b": "5", "new": 5, "other": 6})[0].run(trials=1, jobs=1)
     assert {task.id: task.passed for task in result.tasks} == {"a": 1, "b": 1, "new": 1, "other": 0}
     with pytest.raises(SandboxError, match="first snapshots differ"):
         bank({"a": 5, "b": 6})[0].run("record", trials=1)

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -19,8 +20,12 @@ MUTATORS = frozenset(
     for mutable, frozen in ((list, tuple), (set, frozenset), (dict, frozendict))
     for name in set(dir(mutable)) - set(dir(frozen)) - {"copy"}
 )
-_LIBRARIES = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[2])
-"""Without links, since one process may import the standard library by two paths, as a worker does under pyenv."""
+_LIBRARIES = tuple(
+    f"{spelling}{os.sep}"
+    for folder in (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+    for spelling in (folder, folder.resolve())
+)
+"""Also without links, since one process may import the standard library by two paths, as a worker does under pyenv."""
 _PASSING_ON = {*sys.stdlib_module_names, "replaybox"}
 _WITHOUT_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params", "decorator_list", "simple"}
 
@@ -28,9 +33,11 @@ _WITHOUT_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "typ
 @cache
 def is_users(file: str) -> bool:
     """Whether a file is the user's own, and not Python's or an installed library's."""
-    path = Path(file)
-    is_installed = file.startswith("<frozen") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return bool(file) and not (is_installed or any(map(path.resolve().is_relative_to, _LIBRARIES)))
+    # This is asked of every imported module, so the disk is consulted last.
+    if not file or file.startswith(("<frozen", *_LIBRARIES)):
+        return False
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))  # noqa: PTH206
+    return not (is_installed or os.path.realpath(file).startswith(_LIBRARIES))
 
 
 def is_users_doing() -> bool:
